@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(lockstep VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "One C++ training loop on one device, many threads or many hosts")
+
+option(LOCKSTEP_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build of lockstep's own programs on a warning" OFF)
+
+include(cmake/dependencies.cmake)
+include(cmake/programs.cmake)
+
+find_package(Threads REQUIRED)
+lockstep_require(asio)
+lockstep_require(json)
+
+add_library(lockstep INTERFACE)
+add_library(lockstep::lockstep ALIAS lockstep)
+target_include_directories(lockstep INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(lockstep INTERFACE cxx_std_20)
+target_link_libraries(lockstep INTERFACE Threads::Threads lockstep_asio lockstep_json)
+
+if(LOCKSTEP_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(LOCKSTEP_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()
+if(LOCKSTEP_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

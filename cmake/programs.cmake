@@ -1,0 +1,24 @@
+# How lockstep's own examples, benchmarks and tests are built. None of this reaches a project that uses the library.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CXX_FLAGS MATCHES "-O")
+  string(APPEND CMAKE_CXX_FLAGS " -O2")
+endif()
+
+add_library(lockstep_warnings INTERFACE)
+target_compile_options(lockstep_warnings INTERFACE
+  -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow -Wold-style-cast -Wcast-qual -Wdouble-promotion
+  -Wnon-virtual-dtor -Woverloaded-virtual -Wimplicit-fallthrough -Wformat=2 -Wundef
+  $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
+
+# Gives TARGET the library, standard C++20 and the warnings.
+function(lockstep_own_target target)
+  target_link_libraries(${target} PRIVATE lockstep::lockstep lockstep_warnings)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
+endfunction()
+
+# lockstep_add_program(NAME SOURCE...) builds bin/NAME.
+function(lockstep_add_program name)
+  add_executable(${name} ${ARGN})
+  lockstep_own_target(${name})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+endfunction()

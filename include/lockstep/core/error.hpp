@@ -1,0 +1,46 @@
+// The exceptions that lockstep throws.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace lockstep {
+
+/// The base of everything lockstep throws. Thrown as itself when the system refuses a resource: memory, a port.
+/// `what()` starts with "lockstep: " and names the cause.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(const std::string& message) : std::runtime_error{"lockstep: " + message} {}
+};
+
+/// An option, a variable, a cluster description or an argument is not valid.
+class ConfigError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Replicas made different collective calls, or one stopped calling while the others went on.
+class Mismatch : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Another worker died, froze or was cut off.
+class PeerLost : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The cluster did not form within the join limit, or a collective stood still past the progress limit.
+class Timeout : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Another replica's function threw. The message names that replica and quotes its exception.
+class ReplicaFailed : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace lockstep

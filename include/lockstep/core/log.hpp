@@ -1,0 +1,37 @@
+// Where lockstep's few messages go.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+/// How much a log line matters.
+enum class LogLevel : std::uint8_t {
+  info,    ///< The one line that a strategy logs at start-up.
+  warning  ///< Something is late or slower than it should be, and the job goes on.
+};
+
+/// Receives one line at a time, without a newline. It may be called from any thread, and must not throw or make a
+/// collective call.
+using LogSink = std::function<void(LogLevel, std::string_view)>;
+
+namespace detail {
+
+/// Sends `message` to `sink`, or to standard error if there is none.
+inline void write_log(const LogSink& sink, LogLevel level, std::string_view message) {
+  std::string line = level == LogLevel::warning ? "lockstep: warning: " : "lockstep: ";
+  line += message;
+  if (sink) {
+    sink(level, line);
+    return;
+  }
+  line += '\n';  // one write, so lines of workers that share a terminal do not mix
+  static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
+}
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+// The narrow waist: one type-erased description that every collective is reduced to.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/element.hpp>
+#include <span>
+
+namespace lockstep {
+
+/// One replica's part of a buffer, in elements.
+struct Shard {
+  std::size_t offset = 0;  ///< Where the part starts.
+  std::size_t count = 0;   ///< How long it is; may be zero.
+
+  friend bool operator==(const Shard&, const Shard&) = default;
+};
+
+/// The kinds of collective. All work in place on one buffer of the same length on every replica.
+enum class Collective : std::uint8_t { barrier, all_reduce, reduce, reduce_scatter, broadcast, all_gather };
+
+namespace detail {
+
+/// Why the library makes a call. Only error messages use it, to speak of what the user wrote.
+enum class Purpose : std::uint8_t { as_named, gather_sizes, allocate, end_of_run };
+
+/// Part `index` of `count` elements cut into `parts`, the longer parts first.
+[[nodiscard]] constexpr Shard even_shard(std::size_t count, std::size_t parts, std::size_t index) noexcept {
+  const std::size_t least = count / parts;
+  const std::size_t longer = count % parts;
+  return {.offset = (index * least) + std::min(index, longer), .count = least + (index < longer ? 1 : 0)};
+}
+
+}  // namespace detail
+
+/// A collective call with its types erased. Only models of `Replica` and `Device` meet it; `ReplicaInterface` has
+/// checked its fields and documents what each kind must do.
+struct Request {
+  Collective kind = Collective::barrier;  ///< What to do.
+  ElementType type = ElementType::uint8;  ///< What `data` holds.
+  Op op = Op::sum;                        ///< For the three reductions.
+  int root = 0;                           ///< For `reduce` and `broadcast`.
+  void* data = nullptr;                   ///< The buffer; may be null when `count` is zero.
+  std::size_t count = 0;                  ///< Its length in elements.
+  /// For `all_gather` with uneven parts: replica `r` holds `[bounds[r], bounds[r + 1])`. Otherwise empty.
+  std::span<const std::size_t> bounds{};
+  /// For lockstep's own messages. Pass it on, or ignore it.
+  detail::Purpose purpose = detail::Purpose::as_named;
+
+  /// The part that `rank` of `size` replicas gives to an `all_gather`, or gets from a `reduce_scatter`.
+  [[nodiscard]] constexpr Shard shard(int rank, int size) const noexcept {
+    const auto index = static_cast<std::size_t>(rank);
+    if (bounds.empty()) return detail::even_shard(count, static_cast<std::size_t>(size), index);
+    return {.offset = bounds[index], .count = bounds[index + 1] - bounds[index]};
+  }
+};
+
+}  // namespace lockstep

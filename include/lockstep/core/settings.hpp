@@ -1,0 +1,123 @@
+// The one place where options and LOCKSTEP_* variables are read and checked.
+#pragma once
+
+#include <bit>
+#include <charconv>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/clock.hpp>
+#include <lockstep/core/environment.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/log.hpp>
+#include <lockstep/core/options.hpp>
+#include <lockstep/core/text.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lockstep::detail {
+
+inline constexpr int kMaxLocalReplicas = 1024;
+inline constexpr std::size_t kMinSegmentBytes = 64;
+inline constexpr std::size_t kMaxSegmentBytes = std::size_t{1} << 20U;
+inline constexpr std::uint64_t kMaxTimeoutSeconds = 365ULL * 24 * 3600;
+
+/// `Options` with every value filled in and valid.
+struct Settings {
+  int replicas = 1;
+  Transport transport = Transport::automatic;
+  Duration join_timeout = std::chrono::seconds{300};
+  Duration liveness_timeout = std::chrono::seconds{10};
+  Duration progress_timeout = std::chrono::seconds{1800};
+  std::size_t segment_bytes = 0;  ///< Zero leaves the choice to each algorithm.
+  LogSink log{};
+};
+
+/// A variable's text, without blanks or the quotes that `docker --env-file` keeps. Empty if it is not set.
+[[nodiscard]] inline std::string read_variable(const Environment& environment, const char* name) {
+  const std::string raw = environment(name).value_or("");
+  std::string_view value = trimmed(raw);
+  if (value.size() >= 2 && value.front() == value.back() && (value.front() == '"' || value.front() == '\'')) {
+    value = trimmed(value.substr(1, value.size() - 2));
+  }
+  return std::string{value};
+}
+
+/// Reads "30", "0.5" or "30s". By hand, because `strtod` follows the locale and libc++ has no floating `from_chars`.
+[[nodiscard]] inline std::optional<double> parse_seconds(std::string_view value) {
+  if (value.ends_with('s') || value.ends_with('S')) value = trimmed(value.substr(0, value.size() - 1));
+  std::string digits{value};
+  double unit = 1;
+  if (const std::size_t point = digits.find('.'); point != std::string::npos) {
+    digits.erase(point, 1);
+    if (digits.size() > point + 9) return std::nullopt;
+    for (std::size_t place = point; place < digits.size(); ++place) unit *= 10;
+  }
+  std::uint64_t number = 0;
+  const char* const last = digits.data() + digits.size();
+  const auto [end, error] = std::from_chars(digits.data(), last, number);
+  if (error != std::errc{} || end != last) return std::nullopt;
+  return static_cast<double>(number) / unit;
+}
+
+[[nodiscard]] inline std::optional<Duration> valid_timeout(double seconds) {
+  // Positive doubles are ordered as their bits are, and this way -ffast-math cannot let a NaN through.
+  const auto bits = std::bit_cast<std::uint64_t>(seconds);
+  if (bits < std::bit_cast<std::uint64_t>(0.000999) ||
+      bits > std::bit_cast<std::uint64_t>(static_cast<double>(kMaxTimeoutSeconds))) {
+    return std::nullopt;
+  }
+  return std::chrono::round<Duration>(std::chrono::duration<double>{seconds});
+}
+
+[[nodiscard]] inline Duration resolve_timeout(const std::optional<std::chrono::duration<double>>& option,
+                                              std::string_view option_name, const Environment& environment,
+                                              const char* variable, Duration fallback) {
+  const std::string range = text("from 0.001 to ", kMaxTimeoutSeconds, " (a year)");
+  if (option) {
+    if (const auto timeout = valid_timeout(option->count())) return *timeout;
+    throw ConfigError{text("the option ", option_name, " must be a time in seconds ", range)};
+  }
+  const std::string value = read_variable(environment, variable);
+  if (value.empty()) return fallback;
+  if (const auto timeout = valid_timeout(parse_seconds(value).value_or(0))) return *timeout;
+  throw ConfigError{
+      text(variable, " is ", in_quotes(value), ", but must be a number of seconds ", range, ", such as 30 or 0.5")};
+}
+
+[[nodiscard]] inline Transport transport_from(const Environment& environment) {
+  const std::string value = read_variable(environment, "LOCKSTEP_TRANSPORT");
+  if (value.empty() || lowered(value) == "auto") return Transport::automatic;
+  if (lowered(value) == "tcp") return Transport::tcp;
+  throw ConfigError{text("LOCKSTEP_TRANSPORT is ", in_quotes(value), ", but must be auto or tcp")};
+}
+
+/// Fills in what `options` leaves out. @throws ConfigError naming the option or variable that is not valid.
+[[nodiscard]] inline Settings resolve(const Options& options, int default_replicas,
+                                      const Environment& environment = process_environment) {
+  Settings settings;
+  settings.replicas = options.replicas.value_or(default_replicas);
+  if (settings.replicas < 1 || settings.replicas > kMaxLocalReplicas) {
+    throw ConfigError{
+        text("the option replicas is ", settings.replicas, ", but a worker holds 1 to ", kMaxLocalReplicas)};
+  }
+  if (options.segment_bytes) {
+    settings.segment_bytes = *options.segment_bytes;
+    if (settings.segment_bytes < kMinSegmentBytes || settings.segment_bytes > kMaxSegmentBytes) {
+      throw ConfigError{text("the option segment_bytes is ", settings.segment_bytes, ", but must be from ",
+                             kMinSegmentBytes, " to ", kMaxSegmentBytes)};
+    }
+  }
+  settings.transport = options.transport ? *options.transport : transport_from(environment);
+  settings.join_timeout = resolve_timeout(options.join_timeout, "join_timeout", environment, "LOCKSTEP_JOIN_TIMEOUT",
+                                          settings.join_timeout);
+  settings.liveness_timeout = resolve_timeout(options.liveness_timeout, "liveness_timeout", environment,
+                                              "LOCKSTEP_LIVENESS_TIMEOUT", settings.liveness_timeout);
+  settings.progress_timeout = resolve_timeout(options.progress_timeout, "progress_timeout", environment,
+                                              "LOCKSTEP_PROGRESS_TIMEOUT", settings.progress_timeout);
+  settings.log = options.log;
+  return settings;
+}
+
+}  // namespace lockstep::detail

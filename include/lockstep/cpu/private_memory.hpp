@@ -1,0 +1,58 @@
+// Zeroed, aligned memory that belongs to one process.
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstring>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/text.hpp>
+#include <memory>
+#include <new>
+
+namespace lockstep::detail {
+
+inline constexpr std::size_t kCacheLine = 64;
+inline constexpr std::size_t kKiB = 1024;
+inline constexpr std::size_t kMiB = kKiB * kKiB;
+
+[[nodiscard]] constexpr std::size_t divide_up(std::size_t value, std::size_t unit) noexcept {
+  return (value + unit - 1) / unit;
+}
+
+[[nodiscard]] constexpr std::size_t round_up(std::size_t value, std::size_t unit) noexcept {
+  return divide_up(value, unit) * unit;
+}
+
+/// Refuses what can never fit. Linux might grant it, and kill some process once the pages are touched.
+inline void require_memory(std::size_t bytes) {
+  struct sysinfo machine{};
+  if (::sysinfo(&machine) != 0) return;
+  const std::size_t total = (machine.totalram + machine.totalswap) * machine.mem_unit;
+  if (bytes > total) throw Error{text("cannot allocate ", bytes, " bytes: this machine has ", total)};
+}
+
+/// Maps `bytes` of `file`, or of fresh memory if that is -1. @throws Error
+[[nodiscard]] inline std::shared_ptr<std::byte> map_memory(std::size_t bytes, int file) {
+  const int flags = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+  void* const start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
+  if (start == MAP_FAILED) throw Error{text("cannot map ", bytes, " bytes of memory: ", error_text(errno))};
+  ::madvise(start, bytes, MADV_HUGEPAGE);  // a hint: fewer TLB misses where the system allows it
+  return {static_cast<std::byte*>(start), [bytes](std::byte* memory) { ::munmap(memory, bytes); }};
+}
+
+/// `bytes` of zeroes, aligned to a cache line. Large blocks cost nothing until they are touched. @throws Error
+[[nodiscard]] inline std::shared_ptr<std::byte> allocate_private(std::size_t bytes) {
+  if (bytes >= 64 * kKiB) {
+    require_memory(bytes);
+    return map_memory(bytes, -1);
+  }
+  void* const start = ::operator new(bytes, std::align_val_t{kCacheLine});
+  std::memset(start, 0, bytes);
+  return {static_cast<std::byte*>(start),
+          [](std::byte* memory) { ::operator delete(memory, std::align_val_t{kCacheLine}); }};
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,40 @@
+// The replica that every strategy hands out.
+#pragma once
+
+#include <cstddef>
+#include <lockstep/core/concepts.hpp>
+#include <lockstep/core/replica_interface.hpp>
+#include <lockstep/core/request.hpp>
+#include <memory>
+
+namespace lockstep::detail {
+
+/// A device joined to the endpoint through which it reaches the other replicas. It can be neither copied nor moved,
+/// so `auto replica = strategy.replica()` does not compile.
+template <Device D, Endpoint Host>
+class DeviceReplica : public ReplicaInterface<DeviceReplica<D, Host>> {
+ public:
+  using device_type = D;
+
+  explicit DeviceReplica(Host& host) : host_{&host}, device_{host.local_rank()} {}
+  DeviceReplica(const DeviceReplica&) = delete;
+  DeviceReplica& operator=(const DeviceReplica&) = delete;
+  ~DeviceReplica() = default;
+
+  [[nodiscard]] int rank() const noexcept { return host_->rank(); }
+  [[nodiscard]] int size() const noexcept { return host_->size(); }
+  [[nodiscard]] int local_rank() const noexcept { return host_->local_rank(); }
+  [[nodiscard]] int local_size() const noexcept { return host_->local_size(); }
+  [[nodiscard]] D& device() noexcept { return device_; }
+
+  void execute(const Request& request) { device_.execute(*host_, request); }
+  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
+    return device_.allocate_bytes(*host_, bytes);
+  }
+
+ private:
+  Host* host_;
+  D device_;
+};
+
+}  // namespace lockstep::detail

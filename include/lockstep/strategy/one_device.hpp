@@ -1,0 +1,76 @@
+// The strategy of one replica. It includes no threads, kernels or networking.
+#pragma once
+
+#include <cstddef>
+#include <lockstep/core/allocate.hpp>
+#include <lockstep/core/concepts.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/log.hpp>
+#include <lockstep/core/options.hpp>
+#include <lockstep/core/request.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/core/text.hpp>
+#include <lockstep/cpu/cpu.hpp>
+#include <lockstep/cpu/private_memory.hpp>
+#include <lockstep/strategy/device_replica.hpp>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+namespace lockstep {
+namespace detail {
+
+/// The endpoint of a group of one, where every in-place collective already has its result.
+struct LoneEndpoint {
+  static constexpr int rank() noexcept { return 0; }
+  static constexpr int size() noexcept { return 1; }
+  static constexpr int local_rank() noexcept { return 0; }
+  static constexpr int local_size() noexcept { return 1; }
+  static constexpr void execute(const Request& /*request*/) noexcept {}
+  static std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) { return allocate_private(bytes); }
+};
+
+}  // namespace detail
+
+/// Runs the training loop on one device, on the calling thread. Its collectives compile to nothing.
+template <Device D>
+class OneDevice {
+ public:
+  /// The model of `Replica` that `run` and `replica` hand out.
+  using replica_type = detail::DeviceReplica<D, detail::LoneEndpoint>;
+
+  /// With the default options.
+  OneDevice() : OneDevice{Options{}} {}
+
+  /// Logs the start-up line. @throws ConfigError if an option is not valid, or asks for several replicas.
+  explicit OneDevice(const Options& options) {
+    const detail::Settings settings = detail::resolve(options, 1);
+    if (settings.replicas != 1) {
+      throw ConfigError{detail::text("OneDevice (\"single\") has one replica, but the option replicas is ",
+                                     settings.replicas, "; use Mirrored (\"mirror\") for several")};
+    }
+    detail::write_log(settings.log, LogLevel::info, detail::text("OneDevice: ", D::describe(1)));
+  }
+
+  /// Calls `function(replica())`. Returns its result in a `std::vector` of one, or nothing if it has none.
+  template <class F>
+  auto run(F&& function) {
+    using Result = std::decay_t<std::invoke_result_t<F&, replica_type&>>;
+    if constexpr (std::is_void_v<Result>) {
+      function(replica_);
+    } else {
+      std::vector<Result> results;
+      results.push_back(function(replica_));
+      return results;
+    }
+  }
+
+  /// The replica, which lives as long as the strategy.
+  [[nodiscard]] replica_type& replica() noexcept { return replica_; }
+
+ private:
+  detail::LoneEndpoint endpoint_;
+  replica_type replica_{endpoint_};
+};
+
+}  // namespace lockstep
