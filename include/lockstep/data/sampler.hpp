@@ -1,0 +1,102 @@
+// Which examples a replica takes at each step.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/concepts.hpp>
+#include <lockstep/data/count.hpp>
+#include <lockstep/data/permutation.hpp>
+#include <optional>
+#include <ranges>
+#include <vector>
+
+namespace lockstep {
+
+/// What a `Sampler` draws from, and how. The same on all replicas. The two counts take any integer type.
+struct SamplerOptions {
+  /// Examples in the data set, 0 to 2^63.
+  detail::Count size = 0;
+
+  /// Examples in one step over all replicas, 1 to 2^31 - 1. It must be set, and need not divide by the replicas.
+  detail::Count global_batch = 0;
+
+  /// With a seed, each epoch has its own shuffled order. Without one, examples come in order.
+  std::optional<std::uint64_t> shuffle_seed{};
+
+  /// Whether to leave out an epoch's last batch when it is shorter than `global_batch`.
+  bool drop_remainder = false;
+};
+
+/// One replica's part of one step.
+struct Batch {
+  /// The examples that this replica takes. It may be empty, and the replica must still join the step's collectives.
+  std::vector<std::size_t> indices{};
+
+  /// Examples in this step over all replicas, never 0. Divide a summed loss by it to get the mean.
+  std::size_t global_size = 0;
+
+  /// The step's number within its epoch, from 0.
+  std::size_t step = 0;
+};
+
+/// Deals the indices of a data set to the replicas, so that each example goes to exactly one replica once an epoch.
+///
+/// An epoch's order depends only on the size, the seed and the epoch's number. It is cut into global batches, and a
+/// batch of `b` goes to the replicas in rank order, `ceil(b / replicas)` each until it runs out, as under TensorFlow's
+/// DATA policy. A sampler never communicates and never changes; its memory does not grow with the data set.
+class Sampler {
+ public:
+  /// Takes the rank and size of `replica`, and keeps no reference to it. Not a collective.
+  /// @throws ConfigError if an option is outside its range.
+  template <Replica R>
+  Sampler(const R& replica, const SamplerOptions& options)
+      : rank_{static_cast<std::size_t>(replica.rank())},
+        replicas_{static_cast<std::size_t>(replica.size())},
+        size_{options.size.checked("the Sampler option size", 0, kMaxSize)},
+        global_batch_{options.global_batch.checked("the Sampler option global_batch", 1, INT32_MAX)},
+        shuffle_seed_{options.shuffle_seed},
+        drop_remainder_{options.drop_remainder} {}
+
+  /// The number of batches in every epoch, the same on all replicas.
+  [[nodiscard]] std::size_t steps_per_epoch() const noexcept {
+    return (size_ / global_batch_) + (drop_remainder_ || size_ % global_batch_ == 0 ? 0 : 1);
+  }
+
+  /// This replica's batches in epoch `number`, as a sized random-access view of `Batch` values. A batch is computed
+  /// when it is read, so skipping steps costs nothing. The view may outlive the sampler.
+  /// @throws ConfigError if `number` is negative.
+  [[nodiscard]] auto epoch(detail::Count number) const {
+    const std::uint64_t checked = number.checked("the epoch", 0, INT64_MAX);
+    return std::views::transform(std::views::iota(std::size_t{0}, steps_per_epoch()),
+                                 [copy = *this, checked](std::size_t step) { return copy.batch(checked, step); });
+  }
+
+ private:
+  static constexpr std::size_t kMaxSize = std::size_t{1} << 63U;
+
+  [[nodiscard]] Batch batch(std::uint64_t epoch_number, std::size_t step) const {
+    const std::size_t start = step * global_batch_;
+    const std::size_t global_size = std::min(global_batch_, size_ - start);
+    const std::size_t share = (global_size + replicas_ - 1) / replicas_;
+    const std::size_t skipped = std::min(rank_ * share, global_size);
+    const detail::Permutation order{size_, shuffle_seed_.value_or(0), epoch_number};
+
+    Batch result{.global_size = global_size, .step = step};
+    result.indices.resize(std::min(share, global_size - skipped));
+    for (std::size_t position = start + skipped; std::size_t& index : result.indices) {
+      index = shuffle_seed_ ? order[position] : position;
+      ++position;
+    }
+    return result;
+  }
+
+  std::size_t rank_;
+  std::size_t replicas_;
+  std::size_t size_;
+  std::size_t global_batch_;
+  std::optional<std::uint64_t> shuffle_seed_;
+  bool drop_remainder_;
+};
+
+}  // namespace lockstep
