@@ -1,0 +1,69 @@
+// What every description of a cluster comes down to, and the checks that they all share.
+#pragma once
+
+#include <cstddef>
+#include <lockstep/cluster/address.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/text.hpp>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+inline constexpr std::size_t kMaxWorkers = 4096;
+
+/// The contents of a `Cluster`.
+struct Roster {
+  std::vector<Address> addresses{};
+  int rank = 0;
+  std::string source = "no cluster variable is set";
+};
+
+/// @throws ConfigError that starts with `origin`, unless a cluster can have `count` workers.
+inline void check_worker_count(std::size_t count, std::string_view origin) {
+  if (count < 1 || count > kMaxWorkers) {
+    throw ConfigError{text(origin, " lists ", counted(count, "worker"), ", but a cluster has 1 to ", kMaxWorkers)};
+  }
+}
+
+/// Reads the addresses of one description, and refuses one that it has read before.
+class AddressReader {
+ public:
+  /// `origin` starts every message.
+  explicit AddressReader(std::string origin) : origin_{std::move(origin)} {}
+
+  /// `place` says where in the description `raw` stands.
+  [[nodiscard]] Address read(std::string_view raw, const std::string& place) {
+    Address address = parse_address(raw, text(origin_, ": ", place));
+    const auto [entry, is_new] = places_.emplace(address.to_string(), place);
+    if (!is_new) {
+      throw ConfigError{text(origin_, ": ", entry->second, " and ", place, " are both ", entry->first,
+                             "; processes on one host need different ports")};
+    }
+    return address;
+  }
+
+ private:
+  std::string origin_;
+  std::map<std::string, std::string> places_;
+};
+
+/// The roster of a cluster that is built in code.
+[[nodiscard]] inline Roster roster_from_list(const std::vector<std::string>& workers, int rank) {
+  check_worker_count(workers.size(), "Cluster");
+  if (rank < 0 || std::cmp_greater_equal(rank, workers.size())) {
+    throw ConfigError{text("Cluster: the rank is ", rank, ", but with ", counted(workers.size(), "worker"),
+                           " it must be from 0 to ", workers.size() - 1)};
+  }
+  Roster roster{.rank = rank, .source = "code"};
+  AddressReader reader{"Cluster"};
+  for (const std::string& worker : workers) {
+    roster.addresses.push_back(reader.read(worker, text("workers[", roster.addresses.size(), "]")));
+  }
+  return roster;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,144 @@
+// From the text of TF_CONFIG to a roster.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <lockstep/cluster/address.hpp>
+#include <lockstep/cluster/json.hpp>
+#include <lockstep/cluster/roster.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/text.hpp>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace lockstep::detail {
+
+/// What a task does. Those that train come first, in rank order.
+enum class Role : std::uint8_t { chief, worker, parameter_server, evaluator };
+
+[[nodiscard]] constexpr bool trains(Role role) { return role == Role::chief || role == Role::worker; }
+
+/// The role of the job called `job`. @throws ConfigError that starts with `lead`, if the name is unknown.
+[[nodiscard]] inline Role role_of(std::string_view job, std::string_view lead) {
+  const std::string name = lowered(trimmed(job));
+  if (name == "chief" || name == "master" || name == "workerpool0") return Role::chief;
+  if (name == "worker" || name == "workerpool1") return Role::worker;
+  if (name == "ps" || name == "workerpool2") return Role::parameter_server;
+  if (name == "evaluator" || name == "workerpool3") return Role::evaluator;
+  throw ConfigError{text(lead, " ", in_quotes(job),
+                         ", but the jobs are worker, chief, master, ps, evaluator and workerpool0 to workerpool3")};
+}
+
+/// One entry of "cluster".
+struct TfJob {
+  std::string place{};                          ///< Such as "cluster.worker".
+  std::map<std::int64_t, const Json*> tasks{};  ///< By index. The sparse form, an object, may leave gaps.
+};
+
+[[nodiscard]] inline std::int64_t read_task_index(std::string_view spelling, std::string_view lead) {
+  const std::int64_t index = parse_whole_number(spelling).value_or(-1);
+  if (index < 0) throw ConfigError{text(lead, ", but an index is a whole number from 0 up")};
+  return index;
+}
+
+[[nodiscard]] inline TfJob read_job(const Json& value, const std::string& job_name, std::string_view origin) {
+  TfJob job{.place = text("cluster.", job_name)};
+  const std::string name = text(origin, ": ", job.place);
+  if (value.kind != Json::Kind::list && value.kind != Json::Kind::object) {
+    throw ConfigError{text(name, " is ", shown(value), R"(, but must be a list, such as ["node-a:2222"])")};
+  }
+  if (value.items.size() > kMaxWorkers) {
+    throw ConfigError{text(name, " lists ", value.items.size(), " tasks, but the limit is ", kMaxWorkers)};
+  }
+  for (const Json& task : value.items) {
+    const std::int64_t index = value.kind == Json::Kind::list
+                                   ? std::ssize(job.tasks)
+                                   : read_task_index(task.key, text(name, " has the key ", in_quotes(task.key)));
+    if (!job.tasks.emplace(index, &task).second) throw ConfigError{text(name, " has the index ", index, " twice")};
+    if (task.kind != Json::Kind::string) {
+      throw ConfigError{text(name, "[", index, "] is ", shown(task), R"(, but must be a string, "host:port")")};
+    }
+  }
+  return job;
+}
+
+/// The jobs of "cluster" that have tasks.
+[[nodiscard]] inline std::map<Role, TfJob> read_jobs(const Json& cluster, std::string_view origin) {
+  const std::string name = text(origin, ": cluster");
+  std::map<Role, TfJob> jobs;
+  for (const auto& [job_name, value] : members_of(cluster, name)) {
+    const Role role = role_of(value->key, text(name, " has the job"));
+    TfJob job = read_job(*value, job_name, origin);
+    if (job.tasks.empty()) continue;
+    if (jobs.contains(role)) {
+      throw ConfigError{text(origin, ": ", jobs[role].place, " and ", job.place, " name the same job; keep one")};
+    }
+    if (role == Role::chief && job.tasks.size() > 1) {
+      throw ConfigError{text(origin, ": ", job.place, " lists ", job.tasks.size(),
+                             " tasks, but there is one chief; list the others as workers")};
+    }
+    jobs.emplace(role, std::move(job));
+  }
+  return jobs;
+}
+
+/// The entry of `jobs` that "task" names, which is this process.
+[[nodiscard]] inline const Json* find_own_task(const Json& task, const std::map<Role, TfJob>& jobs,
+                                               std::string_view origin) {
+  const std::string name = text(origin, ": task");
+  const JsonMembers members = members_of(task, name);
+  const Json& type = required(members, "type", name, R"("worker")");
+  const std::string type_is = text(name, ".type is ", shown(type));
+  if (type.kind != Json::Kind::string) throw ConfigError{text(type_is, R"(, but must be a job, such as "worker")")};
+  const Role role = role_of(type.spelling, text(name, ".type is"));
+  if (!trains(role)) {
+    throw ConfigError{text(type_is, ", but lockstep runs only chief and worker tasks. The workers do not wait for ",
+                           role == Role::evaluator ? "an evaluator" : "a parameter server",
+                           ", so leave this task out of the job")};
+  }
+  const auto job = jobs.find(role);
+  if (job == jobs.end()) {
+    throw ConfigError{text(type_is, ", but cluster lists no such task",
+                           role == Role::chief ? "; without one, worker 0 is the chief" : "")};
+  }
+
+  const Json& index = required(members, "index", name, "0");
+  const std::string index_is = text(name, ".index is ", shown(index));
+  const auto& [place, tasks] = job->second;
+  const auto own = tasks.find(read_task_index(index.spelling, index_is));
+  if (own == tasks.end()) {
+    throw ConfigError{text(index_is, ", but ", place, " has no such entry: it lists ", counted(tasks.size(), "task"),
+                           ", from index ", tasks.begin()->first, " to ", tasks.rbegin()->first)};
+  }
+  return own->second;
+}
+
+/// The roster that `raw` describes, or the default one if it is blank or `{}`. `origin` names the variable.
+[[nodiscard]] inline Roster roster_from_tf_config(std::string_view raw, const std::string& origin) {
+  const Json config = parse_json(raw, origin);
+  const JsonMembers members = members_of(config, origin);
+  if (members.empty()) return {};
+
+  const auto jobs = read_jobs(required(members, "cluster", origin, R"({"worker": ["node-a:2222"]})"), origin);
+  std::size_t workers = 0;
+  for (const auto& [role, job] : jobs) workers += trains(role) ? job.tasks.size() : 0;
+  check_worker_count(workers, origin);
+  const Json* const own =
+      find_own_task(required(members, "task", origin, R"({"type": "worker", "index": 0})"), jobs, origin);
+
+  Roster roster{.source = origin};
+  AddressReader reader{origin};
+  for (const auto& [role, job] : jobs) {
+    for (const auto& [index, task] : job.tasks) {
+      Address address = reader.read(task->spelling, text(job.place, "[", index, "]"));
+      if (task == own) roster.rank = static_cast<int>(roster.addresses.size());
+      if (trains(role)) roster.addresses.push_back(std::move(address));
+    }
+  }
+  return roster;
+}
+
+}  // namespace lockstep::detail
