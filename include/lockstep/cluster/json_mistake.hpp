@@ -80,6 +80,7 @@ inline constexpr std::string_view kJsonBlanks = " \t\r\n";
   const std::string word = lowered(at.token);
   if (word.starts_with('\'')) return "JSON needs double quotes, not single ones; from Python, use json.dumps, not str";
   if (word.starts_with('#') || word.starts_with("//") || word.starts_with("/*")) return "JSON has no comments";
+  if (word.starts_with('`')) return "remove the backticks, which are not part of JSON";
   if (word.starts_with('$')) return "a variable was not expanded; the shell expands none inside single quotes";
   if (at.previous.empty()) return "it must be the JSON text itself, from { to }, not a file's name or an assignment";
   if (word == "true" || word == "false" || word == "none") return "JSON spells these words true, false and null";
