@@ -78,6 +78,17 @@ template <Element T>
   return std::is_signed_v<T> ? int64 : uint64;
 }
 
+/// Calls `visit(std::type_identity<T>{})` with the type that `type` stands for.
+constexpr void with_element_type(ElementType type, auto visit) {
+  const auto among = [&]<class... Types>(std::type_identity<Types>... types) {
+    ((type == element_type_of<Types>() ? visit(types) : void()), ...);
+  };
+  using std::type_identity;
+  among(type_identity<float>{}, type_identity<double>{}, type_identity<fp16>{}, type_identity<bf16>{},
+        type_identity<std::int8_t>{}, type_identity<std::uint8_t>{}, type_identity<std::int32_t>{},
+        type_identity<std::uint32_t>{}, type_identity<std::int64_t>{}, type_identity<std::uint64_t>{});
+}
+
 /// The name of `value`, which may have come off the wire and be out of range.
 template <class Enum, std::size_t Count>
 [[nodiscard]] constexpr std::string_view name_among(Enum value, const std::array<std::string_view, Count>& names) {

@@ -3,14 +3,20 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace lockstep {
+namespace detail {
+
+inline constexpr std::string_view kMessagePrefix = "lockstep: ";
+
+}  // namespace detail
 
 /// The base of everything lockstep throws. Thrown as itself when the system refuses a resource: memory, a port.
 /// `what()` starts with "lockstep: " and names the cause.
 class Error : public std::runtime_error {
  public:
-  explicit Error(const std::string& message) : std::runtime_error{"lockstep: " + message} {}
+  explicit Error(const std::string& message) : std::runtime_error{std::string{detail::kMessagePrefix} + message} {}
 };
 
 /// An option, a variable, a cluster description or an argument is not valid.

@@ -89,6 +89,17 @@ template <class R>
   return std::span{std::ranges::data(values), static_cast<std::size_t>(std::ranges::size(values))};
 }
 
+/// Calls `target.execute(arguments...)`. A target that also has `execute_as<Reduced>` is told the element type that is
+/// reduced (`void` for none), which spares a program the compile time of the kernels it never uses.
+template <class Reduced, class Target, class... Arguments>
+void execute_as(Target& target, Arguments&... arguments) {
+  if constexpr (requires { target.template execute_as<Reduced>(arguments...); }) {
+    target.template execute_as<Reduced>(arguments...);
+  } else {
+    target.execute(arguments...);
+  }
+}
+
 }  // namespace detail
 
 /// The base of every `Replica`: it turns `Derived::execute(Request)` into the collectives that trainers call.
@@ -114,13 +125,13 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
   }
 
   /// Returns once every replica has called it.
-  void barrier() { self().execute(Request{}); }
+  void barrier() { submit<void>(Request{}); }
 
   /// Replaces `values` on every replica with `op` of all replicas' values, element by element.
   template <std::ranges::range R>
   void all_reduce(R&& values, Op op = sum) {
     if constexpr (detail::check_reducible<R>()) {
-      self().execute(detail::request_on(detail::span_of(values), Collective::all_reduce, op));
+      submit<std::ranges::range_value_t<R>>(detail::request_on(detail::span_of(values), Collective::all_reduce, op));
     }
   }
 
@@ -135,7 +146,8 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
   template <std::ranges::range R>
   void reduce(R&& values, Op op = sum, int root = 0) {
     if constexpr (detail::check_reducible<R>()) {
-      self().execute(detail::request_on(detail::span_of(values), Collective::reduce, op, checked_root(root)));
+      submit<std::ranges::range_value_t<R>>(
+          detail::request_on(detail::span_of(values), Collective::reduce, op, checked_root(root)));
     }
   }
 
@@ -152,7 +164,7 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
   auto reduce_scatter(R&& values, Op op = sum) {
     if constexpr (detail::check_reducible<R>()) {
       const auto whole = detail::span_of(values);
-      self().execute(detail::request_on(whole, Collective::reduce_scatter, op));
+      submit<std::ranges::range_value_t<R>>(detail::request_on(whole, Collective::reduce_scatter, op));
       const Shard mine = shard_of(whole.size());
       return whole.subspan(mine.offset, mine.count);
     }
@@ -162,7 +174,7 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
   template <std::ranges::range R>
   void broadcast(R&& values, int root = 0) {
     if constexpr (detail::check_in_place<R>() && detail::check_sendable<std::ranges::range_value_t<R>>()) {
-      self().execute(detail::request_on(detail::span_of(values), Collective::broadcast, sum, checked_root(root)));
+      submit<void>(detail::request_on(detail::span_of(values), Collective::broadcast, sum, checked_root(root)));
     }
   }
 
@@ -184,7 +196,7 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
       bounds[own_index() + 1] = mine.size() * detail::kUnitsPer<T>;
       Request sizes = detail::request_on(std::span{bounds}.subspan(1), Collective::all_gather);
       sizes.purpose = detail::Purpose::gather_sizes;
-      self().execute(sizes);
+      submit<void>(sizes);
       std::partial_sum(bounds.begin(), bounds.end(), bounds.begin());
       return gather(mine, bounds);
     }
@@ -215,7 +227,7 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
         }
         request.bounds = bounds;
       }
-      self().execute(request);
+      submit<void>(request);
     }
   }
 
@@ -227,6 +239,11 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
   [[nodiscard]] const Derived& self() const { return static_cast<const Derived&>(*this); }
   [[nodiscard]] std::size_t replica_count() const { return static_cast<std::size_t>(self().size()); }
   [[nodiscard]] std::size_t own_index() const { return static_cast<std::size_t>(self().rank()); }
+
+  template <class Reduced>
+  void submit(const Request& request) {
+    detail::execute_as<Reduced>(self(), request);
+  }
 
   template <class T>
   static consteval bool check_gatherable() {
@@ -250,7 +267,7 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): us
     std::ranges::copy(mine, all.data() + (bounds[own_index()] / units));
     Request request = detail::request_on(std::span{all}, Collective::all_gather);
     request.bounds = bounds;
-    self().execute(request);
+    submit<void>(request);
     return all;
   }
 };

@@ -52,6 +52,12 @@ class Cpu {
   /// Carries out a collective. `host` has the primitives of a `Replica` and works on host memory.
   static void execute(detail::Endpoint auto& host, const Request& request) { host.execute(request); }
 
+  /// Optional in a `Device`: the same, told the type that is reduced, so that only its kernels are compiled.
+  template <class Reduced>
+  static void execute_as(detail::Endpoint auto& host, const Request& request) {
+    detail::execute_as<Reduced>(host, request);
+  }
+
   /// The memory behind `allocate`.
   [[nodiscard]] static std::shared_ptr<std::byte> allocate_bytes(detail::Endpoint auto& host, std::size_t bytes) {
     return host.allocate_bytes(bytes);

@@ -43,9 +43,10 @@ inline void require_memory(std::size_t bytes) {
   return {static_cast<std::byte*>(start), [bytes](std::byte* memory) { ::munmap(memory, bytes); }};
 }
 
-/// `bytes` of zeroes, aligned to a cache line. Large blocks cost nothing until they are touched. @throws Error
+/// `bytes` of zeroes, aligned to a cache line. From 4 KiB up they are whole pages, which cost nothing until they are
+/// touched. @throws Error
 [[nodiscard]] inline std::shared_ptr<std::byte> allocate_private(std::size_t bytes) {
-  if (bytes >= 64 * kKiB) {
+  if (bytes >= 4 * kKiB) {
     require_memory(bytes);
     return map_memory(bytes, -1);
   }

@@ -28,6 +28,10 @@ class DeviceReplica : public ReplicaInterface<DeviceReplica<D, Host>> {
   [[nodiscard]] D& device() noexcept { return device_; }
 
   void execute(const Request& request) { device_.execute(*host_, request); }
+  template <class Reduced>
+  void execute_as(const Request& request) {
+    detail::execute_as<Reduced>(device_, *host_, request);
+  }
   [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
     return device_.allocate_bytes(*host_, bytes);
   }

@@ -1,0 +1,70 @@
+// What replicas compare at the start of every call, to be sure that they are making the same one.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/element.hpp>
+#include <lockstep/core/request.hpp>
+#include <lockstep/core/text.hpp>
+#include <string>
+#include <type_traits>
+
+namespace lockstep::detail {
+
+/// FNV-1a, to compare lists by one number. It guards against mistakes, not against an adversary.
+template <class Range>
+[[nodiscard]] constexpr std::uint64_t digest_of(const Range& values) noexcept {
+  std::uint64_t digest = 0xcbf2'9ce4'8422'2325U;
+  for (const auto value : values) digest = (digest ^ static_cast<std::uint64_t>(value)) * 0x100'0000'01b3U;
+  return digest;
+}
+
+/// A call, without its data. It travels as it is, in shared memory and on the wire.
+struct Descriptor {
+  std::uint64_t number = 0;  ///< Counts a replica's calls from 1.
+  std::uint64_t count = 0;
+  std::uint32_t root = 0;  ///< For an `all_gather` of uneven parts, a digest of their bounds.
+  Collective kind = Collective::barrier;
+  ElementType type = ElementType::uint8;
+  Op op = Op::sum;
+  Purpose purpose = Purpose::as_named;
+
+  friend bool operator==(const Descriptor&, const Descriptor&) = default;
+};
+static_assert(sizeof(Descriptor) == 24 && std::has_unique_object_representations_v<Descriptor>);
+
+[[nodiscard]] inline Descriptor descriptor_of(const Request& request, std::uint64_t number) noexcept {
+  return {.number = number,
+          .count = request.count,
+          .root = request.bounds.empty() ? static_cast<std::uint32_t>(request.root)
+                                         : static_cast<std::uint32_t>(digest_of(request.bounds)),
+          .kind = request.kind,
+          .type = request.type,
+          .op = request.op,
+          .purpose = request.purpose};
+}
+
+/// The call as its user would recognise it: "all_reduce(float x 4096, sum)".
+[[nodiscard]] inline std::string describe(const Descriptor& call) {
+  if (call.purpose == Purpose::end_of_run) return "the end of run()";
+  if (call.purpose == Purpose::allocate) return "allocate()";
+  if (call.purpose == Purpose::gather_sizes) return "all_gather(a range)";
+  const std::string buffer = text(name_of(call.type), " x ", call.count);
+  switch (call.kind) {
+    case Collective::barrier:
+      return "barrier()";
+    case Collective::all_reduce:
+      return text("all_reduce(", buffer, ", ", name_of(call.op), ")");
+    case Collective::reduce:
+      return text("reduce(", buffer, ", ", name_of(call.op), ", root ", call.root, ")");
+    case Collective::reduce_scatter:
+      return text("reduce_scatter(", buffer, ", ", name_of(call.op), ")");
+    case Collective::broadcast:
+      return text("broadcast(", buffer, ", root ", call.root, ")");
+    case Collective::all_gather:
+      return text("all_gather(", buffer, call.root == 0 ? "" : text(", layout ", call.root), ")");
+  }
+  return "an unknown call";
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,147 @@
+// What a worker knows about the state of its job. Replicas read it while they wait; the control thread adds to it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <limits>
+#include <lockstep/core/failure.hpp>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// The replica that has begun the fewest calls, of some set of replicas.
+struct Laggard {
+  int rank = 0;
+  std::uint64_t calls = std::numeric_limits<std::uint64_t>::max();  ///< The default stands for an empty set.
+};
+
+/// A worker that ended in good order.
+struct Departure {
+  int worker = 0;
+  std::uint64_t calls = 0;  ///< It took part in this many; any later call cannot finish.
+};
+
+/// Keeps the first cause of a failure, and how far each local replica has come. Safe to use from any thread.
+class Health {
+ public:
+  /// What one local replica shows to the other threads.
+  struct alignas(128) Activity {
+    std::atomic<std::uint64_t> calls{0};  ///< Calls begun.
+    std::atomic<bool> visiting{false};    ///< It is reading or writing other replicas' buffers.
+  };
+
+  explicit Health(int replicas) : activities_(static_cast<std::size_t>(replicas)) {}
+
+  [[nodiscard]] Activity& activity(int local_rank) { return activities_[static_cast<std::size_t>(local_rank)]; }
+
+  /// Sets who passes a local failure on to the other workers. Call it before any replica runs.
+  void spread_with(std::function<void(const Failure&)> spread) { spread_ = std::move(spread); }
+
+  [[nodiscard]] bool failed() const noexcept { return failed_.load(); }
+
+  /// Records a failure found in this worker, and spreads it, unless one is known already. `thrown` is the user's own
+  /// exception, if that was the cause.
+  void report(const Failure& failure, std::exception_ptr thrown = nullptr) {
+    if (record(failure, std::move(thrown)) && spread_) spread_(failure);
+  }
+
+  /// Records a failure that the other workers have been told of.
+  void adopt(const Failure& failure) { record(failure, nullptr); }
+
+  /// The first cause. Only after `failed()`; it never changes from then on.
+  [[nodiscard]] const Failure& cause() const noexcept { return cause_; }
+
+  /// Throws the first cause, once no local replica is in another's buffer: the thrower is about to free its own.
+  /// That wait is short, because a visit is one bounded piece of work and none starts after a failure.
+  [[noreturn]] void raise() const {
+    for (const Activity& activity : activities_) {
+      while (activity.visiting.load()) std::this_thread::yield();
+    }
+    cause_.raise();
+  }
+
+  /// Like `raise`, but throws the user's own exception if the first cause was one in this worker.
+  [[noreturn]] void raise_original() const {
+    if (thrown_) std::rethrow_exception(thrown_);
+    raise();
+  }
+
+  /// The slowest local replica, by its local rank.
+  [[nodiscard]] Laggard local_laggard() const {
+    Laggard slowest;
+    for (std::size_t index = 0; index < activities_.size(); ++index) {
+      const std::uint64_t calls = activities_[index].calls.load(std::memory_order_relaxed);
+      if (calls < slowest.calls) slowest = {.rank = static_cast<int>(index), .calls = calls};
+    }
+    return slowest;
+  }
+
+  /// The slowest replica of the whole job, as of the last heartbeat.
+  [[nodiscard]] Laggard job_laggard() const {
+    const std::scoped_lock lock{mutex_};
+    return job_laggard_;
+  }
+
+  void note(Laggard job_laggard) {
+    const std::scoped_lock lock{mutex_};
+    job_laggard_ = job_laggard;
+  }
+
+  /// The worker that left earliest, if any has.
+  [[nodiscard]] std::optional<Departure> departure() const {
+    const std::scoped_lock lock{mutex_};
+    return departure_;
+  }
+
+  void note(Departure departure) {
+    const std::scoped_lock lock{mutex_};
+    if (!departure_ || departure.calls < departure_->calls) departure_ = departure;
+  }
+
+ private:
+  bool record(const Failure& failure, std::exception_ptr thrown) {
+    const std::scoped_lock lock{mutex_};
+    if (failed()) return false;
+    cause_ = failure;
+    thrown_ = std::move(thrown);
+    failed_.store(true);
+    return true;
+  }
+
+  std::atomic<bool> failed_{false};
+  std::vector<Activity> activities_;
+  std::function<void(const Failure&)> spread_;
+  mutable std::mutex mutex_;
+  Failure cause_;
+  std::exception_ptr thrown_;
+  Laggard job_laggard_;
+  std::optional<Departure> departure_;
+};
+
+/// Marks a replica as being in other replicas' buffers. Both its flag and the failure flag are sequentially
+/// consistent, so either the visitor sees the failure and stays out, or `Health::raise` sees the visitor and waits.
+class Visit {
+ public:
+  Visit(const Health& health, Health::Activity& activity) : activity_{&activity} {
+    activity.visiting.store(true);
+    if (health.failed()) {
+      activity.visiting.store(false);
+      health.raise();
+    }
+  }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit() { activity_->visiting.store(false, std::memory_order_release); }
+
+ private:
+  Health::Activity* activity_;
+};
+
+}  // namespace lockstep::detail

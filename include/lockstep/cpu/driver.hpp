@@ -1,0 +1,134 @@
+// Driving an operation to its end on the calling thread. All waiting in a collective happens here.
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/clock.hpp>
+#include <lockstep/core/descriptor.hpp>
+#include <lockstep/core/failure.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/core/text.hpp>
+#include <lockstep/core/topology.hpp>
+#include <lockstep/cpu/kernels/instruction_sets.hpp>
+#include <lockstep/cpu/operation.hpp>
+#include <lockstep/cpu/tuning.hpp>
+#include <string>
+#include <utility>
+
+namespace lockstep::detail {
+
+/// Spins, then yields, then sleeps, and throws when the job has failed or the call stands still for too long.
+class Driver {
+ public:
+  Driver(const Topology& topology, int rank, const Tuning& tuning, const Settings& settings, Health& health)
+      : topology_{&topology}, rank_{rank}, tuning_{&tuning}, settings_{&settings}, health_{&health} {}
+
+  void finish(Operation& operation) const {
+    Progress progress = operation.advance();
+    while (progress != Progress::done) {
+      if (health_->failed()) health_->raise();
+      progress = progress == Progress::moved ? operation.advance() : wait(operation);
+    }
+  }
+
+ private:
+  /// A sleeper looks at the job's health this often, so a failure needs no way to wake it.
+  static constexpr std::chrono::milliseconds kLongestSleep{20};
+  static constexpr int kSpinsPerClockReading = 32;
+
+  /// Returns once the operation is no longer blocked.
+  Progress wait(Operation& operation) const {
+    const bool spins = tuning_->spin != Duration::zero();
+    Progress progress = spins ? spin(operation) : Progress::blocked;
+    if (progress != Progress::blocked) return progress;
+    const TimePoint since = Clock::now();
+    for (Duration waited{}; waited < tuning_->yield; waited = Clock::now() - since) {
+      if (waited < tuning_->spin) {
+        progress = spin(operation);
+      } else {
+        ::sched_yield();
+        progress = operation.advance();
+      }
+      if (progress != Progress::blocked) return progress;
+    }
+    return sleep(operation);
+  }
+
+  static Progress spin(Operation& operation) {
+    for (int turn = 0; turn < kSpinsPerClockReading; ++turn) {
+      relax();
+      if (const Progress progress = operation.advance(); progress != Progress::blocked) return progress;
+    }
+    return Progress::blocked;
+  }
+
+  Progress sleep(Operation& operation) const {
+    std::uint64_t pulse = operation.pulse();
+    Duration stood_still{};
+    for (TimePoint before = Clock::now();;) {
+      check(operation, stood_still);
+      operation.sleep(kLongestSleep);
+      if (const Progress progress = operation.advance(); progress != Progress::blocked) return progress;
+      const TimePoint now = Clock::now();
+      // Time in which this process was itself stopped, by Ctrl-Z or a debugger, is nobody's lateness.
+      stood_still += std::min<Duration>(now - before, 10 * kLongestSleep);
+      before = now;
+      const std::uint64_t last_pulse = std::exchange(pulse, operation.pulse());
+      if (pulse != last_pulse) stood_still = {};
+    }
+  }
+
+  void check(const Operation& operation, Duration stood_still) const {
+    const auto departure = health_->departure();
+    if (departure && departure->calls < operation.call().number) {
+      health_->report(left_early(operation.call(), *departure));
+    } else if (stood_still >= settings_->progress_timeout) {
+      health_->report(stalled(operation));
+    } else if (departure && stood_still >= settings_->liveness_timeout) {
+      // A worker has finished this very call, so nobody is merely late; and if it was the chief, nobody is watching.
+      health_->report({Failure::Kind::peer_lost, text(position(operation.call()), ", which others have finished, but ",
+                                                      topology_->replica_name(operation.awaited()),
+                                                      " has been silent for ", settings_->liveness_timeout, ".")});
+    }
+    if (health_->failed()) health_->raise();
+  }
+
+  [[nodiscard]] std::string position(const Descriptor& call) const {
+    return text(topology_->replica_name(rank_), " is at collective #", call.number, ", ", describe(call));
+  }
+
+  [[nodiscard]] Failure left_early(const Descriptor& call, Departure departure) const {
+    return {Failure::Kind::mismatch,
+            text(topology_->worker_name(static_cast<std::size_t>(departure.worker)), " left the job after ",
+                 counted(departure.calls, "collective"), ", but ", position(call),
+                 ". Every replica must make the same calls; that worker's own output may say why it stopped.")};
+  }
+
+  [[nodiscard]] Failure stalled(const Operation& operation) const {
+    const Descriptor& call = operation.call();
+    Laggard laggard = health_->local_laggard();
+    laggard.rank += topology_->first_rank(topology_->place(rank_).worker);
+    if (laggard.calls >= call.number) laggard = health_->job_laggard();
+    const std::string cause =
+        laggard.calls < call.number
+            ? text(topology_->replica_name(laggard.rank), " has not reached it. If it is only slow, raise ",
+                   "LOCKSTEP_PROGRESS_TIMEOUT; if not, see where it is stuck.")
+            : text("all replicas have reached it, but no data comes from ",
+                   topology_->replica_name(operation.awaited()), ". Check the network between the workers.");
+    return {Failure::Kind::timeout,
+            text(position(call), ", and has waited for ", settings_->progress_timeout, ": ", cause)};
+  }
+
+  const Topology* topology_;
+  int rank_;
+  const Tuning* tuning_;
+  const Settings* settings_;
+  Health* health_;
+};
+
+}  // namespace lockstep::detail

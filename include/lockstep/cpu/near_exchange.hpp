@@ -1,0 +1,307 @@
+// An exchange among the members of one host.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/descriptor.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/topology.hpp>
+#include <lockstep/cpu/board.hpp>
+#include <lockstep/cpu/exchange.hpp>
+#include <lockstep/cpu/regions.hpp>
+#include <lockstep/cpu/tuning.hpp>
+#include <span>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// A resumable operation with three algorithms, which all sum in member order:
+/// - *One-shot*, for small buffers: post everything, and compute what you want. One round.
+/// - *Direct*, when all buffers are in one region: the owner reads the inputs and writes the outputs. Two rounds.
+/// - *Staged*, otherwise. A slot has a cell for each member. In a round, cell `m` of my slot carries a piece of my
+///   input for owner `m`, and my own cell carries my result for the piece before.
+class NearExchange {
+ public:
+  NearExchange(const Topology& topology, int rank, Board& board, const Regions& regions, const Tuning& tuning,
+               Health& health, Health::Activity& activity)
+      : topology_{&topology},
+        ranks_{topology.hosts()[topology.place(rank).host].ranks},
+        self_{topology.place(rank).member},
+        board_{&board},
+        regions_{&regions},
+        tuning_{&tuning},
+        health_{&health},
+        activity_{&activity},
+        inputs_(ranks_.size()),
+        outputs_(ranks_.size()) {}
+
+  /// Opens the exchange. `buffer` is the user's, whose region decides between direct and staged.
+  void start(const Exchange& exchange, const Descriptor& call, const void* buffer) {
+    exchange_ = &exchange;
+    call_ = &call;
+    Board::Note& note = board_->next_note();
+    if (exchange.count * exchange.input_size <= tuning_->near_one_shot) {
+      const Shard given = exchange.reducer != nullptr ? Shard{0, exchange.count} : mine().owns;
+      std::byte* const payload = fits_in_note() ? note.payload.data() : board_->next_slot();
+      copy_bytes(payload + (given.offset * exchange.input_size), input_at(given), given.count * exchange.input_size);
+      phase_ = Phase::one_shot;
+    } else {
+      region_ = regions_->find(buffer);
+      step_ = 0;
+      // With a private buffer the outcome is known, so the first piece goes with the descriptor.
+      if (region_.id == 0) begin_staging();
+      note.payload = std::bit_cast<decltype(note.payload)>(locate());
+      phase_ = Phase::choosing;
+    }
+    note.call = call;
+    board_->arrive();
+  }
+
+  Progress advance() {
+    if (phase_ == Phase::visiting) return visit();
+    if (!board_->all_arrived()) return Progress::blocked;
+    switch (phase_) {
+      case Phase::one_shot:
+        check_calls();
+        finish_one_shot();
+        return Progress::done;
+      case Phase::choosing:
+        check_calls();
+        return choose();
+      case Phase::staging:
+        return stage();
+      default:
+        return Progress::done;
+    }
+  }
+
+  void sleep(Duration limit) { board_->sleep(limit); }
+
+  /// The rank that a blocked exchange is waiting for.
+  [[nodiscard]] int awaited() const { return ranks_[board_->awaited()]; }
+
+ private:
+  enum class Phase : std::uint8_t { one_shot, choosing, staging, visiting, closing };
+
+  /// Where a member's buffers are, in terms that other processes understand.
+  struct Location {
+    std::uint64_t region = 0;
+    std::uint64_t input = 0;  ///< From the region's base or, with `kOnBoard`, from the board's.
+    std::uint64_t output = 0;
+    std::uint64_t unused = 0;
+  };
+  static constexpr std::uint64_t kOnBoard = std::uint64_t{1} << 63U;
+
+  [[nodiscard]] std::size_t members() const { return ranks_.size(); }
+  [[nodiscard]] const Part& part(std::size_t member) const { return exchange_->parts[member]; }
+  [[nodiscard]] const Part& mine() const { return part(self_); }
+  [[nodiscard]] const std::byte* input_at(Shard shard) const {
+    return exchange_->input + (shard.offset * exchange_->input_size);
+  }
+  [[nodiscard]] std::byte* output_at(Shard shard) const {
+    return exchange_->output + (shard.offset * exchange_->output_size);
+  }
+
+  void check_calls() const {
+    for (std::size_t member = 0; member < members(); ++member) {
+      if (member == self_ || board_->note(member).call == *call_) continue;
+      health_->report(mismatch(*topology_, {ranks_[self_], *call_}, {ranks_[member], board_->note(member).call}));
+      health_->raise();
+    }
+  }
+
+  /// Copies what this member wants of the results `available`, which start at `source`.
+  void take(Shard available, const std::byte* source) const {
+    const Shard wanted = overlap(available, mine().wants);
+    if (wanted.count == 0) return;
+    const std::size_t size = exchange_->output_size;
+    copy_bytes(output_at(wanted), source + ((wanted.offset - available.offset) * size), wanted.count * size);
+  }
+
+  void reduce(Shard shard, std::size_t outputs) const {
+    (*exchange_->reducer)(inputs_, std::span{outputs_}.first(outputs), shard.count);
+  }
+
+  // One-shot.
+
+  [[nodiscard]] bool fits_in_note() const {
+    return exchange_->count * exchange_->input_size <= sizeof(Board::Note::payload);
+  }
+
+  [[nodiscard]] const std::byte* posted(std::size_t member, Shard shard) const {
+    const std::byte* const payload = fits_in_note() ? board_->note(member).payload.data() : board_->slot(member);
+    return payload + (shard.offset * exchange_->input_size);
+  }
+
+  void finish_one_shot() {
+    const Shard wanted = mine().wants;
+    if (wanted.count == 0) return;
+    if (exchange_->reducer == nullptr) {
+      for (std::size_t member = 0; member < members(); ++member) {
+        if (member != self_) take(part(member).owns, posted(member, part(member).owns));
+      }
+      return;
+    }
+    for (std::size_t member = 0; member < members(); ++member) inputs_[member] = posted(member, wanted);
+    inputs_[self_] = input_at(wanted);
+    outputs_[0] = output_at(wanted);
+    reduce(wanted, 1);
+  }
+
+  // Choosing between direct and staged. All members read the same notes, so all choose alike.
+
+  [[nodiscard]] std::uint64_t offset_of(const std::byte* pointer) const {
+    const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+    const auto board = reinterpret_cast<std::uintptr_t>(board_->memory());
+    const bool is_relay = topology_->hosts().size() > 1 &&
+                          address - reinterpret_cast<std::uintptr_t>(board_->relay()) < 2 * tuning_->window;
+    return is_relay ? (address - board) | kOnBoard : address - region_.base;
+  }
+
+  [[nodiscard]] std::byte* pointer_to(std::uint64_t offset) const {
+    if ((offset & kOnBoard) != 0) return board_->memory() + (offset & ~kOnBoard);
+    return reinterpret_cast<std::byte*>(region_.base + offset);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  [[nodiscard]] Location locate() const {
+    return {.region = region_.id, .input = offset_of(exchange_->input), .output = offset_of(exchange_->output)};
+  }
+
+  [[nodiscard]] Location location_of(std::size_t member) const {
+    return member == self_ ? locate() : std::bit_cast<Location>(board_->note(member).payload);
+  }
+
+  Progress choose() {
+    bool alike = true;
+    for (std::size_t member = 0; member < members(); ++member) alike &= location_of(member).region == region_.id;
+    if (alike && region_.id != 0) {
+      phase_ = Phase::visiting;
+      return visit();
+    }
+    phase_ = Phase::staging;
+    if (alike) return stage();
+    begin_staging();  // some did not send their first piece, so all start again
+    board_->arrive();
+    return Progress::moved;
+  }
+
+  // Direct.
+
+  Progress visit() {
+    bool more = false;
+    {
+      const Visit guard{*health_, *activity_};
+      const std::size_t length = tuning_->near_visit / exchange_->output_size;
+      more = exchange_->reducer != nullptr ? reduce_in_place(length) : fetch_in_place(length);
+    }
+    ++step_;
+    if (!more) {
+      phase_ = Phase::closing;
+      board_->arrive();
+    }
+    return Progress::moved;
+  }
+
+  bool reduce_in_place(std::size_t length) {
+    const Shard shard = piece(mine().owns, step_, length);
+    std::size_t outputs = 0;
+    for (std::size_t member = 0; member < members(); ++member) {
+      const Location location = location_of(member);
+      inputs_[member] = pointer_to(location.input) + (shard.offset * exchange_->input_size);
+      if (overlap(shard, part(member).wants).count == 0) continue;
+      outputs_[outputs++] = pointer_to(location.output) + (shard.offset * exchange_->output_size);
+    }
+    reduce(shard, outputs);
+    return (step_ + 1) * length < mine().owns.count;
+  }
+
+  [[nodiscard]] bool fetch_in_place(std::size_t length) const {
+    bool more = false;
+    for (std::size_t member = 0; member < members(); ++member) {
+      if (member == self_) continue;
+      const Shard wanted = overlap(part(member).owns, mine().wants);
+      const Shard shard = piece(wanted, step_, length);
+      take(shard, pointer_to(location_of(member).output) + (shard.offset * exchange_->output_size));
+      more |= (step_ + 1) * length < wanted.count;
+    }
+    return more;
+  }
+
+  // Staged. With nothing to reduce, a member's piece takes its whole slot.
+
+  [[nodiscard]] std::size_t cell_offset(std::size_t member) const {
+    return exchange_->reducer != nullptr ? member * tuning_->near_cell : 0;
+  }
+
+  void begin_staging() {
+    const bool reduces = exchange_->reducer != nullptr;
+    const std::size_t room = reduces ? tuning_->near_cell : board_->slot_bytes();
+    piece_length_ = room / std::max(exchange_->input_size, exchange_->output_size);
+    std::size_t longest = 0;
+    for (const Part& each : exchange_->parts) longest = std::max(longest, each.owns.count);
+    rounds_ = divide_up(longest, piece_length_) + (reduces && exchange_->spreads ? 1 : 0);
+    post(0);
+  }
+
+  void post(std::size_t index) const {
+    for (std::size_t member = 0; member < members(); ++member) {
+      if ((member == self_) == (exchange_->reducer != nullptr)) continue;
+      const Shard shard = piece(part(member).owns, index, piece_length_);
+      copy_bytes(board_->next_slot() + cell_offset(member), input_at(shard), shard.count * exchange_->input_size);
+    }
+  }
+
+  void take_results(std::size_t index) const {
+    for (std::size_t member = 0; member < members(); ++member) {
+      if (member == self_) continue;
+      take(piece(part(member).owns, index, piece_length_), board_->slot(member) + cell_offset(member));
+    }
+  }
+
+  void reduce_staged() {
+    const Shard shard = piece(mine().owns, step_, piece_length_);
+    for (std::size_t member = 0; member < members(); ++member) {
+      inputs_[member] = member == self_ ? input_at(shard) : board_->slot(member) + cell_offset(self_);
+    }
+    std::size_t outputs = 0;
+    if (overlap(shard, mine().wants).count != 0) outputs_[outputs++] = output_at(shard);
+    if (exchange_->spreads && members() > 1) outputs_[outputs++] = board_->next_slot() + cell_offset(self_);
+    reduce(shard, outputs);
+  }
+
+  Progress stage() {
+    if (exchange_->reducer == nullptr) {
+      take_results(step_);
+    } else {
+      if (exchange_->spreads && step_ > 0) take_results(step_ - 1);
+      reduce_staged();
+    }
+    if (++step_ >= rounds_) return Progress::done;
+    post(step_);
+    board_->arrive();
+    return Progress::moved;
+  }
+
+  const Topology* topology_;
+  std::span<const int> ranks_;
+  std::size_t self_;
+  Board* board_;
+  const Regions* regions_;
+  const Tuning* tuning_;
+  Health* health_;
+  Health::Activity* activity_;
+  std::vector<const std::byte*> inputs_;
+  std::vector<std::byte*> outputs_;
+
+  const Exchange* exchange_ = nullptr;
+  const Descriptor* call_ = nullptr;
+  Phase phase_ = Phase::closing;
+  Region region_;
+  std::size_t step_ = 0;
+  std::size_t rounds_ = 0;
+  std::size_t piece_length_ = 0;
+};
+
+}  // namespace lockstep::detail

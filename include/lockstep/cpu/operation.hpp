@@ -1,0 +1,80 @@
+// One replica's collective as a resumable operation.
+#pragma once
+
+#include <cstdint>
+#include <lockstep/core/clock.hpp>
+#include <lockstep/core/descriptor.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/request.hpp>
+#include <lockstep/core/topology.hpp>
+#include <lockstep/cpu/board.hpp>
+#include <lockstep/cpu/exchange.hpp>
+#include <lockstep/cpu/far_exchange.hpp>
+#include <lockstep/cpu/near_exchange.hpp>
+#include <lockstep/cpu/regions.hpp>
+#include <lockstep/cpu/schedule.hpp>
+#include <lockstep/cpu/tuning.hpp>
+
+namespace lockstep::detail {
+
+/// Runs one sequence of calls, on a board and a channel that nothing else uses. Any one thread can drive it: `start`,
+/// then `advance` until it is done. It allocates nothing and takes no lock.
+class Operation {
+ public:
+  /// Only a leader in a job of several hosts needs `far`.
+  Operation(const Topology& topology, int rank, const Tuning& tuning, std::byte* board, FarOperation* far,
+            const Regions& regions, Health& health, Health::Activity& activity)
+      : board_{board, topology.hosts()[topology.place(rank).host].ranks.size(), topology.place(rank).member, tuning},
+        schedule_{topology, rank, tuning, board_.relay()},
+        near_{topology, rank, board_, regions, tuning, health, activity},
+        far_{far} {}
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  ~Operation() = default;
+
+  void start(const Request& request, KernelSet kernels, std::uint64_t number) {
+    call_ = descriptor_of(request, number);
+    buffer_ = request.data;
+    schedule_.start(request, kernels);
+    start_next();
+  }
+
+  Progress advance() {
+    const Progress progress = is_far_ ? far_->advance() : near_.advance();
+    if (is_far_ && progress != Progress::blocked) board_.beat();
+    if (progress != Progress::done) return progress;
+    return start_next() ? Progress::moved : Progress::done;
+  }
+
+  /// Returns when `advance` may get further, and after `limit` at the latest.
+  void sleep(Duration limit) { is_far_ ? far_->sleep(limit) : near_.sleep(limit); }
+
+  [[nodiscard]] const Descriptor& call() const noexcept { return call_; }
+  /// The rank that a blocked operation is waiting for.
+  [[nodiscard]] int awaited() const { return is_far_ ? far_->awaited() : near_.awaited(); }
+  /// Changes while this host's leader is moving data.
+  [[nodiscard]] std::uint64_t pulse() const noexcept { return board_.pulse(); }
+
+ private:
+  bool start_next() {
+    const Exchange* const exchange = schedule_.next();
+    if (exchange == nullptr) return false;
+    is_far_ = exchange->level == Exchange::Level::far;
+    if (is_far_) {
+      far_->start(*exchange, call_);
+    } else {
+      near_.start(*exchange, call_, buffer_);
+    }
+    return true;
+  }
+
+  Board board_;
+  Schedule schedule_;
+  NearExchange near_;
+  FarOperation* far_;
+  Descriptor call_;
+  const void* buffer_ = nullptr;
+  bool is_far_ = false;
+};
+
+}  // namespace lockstep::detail

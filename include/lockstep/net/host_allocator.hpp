@@ -1,0 +1,91 @@
+// `allocate` in a job where some host has several workers.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/log.hpp>
+#include <lockstep/core/request.hpp>
+#include <lockstep/core/text.hpp>
+#include <lockstep/core/topology.hpp>
+#include <lockstep/cpu/endpoint.hpp>
+#include <lockstep/cpu/private_memory.hpp>
+#include <lockstep/net/host_links.hpp>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// One call makes one region for the whole host, with a part for each member. The region is unmapped from a process
+/// when its replicas have all freed their parts. Collectives order the steps, so they also bound every wait.
+class HostAllocator final : public SharedAllocator {
+ public:
+  HostAllocator(HostLinks links, const Topology& topology, std::size_t worker, LogSink log)
+      : links_{std::move(links)},
+        topology_{&topology},
+        worker_{worker},
+        log_{std::move(log)},
+        handed_(static_cast<std::size_t>(topology.workers()[worker].replicas)) {}
+
+  [[nodiscard]] std::shared_ptr<std::byte> allocate(GroupEndpoint& endpoint, std::size_t bytes) override {
+    const Topology::Host& host = topology_->host_of_worker(worker_);
+    const std::size_t member = topology_->place(endpoint.rank()).member;
+    const std::vector<std::size_t> bounds = lay_out(host, gather(endpoint, bytes));
+    require_memory(bounds.back());
+
+    const bool acts = endpoint.local_rank() == 0 && host.workers.size() > 1;
+    std::string trouble;
+    if (acts && member == 0) trouble = trouble_with([&] { links_.publish(bounds.back()); });
+    endpoint.execute_as<void>({.purpose = Purpose::allocate});
+    if (acts && trouble.empty()) {
+      const Shard own{.offset = bounds[member], .count = bounds[member + handed_.size()] - bounds[member]};
+      trouble = trouble_with([&] { std::ranges::fill(handed_, links_.map(bounds.back(), own)); });
+    }
+    const std::vector<std::size_t> troubled = gather(endpoint, trouble.empty() ? 0 : 1);
+
+    const auto mapping = std::move(handed_[static_cast<std::size_t>(endpoint.local_rank())]);
+    if (!trouble.empty() && !std::exchange(warned_, true)) {
+      write_log(log_, LogLevel::warning,
+                text("allocate() got no shared memory (", trouble, "), so collectives will stage its buffers"));
+    }
+    const auto had_trouble = [&](int rank) { return troubled[static_cast<std::size_t>(rank)] != 0; };
+    if (!mapping || std::ranges::any_of(host.ranks, had_trouble)) return nullptr;
+    endpoint.regions().add(mapping, bounds.back());
+    return {mapping, mapping.get() + bounds[member]};
+  }
+
+ private:
+  [[nodiscard]] static std::vector<std::size_t> gather(GroupEndpoint& endpoint, std::size_t value) {
+    std::vector<std::size_t> all(static_cast<std::size_t>(endpoint.size()), value);
+    endpoint.execute_as<void>({.kind = Collective::all_gather,
+                               .type = ElementType::uint64,
+                               .data = all.data(),
+                               .count = all.size(),
+                               .purpose = Purpose::allocate});
+    return all;
+  }
+
+  /// Where each member's part starts, and where the last ends. Parts are whole pages, and at least one.
+  [[nodiscard]] static std::vector<std::size_t> lay_out(const Topology::Host& host,
+                                                        const std::vector<std::size_t>& sizes) {
+    const auto page = static_cast<std::size_t>(::getpagesize());
+    std::vector<std::size_t> bounds{0};
+    for (const int rank : host.ranks) {
+      bounds.push_back(bounds.back() + round_up(std::max(sizes[static_cast<std::size_t>(rank)], page), page));
+    }
+    return bounds;
+  }
+
+  HostLinks links_;
+  const Topology* topology_;
+  std::size_t worker_;
+  LogSink log_;
+  std::vector<std::shared_ptr<std::byte>> handed_;  // from the worker's first replica to each of them
+  bool warned_ = false;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,57 @@
+// The strategy of several replicas in one process. It includes no networking.
+#pragma once
+
+#include <lockstep/core/allocate.hpp>
+#include <lockstep/core/concepts.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/log.hpp>
+#include <lockstep/core/options.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/core/text.hpp>
+#include <lockstep/cpu/cores.hpp>
+#include <lockstep/cpu/cpu.hpp>
+#include <lockstep/cpu/endpoint.hpp>
+#include <lockstep/strategy/local_replicas.hpp>
+
+namespace lockstep {
+
+/// Runs the training loop on several devices of this process, with a thread for each.
+template <Device D>
+class Mirrored {
+ public:
+  /// The model of `Replica` that `run` and `replica` hand out.
+  using replica_type = typename detail::LocalReplicas<D>::replica_type;
+
+  /// One replica for each device, `D::available()`.
+  Mirrored() : Mirrored{Options{}} {}
+
+  /// Logs the start-up line. @throws ConfigError if an option or a variable is not valid.
+  explicit Mirrored(const Options& options)
+      : settings_{detail::resolve(options, options.replicas ? 1 : D::available())},
+        health_{settings_.replicas},
+        replicas_{detail::make_thread_group(settings_, detail::usable_cores()), settings_, health_} {
+    detail::write_log(settings_.log, LogLevel::info,
+                      detail::text("Mirrored: ", D::describe(settings_.replicas), " in this process"));
+  }
+
+  /// Calls `function(replica)` for every replica, all at once, so it must be safe to call from several threads.
+  /// A lone replica runs on the calling thread. Returns the results in a `std::vector` in rank order, or nothing if
+  /// there are none. It may be called again, one call at a time.
+  ///
+  /// If a replica throws, the others get `ReplicaFailed` from their collectives, and once all have ended the first
+  /// exception is rethrown. The strategy is then spent: every later call throws, and a new one can be made.
+  template <class F>
+  auto run(F&& function) {
+    return replicas_.run(function);
+  }
+
+  /// The only replica, which lives as long as the strategy. @throws ConfigError if there are several.
+  [[nodiscard]] replica_type& replica() { return replicas_.lone_replica(); }
+
+ private:
+  detail::Settings settings_;
+  detail::Health health_;
+  detail::LocalReplicas<D> replicas_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,96 @@
+// The strategy of several processes, on one host or many.
+#pragma once
+
+#include <cstddef>
+#include <lockstep/cluster/cluster.hpp>
+#include <lockstep/core/allocate.hpp>
+#include <lockstep/core/concepts.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/log.hpp>
+#include <lockstep/core/options.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/core/text.hpp>
+#include <lockstep/core/topology.hpp>
+#include <lockstep/cpu/cores.hpp>
+#include <lockstep/cpu/cpu.hpp>
+#include <lockstep/cpu/endpoint.hpp>
+#include <lockstep/net/control_plane.hpp>
+#include <lockstep/net/formation.hpp>
+#include <lockstep/strategy/local_replicas.hpp>
+#include <memory>
+#include <string>
+#include <system_error>
+
+namespace lockstep {
+namespace detail {
+
+/// Null for a cluster of one, which needs no socket and no thread.
+[[nodiscard]] inline std::unique_ptr<ControlPlane> start_control_plane(const Cluster& cluster, const Settings& settings,
+                                                                       Health& health) {
+  if (cluster.size() == 1) return nullptr;
+  try {
+    return std::make_unique<ControlPlane>(cluster, settings, health);
+  } catch (const std::system_error& error) {
+    throw Error{text("worker ", cluster.rank(), " cannot start its networking: ", error.what())};
+  }
+}
+
+/// The start-up line, after the strategy's name.
+[[nodiscard]] inline std::string describe_job(const Cluster& cluster, const Topology& topology,
+                                              const std::string& devices) {
+  if (cluster.size() == 1) return text("a cluster of one worker (", cluster.source(), "), ", devices);
+  const std::size_t hosts = topology.hosts().size();
+  const std::size_t neighbours = topology.host_of_worker(static_cast<std::size_t>(cluster.rank())).workers.size() - 1;
+  std::string transports = neighbours == 0 ? "" : text("shared memory with ", counted(neighbours, "worker"));
+  if (hosts > 1) transports += text(neighbours == 0 ? "" : ", ", "TCP to ", counted(hosts - 1, "host"));
+  return text("worker ", cluster.rank(), " of ", cluster.size(), " (from ", cluster.source(), "), ", devices, " of ",
+              topology.size(), " in all; ", transports);
+}
+
+}  // namespace detail
+
+/// Runs the training loop in every process of a cluster, on one or more devices each. Workers on one host use shared
+/// memory, and hosts use TCP. That traffic is neither authenticated nor encrypted.
+template <Device D>
+class MultiWorkerMirrored {
+ public:
+  /// The model of `Replica` that `run` and `replica` hand out.
+  using replica_type = typename detail::LocalReplicas<D>::replica_type;
+
+  /// Returns once all workers of `cluster` have got here, in any order, and logs the start-up line. Each worker
+  /// chooses its own number of replicas.
+  /// @throws ConfigError if an option is not valid or the chief refuses this worker; Timeout, naming who is missing,
+  /// after the join limit; PeerLost if a worker dies meanwhile; Error if this worker's port is taken.
+  explicit MultiWorkerMirrored(const Cluster& cluster, const Options& options = {})
+      : settings_{detail::resolve(options, 1)},
+        health_{settings_.replicas},
+        control_{detail::start_control_plane(cluster, settings_, health_)},
+        replicas_{control_ ? detail::Formation{*control_, health_}.form()
+                           : detail::make_thread_group(settings_, detail::usable_cores()),
+                  settings_, health_} {
+    detail::write_log(
+        settings_.log, LogLevel::info,
+        "MultiWorkerMirrored: " + detail::describe_job(cluster, replicas_.topology(), D::describe(settings_.replicas)));
+  }
+
+  /// As `Mirrored::run`, for this worker's replicas. All workers call it, and it returns when all have finished.
+  /// If a replica of another worker throws first, this throws `ReplicaFailed`, quoting it.
+  template <class F>
+  auto run(F&& function) {
+    return replicas_.run(function);
+  }
+
+  /// This worker's only replica, which lives as long as the strategy. Destroying the strategy tells the other workers
+  /// that this one makes no more calls, and waits for them a second at most.
+  /// @throws ConfigError if the worker has several replicas.
+  [[nodiscard]] replica_type& replica() { return replicas_.lone_replica(); }
+
+ private:
+  detail::Settings settings_;
+  detail::Health health_;
+  std::unique_ptr<detail::ControlPlane> control_;
+  detail::LocalReplicas<D> replicas_;
+};
+
+}  // namespace lockstep

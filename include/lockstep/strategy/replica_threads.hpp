@@ -1,0 +1,120 @@
+// The threads of one `run`, and what becomes of their exceptions.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <lockstep/core/clock.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/failure.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/log.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/core/text.hpp>
+#include <lockstep/cpu/endpoint.hpp>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace lockstep::detail {
+
+class ReplicaThreads {
+ public:
+  using Task = std::function<void(std::size_t local_rank)>;
+
+  ReplicaThreads(const GroupResources& group, const Settings& settings, Health& health)
+      : group_{&group}, settings_{&settings}, health_{&health} {}
+
+  /// Runs `task` for every local replica at once. If any throws, all have ended before the first cause is rethrown.
+  void run(const Task& task) {
+    if (health_->failed()) health_->raise();
+    if (running_.exchange(true))
+      throw ConfigError{"run() was called while another run() of this strategy was going on"};
+    const auto replicas = static_cast<std::size_t>(settings_->replicas);
+    ended_.assign(replicas, false);
+    any_threw_ = false;
+    if (replicas == 1) {
+      attempt(task, 0);
+    } else {
+      run_on_threads(task);
+    }
+    running_.store(false);
+    if (any_threw_) health_->raise_original();
+  }
+
+ private:
+  /// How much of an exception's text the other replicas are told.
+  static constexpr std::size_t kLongestQuote = 2000;
+
+  [[nodiscard]] std::string name(std::size_t local_rank) const {
+    return group_->topology.replica_name(group_->topology.first_rank(group_->worker) + static_cast<int>(local_rank));
+  }
+
+  void attempt(const Task& task, std::size_t local_rank) {
+    try {
+      task(local_rank);
+    } catch (const std::exception& error) {
+      fail({Failure::Kind::replica_failed, text(name(local_rank), " threw ", in_quotes(error.what(), kLongestQuote))});
+    } catch (...) {
+      fail({Failure::Kind::replica_failed, text(name(local_rank), " threw something that is not a std::exception")});
+    }
+    const std::scoped_lock lock{mutex_};
+    ended_[local_rank] = true;
+    changed_.notify_one();
+  }
+
+  void fail(const Failure& failure) {
+    any_threw_ = true;
+    health_->report(failure, std::current_exception());
+  }
+
+  void run_on_threads(const Task& task) {
+    std::vector<std::thread> threads;
+    threads.reserve(ended_.size());
+    try {
+      while (threads.size() < ended_.size()) {
+        threads.emplace_back([this, &task, local_rank = threads.size()] { attempt(task, local_rank); });
+      }
+      watch();
+    } catch (const std::exception& error) {
+      any_threw_ = true;
+      health_->report({Failure::Kind::system, text("no thread for ", name(threads.size()), ": ", error.what())});
+    }
+    for (std::thread& thread : threads) thread.join();
+  }
+
+  /// A replica learns of a failure in its next collective, and nothing can stop it before. If it takes long to get
+  /// there, the cause is logged, so that the wait for it is not a silent one.
+  void watch() {
+    using namespace std::chrono_literals;
+    std::unique_lock lock{mutex_};
+    const auto first_running = [this] { return std::ranges::find(ended_, false); };
+    const auto all_ended = [&] { return first_running() == ended_.end(); };
+    while (!health_->failed()) {
+      if (changed_.wait_for(lock, 1s, all_ended)) return;
+    }
+    if (changed_.wait_for(lock, 1s, all_ended)) return;
+    const auto straggler = static_cast<std::size_t>(first_running() - ended_.begin());
+    lock.unlock();
+    write_log(settings_->log, LogLevel::warning,
+              text("the job has failed, and run() is waiting for ", name(straggler),
+                   " to return or make a collective call. The cause: ", health_->cause().message));
+  }
+
+  const GroupResources* group_;
+  const Settings* settings_;
+  Health* health_;
+  std::atomic<bool> running_{false};
+  std::atomic<bool> any_threw_{false};
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<bool> ended_;
+};
+
+}  // namespace lockstep::detail
