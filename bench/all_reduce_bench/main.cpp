@@ -1,0 +1,50 @@
+// Times and checks lockstep's all-reduce. docs/benchmarks.md describes the flags and columns.
+#include <exception>
+#include <iostream>
+#include <lockstep/lockstep.hpp>
+#include <stdexcept>
+
+#include "all_reduce_bench/flags.hpp"
+#include "all_reduce_bench/sweep.hpp"
+#include "common/binding.hpp"
+#include "common/report.hpp"
+
+namespace {
+
+/// Returns the exit status, which is the same on all replicas.
+int run_replica(bench::CpuReplica& replica, const bench::Flags& flags) {
+  const bool prints_table = replica.is_chief() && !flags.json;
+  if (prints_table) {
+    std::cout << "# In-place all-reduce; replicas: " << replica.size()
+              << "; memory: " << (flags.sweep.memory == bench::Memory::own ? "private" : "allocate")
+              << "; bound to cores: " << (flags.bind ? "yes" : "no") << '\n';
+    bench::print_header(std::cout);
+  }
+  const auto measurements = bench::run_sweep(replica, flags.sweep, [&](const bench::Measurement& measurement) {
+    if (prints_table) bench::print_row(std::cout, measurement);
+  });
+  if (prints_table) bench::print_footer(std::cout, measurements);
+  if (replica.is_chief() && flags.json) bench::print_json(std::cout, measurements);
+  return bench::exit_status(measurements);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const auto flags = bench::parse_flags(argc, argv);
+  if (!flags) return 0;
+
+  const bench::Cores cores;
+  const auto on_replica = [&](bench::CpuReplica& replica) {
+    if (flags->bind) cores.bind_this_thread(replica.rank());
+    return run_replica(replica, *flags);
+  };
+  const int status =
+      lockstep::with_strategy<lockstep::Cpu>(flags->distribute, on_replica, {.replicas = flags->replicas}).front();
+  if (!std::cout) throw std::runtime_error{"cannot write the results to standard output"};
+  if (status != 0) std::cerr << "all_reduce_bench: some results were wrong\n";
+  return status;
+} catch (const std::exception& error) {
+  std::cerr << "all_reduce_bench: " << error.what() << '\n';
+  return 2;
+}

@@ -1,0 +1,100 @@
+#include "common/report.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <iomanip>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+namespace bench {
+namespace {
+
+constexpr std::array kColumnWidths{12, 12, 9, 6, 13, 9, 9, 8};
+
+void print_cells(std::ostream& out, char margin, const std::array<std::string_view, kColumnWidths.size()>& cells) {
+  out << margin;
+  for (std::size_t column = 0; column < cells.size() && !cells[column].empty(); ++column) {
+    out << ' ' << std::setw(kColumnWidths[column]) << cells[column];
+  }
+  out << '\n' << std::flush;
+}
+
+std::string with_decimals(double value, int decimals) {
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(decimals) << value;
+  return text.str();
+}
+
+std::string count_or(std::optional<std::uint64_t> count, const char* otherwise) {
+  return count ? std::to_string(*count) : otherwise;
+}
+
+double average_bus_bandwidth(std::span<const Measurement> measurements) {
+  double sum = 0;
+  for (const Measurement& measurement : measurements) sum += measurement.bus_bandwidth();
+  return sum / static_cast<double>(measurements.size());
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> total_wrong(std::span<const Measurement> measurements) {
+  std::optional<std::uint64_t> total;
+  for (const Measurement& measurement : measurements) {
+    if (measurement.wrong) total = total.value_or(0) + *measurement.wrong;
+  }
+  return total;
+}
+
+int exit_status(std::span<const Measurement> measurements) {
+  return total_wrong(measurements).value_or(0) == 0 ? 0 : 1;
+}
+
+void print_header(std::ostream& out) {
+  print_cells(out, '#', {"size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong"});
+  print_cells(out, '#', {"(B)", "(elements)", " ", " ", "(us)", "(GB/s)", "(GB/s)"});
+}
+
+void print_row(std::ostream& out, const Measurement& measurement) {
+  const Timing& timing = measurement.timing;
+  print_cells(
+      out, ' ',
+      {std::to_string(measurement.bytes), std::to_string(measurement.count()), measurement.reduction.datatype.name,
+       measurement.reduction.operation.name, (timing.upper_bound ? "<" : "") + with_decimals(timing.microseconds, 3),
+       with_decimals(measurement.algorithm_bandwidth(), 2), with_decimals(measurement.bus_bandwidth(), 2),
+       count_or(measurement.wrong, "N/A")});
+}
+
+void print_footer(std::ostream& out, std::span<const Measurement> measurements) {
+  if (std::ranges::any_of(measurements, [](const Measurement& row) { return row.timing.upper_bound; })) {
+    out << "# A time after < includes the rewrite of the buffer, whose noise was too great to subtract it.\n";
+  }
+  out << "# Wrong elements    : ";
+  if (const auto wrong = total_wrong(measurements)) {
+    out << *wrong << (*wrong == 0 ? " OK\n" : " FAILED\n");
+  } else {
+    out << "not checked\n";
+  }
+  out << "# Avg bus bandwidth : " << with_decimals(average_bus_bandwidth(measurements), 3) << " GB/s\n" << std::flush;
+}
+
+void print_json(std::ostream& out, std::span<const Measurement> measurements) {
+  std::ostringstream json;
+  json << std::boolalpha << std::setprecision(9) << R"({"ranks": )" << measurements.front().ranks
+       << R"(, "results": [)";
+  std::string_view separator;
+  for (const Measurement& row : measurements) {
+    json << separator << R"({"size": )" << row.bytes << R"(, "count": )" << row.count();
+    json << R"(, "type": ")" << row.reduction.datatype.name << R"(", "redop": ")" << row.reduction.operation.name;
+    json << R"(", "time_us": )" << row.timing.microseconds << R"(, "upper_bound": )" << row.timing.upper_bound;
+    json << R"(, "algbw": )" << row.algorithm_bandwidth() << R"(, "busbw": )" << row.bus_bandwidth();
+    json << R"(, "wrong": )" << count_or(row.wrong, "null") << '}';
+    separator = ", ";
+  }
+  json << R"(], "wrong": )" << count_or(total_wrong(measurements), "null");
+  json << R"(, "avg_busbw": )" << average_bus_bandwidth(measurements) << "}\n";
+  out << json.str() << std::flush;
+}
+
+}  // namespace bench

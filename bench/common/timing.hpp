@@ -1,0 +1,43 @@
+// The timing method, the same for lockstep and its peers.
+//
+// A trainer writes fresh gradients before each all-reduce, which pulls the buffer into its own core's cache. A loop
+// of bare calls would skip that traffic and favour designs where peers read each other's buffers. So a batch runs
+// twice, each time after a barrier: rewrites alone, then a rewrite before every call. The difference is the calls'.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "common/contestant.hpp"
+#include "common/reduction.hpp"
+
+namespace bench {
+
+/// How often to call. What is left out depends on the buffer's size.
+struct Repetitions {
+  std::optional<int> calls{};         ///< In a batch.
+  std::optional<int> batches{};       ///< That count toward the median.
+  std::optional<int> warmup_calls{};  ///< Rounded up to whole batches; two batches by default.
+};
+
+/// The two runs of a batch, in microseconds a call.
+struct Batch {
+  double rewrite_us = 0;
+  double rewrite_and_call_us = 0;
+};
+
+struct Timing {
+  double microseconds = 0;
+  bool upper_bound = false;  ///< The call was lost in the rewrite's noise, so the rewrite was not subtracted.
+};
+
+/// The median difference of `batches`, which must not be empty. If the lower quartile of the differences is not above
+/// zero, the subtraction means nothing, and the result is the median of the whole runs, marked as an upper bound.
+[[nodiscard]] Timing summarize(std::span<const Batch> batches);
+
+/// The time of one `contestant.all_reduce(buffer)` as this rank sees it. Collective.
+[[nodiscard]] Timing time_all_reduce(Contestant& contestant, std::span<std::byte> buffer, const Datatype& datatype,
+                                     const Repetitions& repetitions);
+
+}  // namespace bench
