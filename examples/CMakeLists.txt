@@ -1,0 +1,2 @@
+lockstep_add_program(hello_all_reduce hello_all_reduce.cpp)
+add_subdirectory(fashion_mnist)

@@ -1,0 +1,125 @@
+#include "model.hpp"
+
+// Room for the blocks that Eigen packs for a product, which it would otherwise take from the heap every time.
+#define EIGEN_STACK_ALLOCATION_LIMIT (1024 * 1024)
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace fashion_mnist {
+namespace {
+
+/// Examples that go through the network together. It bounds the scratch memory.
+constexpr std::size_t kChunkSize = 256;
+
+Eigen::Map<Eigen::MatrixXf> matrix(std::span<float> values, std::size_t rows, std::size_t columns) {
+  return {values.data(), static_cast<Eigen::Index>(rows), static_cast<Eigen::Index>(columns)};
+}
+
+Eigen::Map<Eigen::MatrixXf> matrix_of(const Layer& layer, std::span<float> all) {
+  return matrix(all.subspan(layer.offset), layer.outputs, layer.inputs);
+}
+
+Eigen::Map<Eigen::VectorXf> biases_of(const Layer& layer, std::span<float> all) {
+  return {&all[layer.bias_offset()], static_cast<Eigen::Index>(layer.outputs)};
+}
+
+std::span<float> class_column(std::span<float> values, std::size_t column) {
+  return values.subspan(column * kClasses, kClasses);
+}
+
+template <class Function>
+void for_each_chunk(std::span<const std::size_t> indices, Function function) {
+  for (std::size_t first = 0; first < indices.size(); first += kChunkSize) {
+    function(indices.subspan(first, std::min(kChunkSize, indices.size() - first)));
+  }
+}
+
+}  // namespace
+
+Model::Model(std::vector<float> weights) : weights_{std::move(weights)} {
+  activations_.front().resize(kPixels * kChunkSize);
+  for (std::size_t index = 0; index < kLayers.size(); ++index) {
+    activations_[index + 1].resize(kLayers[index].outputs * kChunkSize);
+    deltas_[index].resize(kLayers[index].outputs * kChunkSize);
+  }
+}
+
+double Model::backward(const Examples& examples, std::span<const std::size_t> indices, float scale,
+                       std::span<float> gradients) {
+  std::ranges::fill(gradients, 0.0F);
+  double loss = 0;
+  for_each_chunk(indices, [&](std::span<const std::size_t> chunk) {
+    forward(examples, chunk);
+    loss += differentiate_loss(examples, chunk, scale);
+    add_gradients(chunk.size(), gradients);
+  });
+  return loss;
+}
+
+std::size_t Model::count_correct(const Examples& examples, std::span<const std::size_t> indices) {
+  std::size_t correct = 0;
+  for_each_chunk(indices, [&](std::span<const std::size_t> chunk) {
+    forward(examples, chunk);
+    for (std::size_t column = 0; column < chunk.size(); ++column) {
+      const std::span<float> logits = class_column(activations_.back(), column);
+      if (std::ranges::max_element(logits) - logits.begin() == examples.labels[chunk[column]]) ++correct;
+    }
+  });
+  return correct;
+}
+
+void Model::forward(const Examples& examples, std::span<const std::size_t> chunk) {
+  float* pixels = activations_.front().data();
+  for (const std::size_t index : chunk) pixels = std::ranges::transform(examples.image(index), pixels, normalised).out;
+
+  for (std::size_t index = 0; index < kLayers.size(); ++index) {
+    const Layer& layer = kLayers[index];
+    auto outputs = matrix(activations_[index + 1], layer.outputs, chunk.size());
+    outputs.colwise() = biases_of(layer, weights_);
+    outputs.noalias() += matrix_of(layer, weights_) * matrix(activations_[index], layer.inputs, chunk.size());
+    if (index + 1 < kLayers.size()) outputs = outputs.cwiseMax(0.0F);
+  }
+}
+
+/// Returns the summed loss, and starts the backward pass with its gradient: the softmax, less one at the label.
+double Model::differentiate_loss(const Examples& examples, std::span<const std::size_t> chunk, float scale) {
+  constexpr float kLeastExponent = -30.0F;  // keeps slow denormal numbers out of the products that follow
+  double loss = 0;
+  for (std::size_t column = 0; column < chunk.size(); ++column) {
+    const std::span<float> logits = class_column(activations_.back(), column);
+    const std::span<float> deltas = class_column(deltas_.back(), column);
+    const std::size_t label = examples.labels[chunk[column]];
+    const float greatest = std::ranges::max(logits);
+    float total = 0;
+    for (std::size_t row = 0; row < kClasses; ++row) {
+      deltas[row] = std::exp(std::max(logits[row] - greatest, kLeastExponent));
+      total += deltas[row];
+    }
+    for (float& delta : deltas) delta *= scale / total;
+    deltas[label] -= scale;
+    loss += static_cast<double>(std::log(total) + (greatest - logits[label]));
+  }
+  return loss;
+}
+
+void Model::add_gradients(std::size_t chunk_size, std::span<float> gradients) {
+  for (std::size_t index = kLayers.size(); index-- > 0;) {
+    const Layer& layer = kLayers[index];
+    const auto inputs = matrix(activations_[index], layer.inputs, chunk_size);
+    const auto deltas = matrix(deltas_[index], layer.outputs, chunk_size);
+    matrix_of(layer, gradients).noalias() += deltas * inputs.transpose();
+    for (const auto& column : deltas.colwise()) biases_of(layer, gradients) += column;
+    if (index == 0) break;
+
+    auto earlier = matrix(deltas_[index - 1], layer.inputs, chunk_size);
+    earlier.noalias() = matrix_of(layer, weights_).transpose() * deltas;
+    // Back through the ReLU. Eigen's `select` would branch on every element.
+    std::transform(earlier.data(), earlier.data() + earlier.size(), inputs.data(), earlier.data(),
+                   [](float delta, float input) { return input > 0 ? delta : 0.0F; });
+  }
+}
+
+}  // namespace fashion_mnist

@@ -1,0 +1,41 @@
+// The network: 784-256-128-10, with ReLU and softmax cross-entropy. It knows nothing of replicas.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "dataset.hpp"
+#include "weights.hpp"
+
+namespace fashion_mnist {
+
+/// The weights, and the scratch memory to compute with them. No call allocates, whatever the size of its batch.
+class Model {
+ public:
+  explicit Model(std::vector<float> weights);
+
+  [[nodiscard]] std::span<float> weights() { return weights_; }
+
+  /// Returns the summed loss of the examples at `indices`, and overwrites `gradients` with the gradient of `scale`
+  /// times that sum. With no indices, both are zero.
+  double backward(const Examples& examples, std::span<const std::size_t> indices, float scale,
+                  std::span<float> gradients);
+
+  /// How many of the examples at `indices` it labels correctly.
+  [[nodiscard]] std::size_t count_correct(const Examples& examples, std::span<const std::size_t> indices);
+
+ private:
+  void forward(const Examples& examples, std::span<const std::size_t> chunk);
+  double differentiate_loss(const Examples& examples, std::span<const std::size_t> chunk, float scale);
+  void add_gradients(std::size_t chunk_size, std::span<float> gradients);
+
+  std::vector<float> weights_;
+  // One column an example. Layer i reads activations_[i] and writes activations_[i + 1]; deltas_[i] is the gradient
+  // of the loss at its output.
+  std::array<std::vector<float>, kLayers.size() + 1> activations_;
+  std::array<std::vector<float>, kLayers.size()> deltas_;
+};
+
+}  // namespace fashion_mnist

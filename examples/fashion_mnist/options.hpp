@@ -1,0 +1,32 @@
+// The command line.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+namespace fashion_mnist {
+
+/// The flags, with their defaults.
+struct Options {
+  std::string distribute = "single";
+  std::optional<int> replicas{};  ///< In this process. Absent: the strategy decides.
+  int epochs = 5;
+  std::size_t global_batch = 256;
+  std::uint64_t seed = 0;
+  std::string data = "/usr/share/datasets/fashion-mnist";
+  bool json = false;
+};
+
+/// A flag is unknown or has a bad value.
+class UsageError : public std::runtime_error {
+ public:
+  explicit UsageError(const std::string& message) : std::runtime_error{message + " (see --help)"} {}
+};
+
+/// Reads the flags. For `--help` it prints the help and returns nothing. @throws UsageError
+[[nodiscard]] std::optional<Options> parse_options(int argc, const char* const* argv);
+
+}  // namespace fashion_mnist

@@ -1,0 +1,52 @@
+// How far training has come.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+namespace fashion_mnist {
+
+/// Times the training, and tells standard error: one line an epoch, and on a terminal a bar in between.
+class Progress {
+ public:
+  /// Starts the clock. Unless `visible`, it prints nothing.
+  Progress(bool visible, int epochs, std::size_t steps_per_epoch);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  /// Takes the bar away, so that an error message gets a clean line.
+  ~Progress();
+
+  void end_step(std::size_t global_batch_size);
+  /// `summed_loss` covers all the examples of the epoch, on all replicas.
+  void end_epoch(double summed_loss);
+
+  [[nodiscard]] std::size_t steps() const { return whole_.steps; }
+  [[nodiscard]] double examples_per_second() const { return whole_.examples_per_second(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Tally {
+    Clock::time_point start = Clock::now();
+    Clock::time_point end = start;
+    std::size_t steps = 0;
+    std::size_t examples = 0;
+
+    [[nodiscard]] double examples_per_second() const;
+  };
+
+  void draw_bar();
+  void erase_bar();
+
+  bool visible_;
+  bool has_bar_;
+  int epochs_;
+  std::size_t steps_per_epoch_;
+  int epoch_number_ = 1;
+  Tally whole_;
+  Tally epoch_;
+  Clock::time_point next_draw_;
+  bool bar_is_drawn_ = false;
+};
+
+}  // namespace fashion_mnist

@@ -1,0 +1,30 @@
+// Workers are started one by one, so a flag is easily changed for only some of them.
+#pragma once
+
+#include <cstdint>
+#include <lockstep/core/concepts.hpp>
+#include <stdexcept>
+#include <string>
+
+#include "dataset.hpp"
+#include "options.hpp"
+
+namespace fashion_mnist {
+
+/// Collective. @throws std::runtime_error naming the first setting in which this replica differs from the chief.
+template <lockstep::Replica R>
+void require_same_job(R& replica, const Dataset& dataset, const Options& options) {
+  const auto require_same = [&](const std::string& name, std::uint64_t mine) {
+    const std::uint64_t chiefs = replica.broadcast(mine);
+    if (mine == chiefs) return;
+    throw std::runtime_error{name + " is " + std::to_string(mine) + " on replica " + std::to_string(replica.rank()) +
+                             ", but " + std::to_string(chiefs) + " on the chief; all workers need the same"};
+  };
+  require_same("--epochs", static_cast<std::uint64_t>(options.epochs));
+  require_same("--global-batch", options.global_batch);
+  require_same("--seed", options.seed);
+  require_same("the number of training examples", dataset.train.size());
+  require_same("the number of test examples", dataset.test.size());
+}
+
+}  // namespace fashion_mnist

@@ -1,0 +1,60 @@
+// Data-parallel training. Every replica runs this same code on its own part of each batch.
+#include "train.hpp"
+
+#include <lockstep/core/allocate.hpp>
+#include <lockstep/data/sampler.hpp>
+
+#include "model.hpp"
+#include "progress.hpp"
+#include "sgd.hpp"
+#include "weights.hpp"
+
+namespace fashion_mnist {
+namespace {
+
+/// Exact for any number of replicas: the sampler neither pads nor drops, and counts add up without rounding.
+Score evaluate(Replica& replica, Model& model, const Examples& examples) {
+  const lockstep::Sampler sampler{replica, {.size = examples.size(), .global_batch = examples.size()}};
+  Score mine;
+  for (const auto& batch : sampler.epoch(0)) {
+    mine.correct += model.count_correct(examples, batch.indices);
+    mine.total += batch.indices.size();
+  }
+  return {.correct = replica.all_reduce(mine.correct), .total = replica.all_reduce(mine.total)};
+}
+
+}  // namespace
+
+Result train(Replica& replica, const Dataset& dataset, const Options& options) {
+  // All replicas start from the chief's weights. They apply the same updates, so they stay equal.
+  Model model{initial_weights(options.seed)};
+  replica.broadcast(model.weights());
+  Sgd optimiser{kWeightCount};
+
+  // Any contiguous range would do, but memory that peers can reach is summed without a copy.
+  auto gradients = lockstep::allocate<float>(replica, kWeightCount);
+
+  // Deals out each batch. A replica's part may be short or empty, but all take the same number of steps.
+  const lockstep::Sampler sampler{
+      replica, {.size = dataset.train.size(), .global_batch = options.global_batch, .shuffle_seed = options.seed}};
+
+  Progress progress{replica.is_chief(), options.epochs, sampler.steps_per_epoch()};
+  for (int epoch = 0; epoch < options.epochs; ++epoch) {
+    double loss = 0;
+    for (const auto& batch : sampler.epoch(epoch)) {
+      // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
+      loss += model.backward(dataset.train, batch.indices, 1.0F / static_cast<float>(batch.global_size), gradients);
+      replica.all_reduce(gradients);
+      optimiser.update(model.weights(), gradients);
+      progress.end_step(batch.global_size);
+    }
+    progress.end_epoch(replica.all_reduce(loss));
+  }
+
+  return {.score = evaluate(replica, model, dataset.test),
+          .examples_per_second = progress.examples_per_second(),
+          .weights_hash = hash_of(model.weights()),
+          .steps = progress.steps()};
+}
+
+}  // namespace fashion_mnist

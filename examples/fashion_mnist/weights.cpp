@@ -1,0 +1,29 @@
+#include "weights.hpp"
+
+#include <cmath>
+#include <random>
+
+namespace fashion_mnist {
+
+std::vector<float> initial_weights(std::uint64_t seed) {
+  std::mt19937_64 random{seed};  // the standard fixes an engine's output, but not a distribution's
+  std::vector<float> weights(kWeightCount);
+  for (const Layer& layer : kLayers) {
+    const float bound = std::sqrt(6.0F / static_cast<float>(layer.inputs));  // He's uniform initialisation
+    for (std::size_t index = layer.offset; index < layer.bias_offset(); ++index) {
+      const float from_minus_one_to_one = (static_cast<float>(random() >> 40U) * 0x1p-23F) - 1.0F;
+      weights[index] = bound * from_minus_one_to_one;
+    }
+  }
+  return weights;
+}
+
+std::uint64_t hash_of(std::span<const float> weights) {
+  std::uint64_t hash = 0xcbf29ce484222325U;
+  for (const std::byte byte : std::as_bytes(weights)) {
+    hash = (hash ^ std::to_integer<std::uint64_t>(byte)) * 0x100000001b3U;
+  }
+  return hash;
+}
+
+}  // namespace fashion_mnist

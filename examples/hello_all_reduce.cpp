@@ -1,0 +1,22 @@
+// The smallest lockstep program. Start it once for each worker in TF_CONFIG; without TF_CONFIG it runs alone.
+#include <cstdio>
+#include <exception>
+#include <lockstep/lockstep.hpp>
+#include <vector>
+
+int main() {
+  try {
+    lockstep::MultiWorkerMirrored<lockstep::Cpu> strategy{lockstep::Cluster::from_env()};
+    auto& replica = strategy.replica();
+
+    const int mine = replica.rank() + 1;
+    std::vector<int> values{mine, 10 * mine, 100 * mine};
+    replica.all_reduce(values);  // every replica now holds the sums
+
+    std::printf("replica %d of %d: %d %d %d\n", replica.rank(), replica.size(), values[0], values[1], values[2]);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
