@@ -7,8 +7,24 @@ target_include_directories(lockstep_test_main PUBLIC "${CMAKE_CURRENT_SOURCE_DIR
 target_compile_definitions(lockstep_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
                            LOCKSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-foreach(folder examples bench)
-  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
+add_library(lockstep_test_support STATIC support/job.cpp support/network.cpp support/process.cpp)
+lockstep_own_target(lockstep_test_support)
+target_include_directories(lockstep_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+
+# One program for each folder.
+foreach(folder core cluster cpu net strategy data conformance large)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*_test.cpp")
+  add_executable(${folder}_test ${sources})
+  lockstep_own_target(${folder}_test)
+  target_link_libraries(${folder}_test PRIVATE lockstep_test_main lockstep_test_support)
+  add_test(NAME ${folder} COMMAND ${folder}_test)
+  set_tests_properties(${folder} PROPERTIES LABELS ${folder})
 endforeach()
+
+add_subdirectory(build)
+if(LOCKSTEP_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(LOCKSTEP_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,96 @@
+// The Cpu device's own members, its buffers, and what it learns about the machine.
+#include <doctest/doctest.h>
+#include <sched.h>
+
+#include <array>
+#include <cstddef>
+#include <limits>
+#include <lockstep/cpu/board.hpp>
+#include <lockstep/cpu/cpu.hpp>
+#include <lockstep/cpu/regions.hpp>
+#include <lockstep/cpu/tuning.hpp>
+#include <ranges>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/process.hpp"
+
+namespace lockstep::detail {
+
+static_assert(std::ranges::contiguous_range<HostBuffer<float>> && !std::copyable<HostBuffer<float>>);
+static_assert(std::convertible_to<HostBuffer<float>&, std::span<float>>);
+
+TEST_CASE("Cpu copies, scales, casts and takes norms") {
+  const std::array<float, 3> values{3, -4, 257};
+  std::array<float, 3> copy{};
+  Cpu::copy(values, copy);
+  Cpu::scale(copy, 0.5);
+  CHECK(copy == std::array{1.5F, -2.0F, 128.5F});
+
+  std::vector<bf16> halves(3);
+  std::array<double, 3> doubles{};
+  Cpu::cast(values, halves);
+  Cpu::scale(halves, 2);
+  Cpu::cast(halves, doubles);
+  CHECK(doubles == std::array{6.0, -8.0, 512.0});
+
+  CHECK(Cpu::squared_norm(std::span{halves}.first(2)) == 100);
+  CHECK(Cpu::squared_norm(std::array{0x1p100F}) == 0x1p200);
+  CHECK_THROWS_WITH_AS(Cpu::copy(values, std::span{copy}.first(2)),
+                       "lockstep: copy was given 3 elements to read and room for 2", ConfigError);
+  CHECK_THROWS_AS(Cpu::cast(values, std::span{halves}.first(1)), ConfigError);
+}
+
+TEST_CASE("a buffer that was moved from is empty") {
+  HostBuffer<int> from{allocate_private(8), 2};
+  const HostBuffer<int> to = std::move(from);
+  CHECK(to.size() == 2);
+  CHECK(from.empty());  // NOLINT(bugprone-use-after-move,clang-analyzer-cplusplus.Move): that is the promise
+}
+
+TEST_CASE("a region is found by any address in it, until it is freed") {
+  Regions regions{false};
+  auto first = allocate_private(4096);
+  const auto second = allocate_private(4096);
+  const std::byte* const start = first.get();
+  regions.add(first, 4000);
+  regions.add(second, 4000);
+  CHECK(regions.find(start).id == 1);
+  CHECK(regions.find(start + 3999).id == 1);
+  CHECK(regions.find(start + 4000).id == 0);
+  CHECK(regions.find(second.get() + 1).id == 2);
+  CHECK(regions.find(nullptr).id == 0);
+  first.reset();
+  CHECK(regions.find(start).id == 0);
+}
+
+TEST_CASE("a replica's share of the board and of the TCP scratch is under 16 MiB in any job") {
+  for (const std::size_t members : {1U, 2U, 3U, 64U, 1024U, 4096U}) {
+    for (const std::size_t hosts : {1U, 2U, 5U, 4096U}) {
+      for (const std::size_t segment : {std::size_t{0}, kMinSegmentBytes, kMaxSegmentBytes}) {
+        for (const bool crowded : {false, true}) {
+          const Tuning tuning = tune(members, hosts, crowded, segment);
+          CHECK((Board::bytes_for(members, tuning, true) / members) + (hosts * tuning.far_chunk) <= 16 * kMiB);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("the usable cores follow the affinity mask and the container's quota") {
+  CHECK(cores_in_quota("150000 100000") == 2);
+  CHECK(cores_in_quota("50000 100000") == 1);
+  CHECK(cores_in_quota("max 100000") == std::numeric_limits<int>::max());
+  CHECK(cores_in_quota("") == std::numeric_limits<int>::max());
+  test::Process bound{[] {
+    cpu_set_t one{};
+    CPU_SET(static_cast<std::size_t>(allowed_cores().back()), &one);
+    ::sched_setaffinity(0, sizeof one, &one);
+    return std::to_string(Cpu::available());
+  }};
+  CHECK(bound.finish() == "1");
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,201 @@
+// Real workers finding each other, or saying why not.
+#include <doctest/doctest.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <deque>
+#include <filesystem>
+#include <iterator>
+#include <lockstep/core/allocate.hpp>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "support/checks.hpp"
+#include "support/job.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::text;
+
+std::string count_replicas(CpuReplica& replica) { return text(replica.all_reduce(1)); }
+
+void say_warnings(LogLevel level, std::string_view line) {
+  if (level == LogLevel::warning) Process::say(std::string{line});
+}
+
+Process start(const std::vector<std::string>& addresses, std::size_t rank, Options options = {}) {
+  options.log = say_warnings;
+  return Process{[&] { return run_worker(addresses, rank, options, count_replicas); }};
+}
+
+void limit_file_size(rlim_t bytes) {
+  const rlimit limit{.rlim_cur = bytes, .rlim_max = bytes};
+  ::setrlimit(RLIMIT_FSIZE, &limit);
+}
+
+std::ptrdiff_t entries_in(const char* folder) { return std::distance(std::filesystem::directory_iterator{folder}, {}); }
+
+}  // namespace
+
+TEST_CASE("workers may start in any order, and again at once on the same ports") {
+  const Ports ports{3};
+  std::array<std::size_t, 3> order{0, 1, 2};
+  do {
+    std::deque<Process> workers;
+    for (const std::size_t rank : order) {
+      workers.emplace_back([&] {
+        return run_worker(ports.addresses("localhost"), rank, {.transport = Transport::tcp, .log = say_warnings},
+                          count_replicas);
+      });
+      std::this_thread::sleep_for(30ms);
+    }
+    for (Process& worker : workers) CHECK(worker.finish() == "3\n");
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST_CASE("IPv6 addresses work") {
+  const TwoHosts hosts;
+  if (!hosts.exist()) return;
+  std::deque<Process> workers;
+  for (const std::size_t rank : {0U, 1U}) {
+    REQUIRE(hosts.run(rank, text("ip address add fd77::", rank + 1, "/64 dev wire nodad")));
+    workers.emplace_back([&] {
+      hosts.enter(rank);
+      return run_worker({"[fd77::1]:7000", "[fd77::2]:7000"}, rank, {.log = ignore_log}, count_replicas);
+    });
+  }
+  for (Process& worker : workers) CHECK(worker.finish() == "2\n");
+}
+
+TEST_CASE("a worker that never comes is named, with its address, by all the others") {
+  const Ports ports{3};
+  Process chief = start(ports.addresses(), 0, {.join_timeout = 1500ms});
+  Process other = start(ports.addresses(), 2);
+  for (Process* worker : {&chief, &other}) {
+    check_message(worker->finish(), {"Timeout: lockstep: the cluster did not form within 1.5 s",
+                                     text("no word from worker 1 (", ports.addresses()[1], "). ")});
+  }
+}
+
+TEST_CASE("a chief that is absent, or is some other program, is named with the last thing seen") {
+  const Ports ports{2};
+  check_message(start(ports.addresses(), 1, {.join_timeout = 500ms}).finish(),
+                {"Timeout:", text("cannot reach the chief, worker 0 (", ports.addresses()[0], ")"), "refused"});
+  ports.occupy(0);
+  check_message(start(ports.addresses(), 1, {.join_timeout = 500ms}).finish(), {"Timeout:", "does not answer"});
+}
+
+TEST_CASE("a worker that others cannot connect to is named at the first collective") {
+  const TwoHosts hosts;
+  if (!hosts.exist()) return;
+  // Worker 1 has no such address, and can still call the chief.
+  const std::vector<std::string> addresses{"10.77.0.1:7000", "10.77.0.1:7001", "10.77.0.2:7002"};
+  std::deque<Process> workers;
+  for (const std::size_t rank : {0U, 1U, 2U}) {
+    workers.emplace_back([&] {
+      hosts.enter(rank == 0 ? 0 : 1);
+      return run_worker(addresses, rank, {.transport = Transport::tcp, .liveness_timeout = 1s, .log = ignore_log},
+                        count_replicas);
+    });
+  }
+  for (Process& worker : workers) {
+    check_message(worker.finish(), {"PeerLost:", "cannot reach worker 1 (10.77.0.1:7001): Connection refused"});
+  }
+}
+
+TEST_CASE("a port that is taken fails at once, by name") {
+  const Ports ports{2};
+  ports.occupy(1);
+  check_message(start(ports.addresses(), 1).finish(),
+                {text("Error: lockstep: worker 1 cannot listen on port ", ports[1]), "already in use"});
+}
+
+TEST_CASE("a worker of another cluster is refused on both sides, and the job still forms") {
+  const Ports ports{4};
+  const auto all = ports.addresses();
+  Process chief = start({all[0], all[1]}, 0);
+  check_message(start({all[0], all[2]}, 1).finish(), {"ConfigError:", "refused a worker 1", "other addresses"});
+  check_message(chief.next_line(), {"lockstep: warning:", "other addresses"});
+  check_message(start({all[0], all[2], all[3]}, 2).finish(), {"ConfigError:", "has 3 workers, the chief's 2"});
+  CHECK(start({all[0], all[1]}, 1).finish() == "2\n");
+  CHECK(chief.finish().ends_with("\n2\n"));
+}
+
+TEST_CASE("workers with different segment sizes are refused") {
+  const Ports ports{2};
+  Process chief = start(ports.addresses(), 0, {.segment_bytes = 256});
+  check_message(start(ports.addresses(), 1).finish(), {"ConfigError:", "segment_bytes", "worker 1"});
+  check_message(chief.finish(), {"ConfigError:", "segment_bytes"});
+}
+
+TEST_CASE("idle and garbage connections take nobody's place") {
+  const Ports ports{2};
+  Process chief = start(ports.addresses(), 0, {.liveness_timeout = 1h});
+  using namespace std::string_literals;
+  std::vector<detail::File> strays;
+  for (const std::string& garbage : {""s, "LK"s, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"s,
+                                     "LKST\1\0\0\0\0\0\0\0\xff\xff\xff\xff"s, "LKST\1\0\0\0\0\0\0\0\2\0\0\0[]"s}) {
+    strays.push_back(connect_to(ports[0]));
+    ::send(strays.back().get(), garbage.data(), garbage.size(), MSG_NOSIGNAL);
+  }
+  CHECK(start(ports.addresses(), 1).finish() == "2\n");
+  CHECK(chief.finish() == "2\n");
+}
+
+TEST_CASE("where shared memory is refused, all workers use TCP, with one warning") {
+  const Ports ports{2};
+  Process chief{[&] {
+    limit_file_size(0);
+    return run_worker(ports.addresses(), 0, {.log = say_warnings}, count_replicas);
+  }};
+  Process other = start(ports.addresses(), 1);
+  for (Process* worker : {&chief, &other}) {
+    check_message(worker->next_line(), {"lockstep: warning: worker 0", "file size limit", "all workers use TCP"});
+    CHECK(worker->finish() == "2\n");
+  }
+}
+
+TEST_CASE("where allocate gets no shared memory, its buffers still work, with one warning") {
+  Job job{{"multi", {{2}, {1}}},
+          [](CpuReplica& replica) {
+            limit_file_size(0);
+            auto first = allocate<int>(replica, 100'000);
+            const auto second = allocate<int>(replica, 1);
+            first[99'999] = 1;
+            replica.all_reduce(first);
+            return text(first[99'999] + second[0]);
+          },
+          {.log = say_warnings}};
+  for (const std::size_t worker : {0U, 1U}) {
+    check_message(job.worker(worker).next_line(), {"lockstep: warning: allocate() got no shared memory"});
+  }
+  check_all(job.finish(), 3, "3");
+}
+
+TEST_CASE("strategies leave no descriptor or thread behind") {
+  const Ports ports{3};
+  std::deque<Process> workers;
+  for (std::size_t rank = 0; rank < 3; ++rank) {
+    workers.emplace_back([&] {
+      const auto set_up = [&] {
+        const Options options{.transport = rank == 2 ? Transport::tcp : Transport::automatic, .log = ignore_log};
+        return run_worker(ports.addresses(), rank, options, [](CpuReplica& replica) {
+          return text(replica.all_reduce(allocate<int>(replica, 1).size()));
+        });
+      };
+      std::string results = set_up();
+      const auto descriptors = entries_in("/proc/self/fd");
+      for (int turn = 0; turn < 30; ++turn) results += set_up();
+      return entries_in("/proc/self/fd") == descriptors && entries_in("/proc/self/task") < 5 ? results : "a leak";
+    });
+  }
+  for (Process& worker : workers) check_all(lines_of(worker.finish()), 31, "3");
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,29 @@
+// Assertions on text.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+namespace lockstep::test {
+
+/// `text` starts with the first of `parts` and holds all the others.
+inline void check_message(const std::string& text, std::initializer_list<std::string> parts) {
+  CAPTURE(text);
+  CHECK(text.starts_with(*parts.begin()));
+  for (const std::string& part : parts) {
+    CAPTURE(part);
+    CHECK(text.find(part) != std::string::npos);
+  }
+}
+
+/// There are `count` lines, and each is `expected`.
+inline void check_all(const std::vector<std::string>& lines, std::size_t count, const std::string& expected) {
+  CHECK(lines.size() == count);
+  for (const std::string& line : lines) CHECK(line == expected);
+}
+
+}  // namespace lockstep::test

@@ -1,0 +1,81 @@
+#include "support/job.hpp"
+
+#include <lockstep/lockstep.hpp>
+#include <sstream>
+
+namespace lockstep::test {
+namespace {
+
+static_assert(Strategy<OneDevice<Cpu>> && Strategy<Mirrored<Cpu>> && Strategy<MultiWorkerMirrored<Cpu>>);
+
+std::string joined(const std::vector<std::string>& results) {
+  std::string all;
+  for (const std::string& result : results) all += result + '\n';
+  return all;
+}
+
+}  // namespace
+
+void ignore_log(LogLevel /*level*/, std::string_view /*line*/) {}
+
+std::string Layout::name() const {
+  std::string name = strategy;
+  for (const Worker& worker : workers) {
+    name += detail::text(" ", worker.replicas, worker.transport == Transport::tcp ? "/tcp" : "");
+  }
+  return name;
+}
+
+std::size_t Layout::replicas() const {
+  std::size_t total = 0;
+  for (const Worker& worker : workers) total += static_cast<std::size_t>(worker.replicas);
+  return total;
+}
+
+std::string run_worker(const std::vector<std::string>& addresses, std::size_t rank, const Options& options,
+                       const Body& body) {
+  MultiWorkerMirrored<Cpu> strategy{Cluster{addresses, static_cast<int>(rank)}, options};
+  return joined(strategy.run([&](CpuReplica replica) { return body(replica); }));
+}
+
+std::string use_lone_replica(const std::vector<std::string>& addresses, std::size_t rank, const Options& options,
+                             const Body& body) {
+  MultiWorkerMirrored<Cpu> strategy{Cluster{addresses, static_cast<int>(rank)}, options};
+  CpuReplica replica{strategy.replica()};
+  return body(replica);
+}
+
+std::string run_named(const std::string& name, const Options& options, const Body& body) {
+  return joined(with_strategy<Cpu>(name, body, options));
+}
+
+Job::Job(const Layout& layout, const Body& body, Options options) : ports_{layout.workers.size()} {
+  if (!options.log) options.log = ignore_log;
+  for (const Worker& worker : layout.workers) {
+    options.replicas = worker.replicas;
+    options.transport = worker.transport;
+    workers_.emplace_back([&, rank = workers_.size()] {
+      if (layout.strategy == "multi") return run_worker(ports_.addresses(), rank, options, body);
+      return run_named(layout.strategy, options, body);
+    });
+  }
+}
+
+std::string Job::worker_name(std::size_t index) const { return detail::worker_name(index, ports_.addresses()[index]); }
+
+std::vector<std::string> Job::finish() {
+  std::vector<std::string> all;
+  for (Process& worker : workers_) {
+    for (std::string& line : lines_of(worker.finish())) all.push_back(std::move(line));
+  }
+  return all;
+}
+
+std::vector<std::string> lines_of(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream{text};
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+}  // namespace lockstep::test
