@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/text.hpp>
@@ -62,11 +63,8 @@ inline constexpr std::string_view kJsonBlanks = " \t\r\n";
 }
 
 [[nodiscard]] inline bool has_typographic_quote(std::string_view part) {
-  for (const std::string_view quote :
-       {"\xE2\x80\x9C", "\xE2\x80\x9D", "\xE2\x80\x9E", "\xE2\x80\x98", "\xE2\x80\x99"}) {
-    if (part.find(quote) != std::string_view::npos) return true;
-  }
-  return false;
+  constexpr std::array quotes{"\xE2\x80\x9C", "\xE2\x80\x9D", "\xE2\x80\x9E", "\xE2\x80\x98", "\xE2\x80\x99"};
+  return std::ranges::any_of(quotes, [part](const char* quote) { return part.find(quote) != std::string_view::npos; });
 }
 
 /// Whether a string holds JSON's own punctuation at its end, as it does when it ran on to the next opening quote.

@@ -21,9 +21,9 @@ namespace lockstep::detail {
 
 /// One member's view of a board, which starts as zeroed memory.
 ///
-/// Members move in *rounds*: each fills its own note and slot, calls `arrive`, and once `all_arrived` may read
+/// Members move in *rounds*: each fills its own note and slot, calls `arrive`, and once `all_arrived` may use
 /// everyone's until it arrives again. Two sets of notes and slots take turns. Whoever has arrived in this round has
-/// finished reading the last one, so the next round can overwrite that set with no closing barrier.
+/// finished with the last one, so the next round can overwrite that set with no closing barrier.
 class Board {
  public:
   /// A flag, a descriptor and a tiny payload in one cache line, so that a small call costs one transfer. Notes are
@@ -60,7 +60,7 @@ class Board {
 
   /// Any member's note and slot of the current round.
   [[nodiscard]] const Note& note(std::size_t member) const noexcept { return notes_[index(member, round_)]; }
-  [[nodiscard]] const std::byte* slot(std::size_t member) const noexcept {
+  [[nodiscard]] std::byte* slot(std::size_t member) const noexcept {
     return slots_ + (index(member, round_) * slot_bytes_);
   }
 

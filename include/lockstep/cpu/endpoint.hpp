@@ -112,7 +112,8 @@ class alignas(2 * kCacheLine) GroupEndpoint {
 /// The resources of a job that is one process.
 [[nodiscard]] inline std::unique_ptr<GroupResources> make_thread_group(const Settings& settings, int cores) {
   const auto members = static_cast<std::size_t>(settings.replicas);
-  const Tuning tuning = tune(members, 1, settings.replicas > cores, settings.segment_bytes);
+  const Tuning tuning =
+      tune({.members = members, .crowded = settings.replicas > cores, .segment = settings.segment_bytes});
   return std::make_unique<GroupResources>(
       GroupResources{.topology = Topology{{{.address = "", .replicas = settings.replicas}}},
                      .tuning = tuning,

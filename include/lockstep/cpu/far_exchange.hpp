@@ -176,10 +176,14 @@ class FarExchange final : public FarOperation {
     return {exchange_->input + (shard.offset * exchange_->input_size), shard.count * exchange_->input_size};
   }
 
-  /// The rest of the current item; empty if it is a result that is not ready yet.
+  /// The rest of the current item; empty if its time has not come.
   [[nodiscard]] std::span<const std::byte> sendable(const Cursor& out) const {
     if (out.item == items_) return {};
-    if (out.at_input()) return own_inputs(out.shard).subspan(out.bytes);
+    if (out.at_input()) {
+      // Running further ahead of the sums would only push the data out of the cache while it sits in the kernel.
+      const bool too_early = ready_ < chunks_ && out.item / 2 > ready_ + tuning_->far_lag;
+      return too_early ? std::span<const std::byte>{} : own_inputs(out.shard).subspan(out.bytes);
+    }
     return (out.item / 2) - lag_ < ready_ ? results(out.shard).subspan(out.bytes) : std::span<std::byte>{};
   }
 

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <lockstep/core/descriptor.hpp>
 #include <lockstep/core/health.hpp>
 #include <lockstep/core/topology.hpp>
@@ -20,8 +21,9 @@ namespace lockstep::detail {
 /// A resumable operation with three algorithms, which all sum in member order:
 /// - *One-shot*, for small buffers: post everything, and compute what you want. One round.
 /// - *Direct*, when all buffers are in one region: the owner reads the inputs and writes the outputs. Two rounds.
-/// - *Staged*, otherwise. A slot has a cell for each member. In a round, cell `m` of my slot carries a piece of my
-///   input for owner `m`, and my own cell carries my result for the piece before.
+/// - *Staged*, otherwise. A slot has a cell for each member. Cell `m` of my slot carries a piece of my input to
+///   owner `m`, who writes the result over it; a round later I swap that for a new piece. Each core overwrites what it
+///   has just read, which needs half the cache-line transfers of separate cells for the two directions.
 class NearExchange {
  public:
   NearExchange(const Topology& topology, int rank, Board& board, const Regions& regions, const Tuning& tuning,
@@ -229,59 +231,83 @@ class NearExchange {
     return more;
   }
 
-  // Staged. With nothing to reduce, a member's piece takes its whole slot.
-
-  [[nodiscard]] std::size_t cell_offset(std::size_t member) const {
-    return exchange_->reducer != nullptr ? member * tuning_->near_cell : 0;
-  }
+  // Staged.
 
   void begin_staging() {
     const bool reduces = exchange_->reducer != nullptr;
+    // A result that is wider than its input would overwrite what has yet to be read, so it goes after it.
+    const bool widens = exchange_->output_size != exchange_->input_size;
     const std::size_t room = reduces ? tuning_->near_cell : board_->slot_bytes();
-    piece_length_ = room / std::max(exchange_->input_size, exchange_->output_size);
+    piece_length_ = room / (exchange_->input_size + (widens ? exchange_->output_size : 0));
+    result_offset_ = widens ? piece_length_ * exchange_->input_size : 0;
     std::size_t longest = 0;
     for (const Part& each : exchange_->parts) longest = std::max(longest, each.owns.count);
     rounds_ = divide_up(longest, piece_length_) + (reduces && exchange_->spreads ? 1 : 0);
-    post(0);
+    reduces ? refill_cells(0) : post_piece(0);
   }
 
-  void post(std::size_t index) const {
-    for (std::size_t member = 0; member < members(); ++member) {
-      if ((member == self_) == (exchange_->reducer != nullptr)) continue;
-      const Shard shard = piece(part(member).owns, index, piece_length_);
-      copy_bytes(board_->next_slot() + cell_offset(member), input_at(shard), shard.count * exchange_->input_size);
-    }
-  }
-
-  void take_results(std::size_t index) const {
-    for (std::size_t member = 0; member < members(); ++member) {
-      if (member == self_) continue;
-      take(piece(part(member).owns, index, piece_length_), board_->slot(member) + cell_offset(member));
-    }
-  }
-
-  void reduce_staged() {
-    const Shard shard = piece(mine().owns, step_, piece_length_);
-    for (std::size_t member = 0; member < members(); ++member) {
-      inputs_[member] = member == self_ ? input_at(shard) : board_->slot(member) + cell_offset(self_);
-    }
-    std::size_t outputs = 0;
-    if (overlap(shard, mine().wants).count != 0) outputs_[outputs++] = output_at(shard);
-    if (exchange_->spreads && members() > 1) outputs_[outputs++] = board_->next_slot() + cell_offset(self_);
-    reduce(shard, outputs);
+  [[nodiscard]] Shard piece_of(std::size_t owner, std::size_t index) const {
+    return piece(part(owner).owns, index, piece_length_);
   }
 
   Progress stage() {
-    if (exchange_->reducer == nullptr) {
-      take_results(step_);
+    if (exchange_->reducer != nullptr) {
+      reduce_cells();
+      refill_cells(++step_);
     } else {
-      if (exchange_->spreads && step_ > 0) take_results(step_ - 1);
-      reduce_staged();
+      for (std::size_t member = 0; member < members(); ++member) {
+        if (member != self_) take(piece_of(member, step_), board_->slot(member));
+      }
+      post_piece(++step_);
     }
-    if (++step_ >= rounds_) return Progress::done;
-    post(step_);
+    if (step_ >= rounds_) return Progress::done;
     board_->arrive();
     return Progress::moved;
+  }
+
+  /// With nothing to reduce, a member's piece takes its whole slot.
+  void post_piece(std::size_t index) const {
+    const Shard shard = piece_of(self_, index);
+    copy_bytes(board_->next_slot(), input_at(shard), shard.count * exchange_->input_size);
+  }
+
+  void reduce_cells() {
+    const Shard shard = piece_of(self_, step_);
+    std::size_t outputs = 0;
+    for (std::size_t member = 0; member < members(); ++member) {
+      std::byte* const cell = board_->slot(member) + (self_ * tuning_->near_cell);
+      inputs_[member] = member == self_ ? input_at(shard) : cell;
+      if (overlap(shard, part(member).wants).count == 0) continue;
+      outputs_[outputs++] = member == self_ ? output_at(shard) : cell + result_offset_;
+    }
+    reduce(shard, outputs);
+  }
+
+  /// Takes the results of piece `index - 2` out of this member's cells, and puts the inputs of piece `index` in.
+  void refill_cells(std::size_t index) const {
+    for (std::size_t owner = 0; owner < members(); ++owner) {
+      if (owner == self_) continue;
+      std::byte* const cell = board_->next_slot() + (owner * tuning_->near_cell);
+      const Shard result = index < 2 ? Shard{} : overlap(piece_of(owner, index - 2), mine().wants);
+      const Shard input = piece_of(owner, index);
+      const std::size_t result_bytes = result.count * exchange_->output_size;
+      const std::size_t input_bytes = input.count * exchange_->input_size;
+      const std::size_t both = result_offset_ == 0 ? std::min(result_bytes, input_bytes) : 0;
+      const std::size_t done = pass_through(input_at(input), cell, output_at(result), both);
+      copy_bytes(output_at(result) + done, cell + result_offset_ + done, result_bytes - done);
+      copy_bytes(cell + done, input_at(input) + done, input_bytes - done);
+    }
+  }
+
+  /// Moves `cell` to `output` and `input` to `cell`, line by line, so that each line changes cores once and not
+  /// twice. Returns how many of `bytes` it did.
+  static std::size_t pass_through(const std::byte* input, std::byte* cell, std::byte* output, std::size_t bytes) {
+    std::size_t at = 0;
+    for (; at + kCacheLine <= bytes; at += kCacheLine) {
+      std::memcpy(output + at, cell + at, kCacheLine);
+      std::memcpy(cell + at, input + at, kCacheLine);
+    }
+    return at;
   }
 
   const Topology* topology_;
@@ -302,6 +328,7 @@ class NearExchange {
   std::size_t step_ = 0;
   std::size_t rounds_ = 0;
   std::size_t piece_length_ = 0;
+  std::size_t result_offset_ = 0;
 };
 
 }  // namespace lockstep::detail

@@ -138,9 +138,9 @@ class Schedule {
       parts_[host] = {.owns = wants, .wants = wants};
       wanted += wants.count;
     }
-    // Sending each host the inputs of all that it wants saves the second half. That is right when it costs no more
-    // bytes, or when there are too few bytes to matter. It needs the hosts' wants to be equal or apart.
-    const bool cheap = (hosts.size() == 2 && !widens()) || window_.count * element_size_ <= tuning_->far_one_shot;
+    // Sending each host the inputs of all that it wants saves the second half. That is right when there are too few
+    // bytes to matter, or no two hosts want the same ones. It needs the hosts' wants to be equal or apart.
+    const bool cheap = window_.count * element_size_ <= tuning_->far_one_shot;
     const bool each_for_itself =
         request_->kind == Collective::reduce_scatter ? wanted == window_.count && (cheap || !relays_) : cheap;
     if (!each_for_itself) {

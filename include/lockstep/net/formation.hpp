@@ -148,8 +148,13 @@ class Formation {
                        .worker = plan_->self,
                        .tuning = {},
                        .board = {}});
-    const bool crowded = is_crowded(all_, all_[host().workers.front()].machine);
-    group_->tuning = tune(host().ranks.size(), group_->topology.hosts().size(), crowded, settings().segment_bytes);
+    const std::uint64_t machine = all_[host().workers.front()].machine;
+    const auto is_here = [machine](const Profile& profile) { return profile.machine == machine; };
+    group_->tuning = tune({.members = host().ranks.size(),
+                           .hosts = group_->topology.hosts().size(),
+                           .crowded = is_crowded(all_, machine),
+                           .one_machine = std::ranges::all_of(all_, is_here),
+                           .segment = settings().segment_bytes});
   }
 
   bool share_board() {

@@ -52,7 +52,7 @@ inline void close(auto& socket) {
 /// The address that `host` spells out; empty for a name.
 [[nodiscard]] inline std::optional<asio::ip::address> literal_address(const std::string& host) {
   asio::error_code error;
-  const asio::ip::address address = asio::ip::make_address(host, error);
+  asio::ip::address address = asio::ip::make_address(host, error);
   if (error) return std::nullopt;
   return address;
 }

@@ -52,7 +52,7 @@ struct Avx2 {
 
   static bool supported() {
     __builtin_cpu_init();
-    return static_cast<bool>(__builtin_cpu_supports("avx2"));
+    return __builtin_cpu_supports("avx2");
   }
 
   template <class Body>
@@ -91,9 +91,8 @@ struct Avx512 {
 
   static bool supported() {
     __builtin_cpu_init();
-    return static_cast<bool>(__builtin_cpu_supports("avx512bw")) &&
-           static_cast<bool>(__builtin_cpu_supports("avx512dq")) &&
-           static_cast<bool>(__builtin_cpu_supports("avx512vl"));
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl");
   }
 
   template <class Body>
