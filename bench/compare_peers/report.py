@@ -15,7 +15,9 @@ def as_table(machine, setup, rounds, standings):
              f"In-place float32 sum; {setup.ranks} ranks, {binding}; median over rounds: {rounds}"]
     sizes = [_size_text(size) for size in setup.sizes]
     for standing in standings:
-        lines += ["", *_aligned(_time_rows(standing, sizes) + _speed_up_rows(standing, sizes))]
+        lines += ["", *_aligned(_time_rows(standing, sizes) +
+                                _speed_up_rows("Best peer's time / lockstep's", standing.speed_ups, sizes) +
+                                _speed_up_rows("The same, of the fastest rounds", standing.fastest_speed_ups, sizes))]
 
     entries = [entry for standing in standings for entry in standing.entries]
     if any(time.upper_bound for entry in entries for time in entry.medians):
@@ -40,9 +42,14 @@ def _standing_object(standing):
                          "rounds_us": [[time.us for time in times] for times in entry.rounds]}
                         for entry in standing.entries],
         "best_peer": [{"name": best.name, "time_us": best.time.us} for best in standing.best_peers],
-        "speed_ups": [{"name": row.name, "ratios": row.ratios, "geometric_mean": row.geometric_mean, "worst": row.worst}
-                      for row in standing.speed_ups],
+        "speed_ups": _speed_up_objects(standing.speed_ups),
+        "fastest_speed_ups": _speed_up_objects(standing.fastest_speed_ups),
     }
+
+
+def _speed_up_objects(speed_ups):
+    return [{"name": row.name, "ratios": row.ratios, "geometric_mean": row.geometric_mean, "worst": row.worst}
+            for row in speed_ups]
 
 
 def _time_rows(standing, sizes):
@@ -54,12 +61,12 @@ def _time_rows(standing, sizes):
     return rows
 
 
-def _speed_up_rows(standing, sizes):
-    if not standing.speed_ups:
+def _speed_up_rows(title, speed_ups, sizes):
+    if not speed_ups:
         return []
-    return [["Best peer's time / lockstep's", *sizes, "geomean", "worst"]] + [
+    return [[title, *sizes, "geomean", "worst"]] + [
         [f"  {row.name}", *(f"{ratio:.2f}x" for ratio in [*row.ratios, row.geometric_mean, row.worst])]
-        for row in standing.speed_ups]
+        for row in speed_ups]
 
 
 def _aligned(rows):

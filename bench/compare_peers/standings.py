@@ -24,6 +24,11 @@ class Entry:
         """A Time for each size; none for a contestant that failed in any round."""
         return [] if self.error else [_median(times) for times in zip(*self.rounds)]
 
+    @property
+    def fastest(self):
+        """Like `medians`, from the fastest round at each size."""
+        return [] if self.error else [min(times) for times in zip(*self.rounds)]
+
 
 class Best(NamedTuple):
     time: Time
@@ -47,21 +52,28 @@ class SpeedUp:
 
 @dataclass
 class Standing:
-    """The outcome on one link. If no peer finished, `best_peers` and `speed_ups` are empty."""
+    """The outcome on one link. If no peer finished, the last three lists are empty."""
     link: str
     entries: list
     best_peers: list  # a Best for each size
-    speed_ups: list
+    speed_ups: list  # of the medians
+    fastest_speed_ups: list  # of the fastest rounds, which a machine that flips between two speeds disturbs less
 
 
 def standing_on(link, all_entries):
     entries = [entry for entry in all_entries if entry.link == link]
+    best_peers, speed_ups = _compare(entries, lambda entry: entry.medians)
+    _, fastest_speed_ups = _compare(entries, lambda entry: entry.fastest)
+    return Standing(link, entries, best_peers, speed_ups, fastest_speed_ups)
+
+
+def _compare(entries, times_of):
     finished = [entry for entry in entries if not entry.error]
-    peer_rows = [[Best(time, entry.name) for time in entry.medians] for entry in finished if entry.is_peer]
+    peer_rows = [[Best(time, entry.name) for time in times_of(entry)] for entry in finished if entry.is_peer]
     best_peers = [min(column) for column in zip(*peer_rows)]
-    speed_ups = [SpeedUp(entry.name, [best.time.us / own.us for best, own in zip(best_peers, entry.medians)])
+    speed_ups = [SpeedUp(entry.name, [best.time.us / own.us for best, own in zip(best_peers, times_of(entry))])
                  for entry in finished if best_peers and not entry.is_peer]
-    return Standing(link, entries, best_peers, speed_ups)
+    return best_peers, speed_ups
 
 
 def _median(times):

@@ -22,6 +22,10 @@ class Arithmetic(unittest.TestCase):
     def test_the_median_over_rounds_is_kept_at_each_size(self):
         self.assertEqual(entry("a", [1, 90], [50, 20], [3, 10]).medians, [Time(3), Time(20)])
 
+    def test_the_fastest_rounds_have_ratios_of_their_own(self):
+        standing = standing_on("tcp", [entry("lockstep", [6], [9], [9]), entry("a", [9], [9], [12])])
+        self.assertEqual((standing.speed_ups[0].ratios, standing.fastest_speed_ups[0].ratios), ([1], [1.5]))
+
     def test_a_median_that_rests_on_an_upper_bound_is_one(self):
         self.assertEqual(Entry("tcp", "a", True, [[Time(2)], [Time(4, True)]]).medians, [Time(3, True)])
         self.assertEqual(Entry("tcp", "a", True, [[Time(2)], [Time(9, True)], [Time(1)]]).medians, [Time(2)])

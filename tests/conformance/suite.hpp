@@ -222,6 +222,7 @@ class Suite {
   /// Types that cannot be reduced travel as bytes.
   void check_objects() {
     struct Odd {
+      explicit Odd(char mark) : tag{mark}, rest{0, mark} {}
       char tag;
       std::array<char, 2> rest;
     };
@@ -231,7 +232,7 @@ class Suite {
     replica_->broadcast(word, root);
     expect(word == std::string(5, tag(root)), "broadcast of a string");
 
-    std::vector<Odd> objects(static_cast<std::size_t>(size()) + 1, Odd{tag(rank()), {0, tag(rank())}});
+    std::vector<Odd> objects(static_cast<std::size_t>(size()) + 1, Odd{tag(rank())});
     const std::vector<Odd> gathered = replica_->all_gather(std::span{objects}.first(1));
     replica_->all_gather_in_place(objects);
     const auto is_from = [&](const Odd& odd, int from) { return odd.tag == tag(from) && odd.rest[1] == tag(from); };

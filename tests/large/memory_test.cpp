@@ -9,6 +9,7 @@
 #include <cstring>
 #include <fstream>
 #include <lockstep/core/allocate.hpp>
+#include <lockstep/cpu/private_memory.hpp>
 #include <new>
 #include <span>
 #include <string>

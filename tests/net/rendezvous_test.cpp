@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <csignal>
 #include <deque>
 #include <filesystem>
 #include <iterator>
@@ -57,6 +58,55 @@ TEST_CASE("workers may start in any order, and again at once on the same ports")
     }
     for (Process& worker : workers) CHECK(worker.finish() == "3\n");
   } while (std::ranges::next_permutation(order).found);
+}
+
+TEST_CASE("a worker's next strategy waits while the chief's last one is still alive, after a failure too") {
+  for (const bool fails : {false, true}) {
+    const Ports ports{2};
+    std::deque<Process> workers;
+    for (const std::size_t rank : {0U, 1U}) {
+      workers.emplace_back([&] {
+        const Options options{.join_timeout = 20s, .log = say_warnings};
+        const auto first = [&](CpuReplica& replica) { return text(replica.broadcast(1, fails ? replica.rank() : 0)); };
+        const auto linger = [&](const std::string&) { std::this_thread::sleep_for(rank == 0 ? 200ms : 0ms); };
+        const std::string outcome = run_worker_then(ports.addresses(), rank, options, first, linger);
+        return outcome.substr(0, 1) + run_worker(ports.addresses(), rank, options, count_replicas);
+      });
+    }
+    for (Process& worker : workers) CHECK(worker.finish() == (fails ? "M2\n" : "12\n"));
+  }
+}
+
+TEST_CASE("a worker may end its process the moment run returns") {
+  for (int trial = 0; trial < 25; ++trial) {
+    const Ports ports{3};
+    std::deque<Process> workers;
+    for (std::size_t rank = 0; rank < 3; ++rank) {
+      workers.emplace_back([&] {
+        const Options options{.replicas = 2, .transport = Transport::tcp, .log = ignore_log};
+        return run_worker_then(ports.addresses(), rank, options, count_replicas, [](const std::string& outcome) {
+          Process::say(outcome);
+          ::raise(SIGKILL);
+        });
+      });
+    }
+    for (Process& worker : workers) CHECK(worker.finish() == "6\n6\n\n[signal 9]");
+  }
+}
+
+TEST_CASE("another version of lockstep is named, once") {
+  using namespace std::string_literals;
+  const std::string greeting = "LKST\x7f\0\0\0\0\0\0\0\0\0\0\0"s;
+  const Ports ports{2};
+  Process chief = start(ports.addresses(), 0);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const detail::File stranger = connect_to(ports[0]);
+    ::send(stranger.get(), greeting.data(), greeting.size(), MSG_NOSIGNAL);
+    char answer = 0;
+    CHECK(::recv(stranger.get(), &answer, 1, 0) <= 0);
+  }
+  CHECK(start(ports.addresses(), 1).finish() == "2\n");
+  CHECK(chief.finish() == "lockstep: warning: dropped a worker's connection: it runs another version of lockstep\n2\n");
 }
 
 TEST_CASE("IPv6 addresses work") {

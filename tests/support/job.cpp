@@ -34,8 +34,16 @@ std::size_t Layout::replicas() const {
 
 std::string run_worker(const std::vector<std::string>& addresses, std::size_t rank, const Options& options,
                        const Body& body) {
+  return run_worker_then(addresses, rank, options, body, [](const std::string&) {});
+}
+
+std::string run_worker_then(const std::vector<std::string>& addresses, std::size_t rank, const Options& options,
+                            const Body& body, const std::function<void(const std::string&)>& then) {
   MultiWorkerMirrored<Cpu> strategy{Cluster{addresses, static_cast<int>(rank)}, options};
-  return joined(strategy.run([&](CpuReplica replica) { return body(replica); }));
+  std::string outcome =
+      outcome_of([&] { return joined(strategy.run([&](CpuReplica replica) { return body(replica); })); });
+  then(outcome);
+  return outcome;
 }
 
 std::string use_lone_replica(const std::vector<std::string>& addresses, std::size_t rank, const Options& options,

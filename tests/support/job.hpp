@@ -45,9 +45,15 @@ struct Layout {
   [[nodiscard]] std::size_t replicas() const;
 };
 
-/// Runs `body` in this process as worker `rank` of `addresses`. Returns its replicas' results, a line each.
+/// Runs `body` in this process as worker `rank` of `addresses`. Returns its replicas' results, a line each,
+/// or the exception of `run`.
 [[nodiscard]] std::string run_worker(const std::vector<std::string>& addresses, std::size_t rank,
                                      const Options& options, const Body& body);
+
+/// Like `run_worker`, and calls `then` after `run` has ended in any way, while the strategy is still alive.
+[[nodiscard]] std::string run_worker_then(const std::vector<std::string>& addresses, std::size_t rank,
+                                          const Options& options, const Body& body,
+                                          const std::function<void(const std::string&)>& then);
 
 /// Like `run_worker` for a worker of one replica, through `strategy.replica()` and with no `run`.
 [[nodiscard]] std::string use_lone_replica(const std::vector<std::string>& addresses, std::size_t rank,

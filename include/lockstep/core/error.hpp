@@ -1,6 +1,7 @@
 // The exceptions that lockstep throws.
 #pragma once
 
+#include <exception>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -9,6 +10,12 @@ namespace lockstep {
 namespace detail {
 
 inline constexpr std::string_view kMessagePrefix = "lockstep: ";
+
+/// An exception's text, for quoting inside another message of ours.
+[[nodiscard]] inline std::string_view cause_of(const std::exception& error) {
+  const std::string_view message = error.what();
+  return message.starts_with(kMessagePrefix) ? message.substr(kMessagePrefix.size()) : message;
+}
 
 }  // namespace detail
 

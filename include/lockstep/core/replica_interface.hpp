@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
@@ -260,7 +262,8 @@ class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): a 
     using Plain = std::remove_const_t<T>;
     constexpr std::size_t units = detail::kUnitsPer<Plain>;
     // Rounded up: if the replicas' types differ, the bounds need not be whole objects. The call below reports that.
-    std::vector<Plain> all((bounds.back() + units - 1) / units);
+    const auto blank = std::bit_cast<Plain>(std::array<std::byte, sizeof(Plain)>{});  // it may have no constructor
+    std::vector<Plain> all((bounds.back() + units - 1) / units, blank);
     std::ranges::copy(mine, all.data() + (bounds[own_index()] / units));
     Request request = detail::request_on(std::span{all}, Collective::all_gather);
     request.bounds = bounds;

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstddef>
 #include <fstream>
@@ -23,7 +24,7 @@ namespace lockstep::detail {
 
 /// The numbers of the cores in this thread's affinity mask.
 [[nodiscard]] inline std::vector<int> allowed_cores() {
-  std::vector<cpu_set_t> mask(8);  // 8192 cores, the kernel's largest configuration
+  std::array<cpu_set_t, 8> mask{};  // 8192 cores, the most that Linux has. As a vector, it crashes nvcc 13.
   const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
   if (::sched_getaffinity(0, bytes, mask.data()) != 0) return {0};
   std::vector<int> cores;

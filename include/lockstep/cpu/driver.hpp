@@ -31,7 +31,10 @@ class Driver {
   void finish(Operation& operation) const {
     Progress progress = operation.advance();
     while (progress != Progress::done) {
-      if (health_->failed()) health_->raise();
+      if (health_->failed()) {
+        if (finishes_anyway(operation)) return;
+        health_->raise();
+      }
       progress = progress == Progress::moved ? operation.advance() : wait(operation);
     }
   }
@@ -41,7 +44,21 @@ class Driver {
   static constexpr std::chrono::milliseconds kLongestSleep{20};
   static constexpr int kSpinsPerClockReading = 32;
 
-  /// Returns once the operation is no longer blocked.
+  /// A worker may call `exit` the moment its `run` returns, and then looks lost to those that are a step behind.
+  /// It has sent all that they need, so they give the end of their own `run` a second to come about.
+  bool finishes_anyway(Operation& operation) const {
+    if (operation.call().purpose != Purpose::end_of_run || health_->cause().kind != Failure::Kind::peer_lost) {
+      return false;
+    }
+    for (const TimePoint end = Clock::now() + std::chrono::seconds{1}; Clock::now() < end;) {
+      const Progress progress = operation.advance();
+      if (progress == Progress::done) return true;
+      if (progress == Progress::blocked) operation.sleep(kLongestSleep);
+    }
+    return false;
+  }
+
+  /// Returns once the operation is no longer blocked, or the job has failed.
   Progress wait(Operation& operation) const {
     const bool spins = tuning_->spin != Duration::zero();
     Progress progress = spins ? spin(operation) : Progress::blocked;
@@ -72,6 +89,7 @@ class Driver {
     Duration stood_still{};
     for (TimePoint before = Clock::now();;) {
       check(operation, stood_still);
+      if (health_->failed()) return Progress::blocked;
       operation.sleep(kLongestSleep);
       if (const Progress progress = operation.advance(); progress != Progress::blocked) return progress;
       const TimePoint now = Clock::now();
@@ -95,7 +113,6 @@ class Driver {
                                                       topology_->replica_name(operation.awaited()),
                                                       " has been silent for ", settings_->liveness_timeout, ".")});
     }
-    if (health_->failed()) health_->raise();
   }
 
   [[nodiscard]] std::string position(const Descriptor& call) const {

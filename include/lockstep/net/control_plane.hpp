@@ -223,15 +223,24 @@ class ControlPlane {
     const auto* hello = std::get_if<Hello>(&first);
     if (hello == nullptr || !coordinator_) {
       from.drop();
-    } else if (const auto refusal = coordinator_->refusal(*hello)) {
-      perform({Member::Warn{refusal->message}});
-      from.send(*refusal);
-      from.listen({.on_message = [](Connection& stray, const Message&) { stray.drop(); },
-                   .on_closed = [](std::string_view) {}});
-      from.finish();
-    } else {
-      seat(from, hello->worker);
+      return;
     }
+    const auto refusal = coordinator_->refusal(*hello);
+    if (!refusal) {
+      seat(from, hello->worker);
+    } else if (coordinator_->is_ending()) {
+      from.drop();
+    } else {
+      refuse(from, *refusal);
+    }
+  }
+
+  void refuse(Connection& from, const Failure& refusal) {
+    perform({Member::Warn{refusal.message}});
+    from.send(refusal);
+    from.listen(
+        {.on_message = [](Connection& stray, const Message&) { stray.drop(); }, .on_closed = [](std::string_view) {}});
+    from.finish();
   }
 
   void seat(Connection& from, std::size_t worker) {

@@ -48,6 +48,12 @@ class Coordinator {
     return std::nullopt;
   }
 
+  /// Whether the job has failed or a worker has left it. A `Hello` that does not fit is then most likely meant for
+  /// the chief's next strategy, on the same port, and its sender should try again.
+  [[nodiscard]] bool is_ending() const {
+    return failure_ || std::ranges::any_of(seats_, [](const Seat& seat) { return seat.state == State::left; });
+  }
+
   /// `worker` takes its seat, after a `Hello` with no refusal.
   [[nodiscard]] Actions joined(std::size_t worker, TimePoint now) {
     seats_[worker].state = State::present;

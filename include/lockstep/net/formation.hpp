@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <lockstep/core/descriptor.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/health.hpp>
@@ -55,9 +56,10 @@ class Formation {
 
   /// @throws what the job failed with. A failure of this worker's own is first reported to the others.
   [[nodiscard]] std::unique_ptr<GroupResources> form() {
-    const std::string trouble = trouble_with([this] { run_rounds(); });
-    if (!trouble.empty()) {
-      health_->report({Failure::Kind::system, text(plan_->name(plan_->self), " could not set up: ", trouble)});
+    try {
+      run_rounds();
+    } catch (const std::exception& error) {
+      health_->report({Failure::Kind::system, text(plan_->name(plan_->self), " could not set up: ", cause_of(error))});
       health_->raise();
     }
     control_->formed(group_->topology.first_rank(plan_->self));

@@ -74,11 +74,13 @@ inline void from_json(const nlohmann::json& json, Profile& profile) { read_field
   return std::string{head.begin(), head.end()} + body;
 }
 
+inline constexpr std::string_view kOtherVersion = "it runs another version of lockstep";
+
 /// What is wrong with a header, in words that follow the name of its sender; empty if nothing is.
 [[nodiscard]] inline std::string_view fault_of(const FrameHeader& header, std::uint32_t generation,
                                                std::uint32_t longest) {
   if (header.magic != FrameHeader::kMagic) return "it does not speak lockstep's protocol";
-  if (header.version != FrameHeader::kVersion) return "it runs another version of lockstep";
+  if (header.version != FrameHeader::kVersion) return kOtherVersion;
   if (header.generation != generation) return "it belongs to another generation of the job";
   if (header.length > longest) return "it sent a message that is too long";
   return {};

@@ -161,7 +161,7 @@ class HostLinks {
   try {
     step();
   } catch (const Error& error) {
-    return std::string{std::string_view{error.what()}.substr(kMessagePrefix.size())};
+    return std::string{cause_of(error)};
   }
   return {};
 }

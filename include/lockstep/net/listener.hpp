@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <functional>
 #include <lockstep/core/clock.hpp>
+#include <lockstep/core/text.hpp>
 #include <lockstep/net/connection.hpp>
+#include <lockstep/net/frame.hpp>
 #include <lockstep/net/message.hpp>
 #include <lockstep/net/sockets.hpp>
 #include <memory>
@@ -47,12 +49,17 @@ class Listener {
         return;
       }
       // Most likely out of descriptors, so trying again at once would spin.
-      if (!std::exchange(warned_, true)) warn_("cannot accept a connection: " + error.message() + "; see ulimit -n");
+      warn_once("cannot accept a connection: " + error.message() + "; see ulimit -n");
       pause_.expires_after(std::chrono::milliseconds{100});
       pause_.async_wait([this](const asio::error_code&) { accept(); });
     });
   }
   // NOLINTEND(misc-no-recursion)
+
+  /// Whatever goes wrong here goes wrong at every new attempt.
+  void warn_once(const std::string& warning) {
+    if (std::exchange(last_warning_, warning) != warning) warn_(warning);
+  }
 
   void await_greeting(Socket socket) {
     configure(socket);
@@ -65,7 +72,10 @@ class Listener {
     });
     connection->listen(
         {.on_message = [this, deadline](Connection& from, const Message& first) { greeter_(from, first); },
-         .on_closed = [](std::string_view) {}});
+         .on_closed =
+             [this](std::string_view why) {
+               if (why == kOtherVersion) warn_once(text("dropped a worker's connection: ", why));
+             }});
   }
 
   Acceptor acceptor_;
@@ -74,7 +84,7 @@ class Listener {
   Duration patience_;
   Greeter greeter_;
   std::function<void(const std::string&)> warn_;
-  bool warned_ = false;
+  std::string last_warning_;
 };
 
 }  // namespace lockstep::detail

@@ -82,7 +82,8 @@ class MultiWorkerMirrored {
   }
 
   /// This worker's only replica, which lives as long as the strategy. Destroying the strategy tells the other workers
-  /// that this one makes no more calls, and waits for them a second at most.
+  /// that this one makes no more calls, and waits for them a second at most. A worker that calls `exit` without
+  /// that counts as lost.
   /// @throws ConfigError if the worker has several replicas.
   [[nodiscard]] replica_type& replica() { return replicas_.lone_replica(); }
 

@@ -60,7 +60,8 @@ class ReplicaThreads {
     try {
       task(local_rank);
     } catch (const std::exception& error) {
-      fail({Failure::Kind::replica_failed, text(name(local_rank), " threw ", in_quotes(error.what(), kLongestQuote))});
+      fail({Failure::Kind::replica_failed,
+            text(name(local_rank), " threw ", in_quotes(cause_of(error), kLongestQuote))});
     } catch (...) {
       fail({Failure::Kind::replica_failed, text(name(local_rank), " threw something that is not a std::exception")});
     }

@@ -129,7 +129,9 @@ struct Avx512 {
 /// Calls `visit(Set{})` for each vector instruction set of this architecture, the widest last.
 constexpr void for_each_vector_set(auto visit) {
   visit(Avx2{});
+#ifndef __CUDA_ARCH__  // nvcc's pass for the GPU, which emits none of this, crashes on 64-byte vectors
   visit(Avx512{});
+#endif
 }
 
 /// Tells the processor that this thread is spinning.
