@@ -74,7 +74,7 @@ void train(R& replica) {
 
 }  // namespace
 
-int main() {
+void use_replicas() {
   OwnReplica own;
   train(own);
   lockstep::AnyReplica<lockstep::Cpu> any{own};

@@ -24,5 +24,4 @@ float train(R& replica) {
 
 }  // namespace
 
-float train_any(lockstep::AnyReplica<lockstep::Cpu>& replica);  // NOLINT(misc-use-internal-linkage)
 float train_any(lockstep::AnyReplica<lockstep::Cpu>& replica) { return train(replica); }

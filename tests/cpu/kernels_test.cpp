@@ -32,9 +32,9 @@ Bytes noise(std::size_t bytes, std::uint64_t seed) {
 /// One byte off alignment, into two outputs.
 Bytes reduced(const Reducer& reducer, std::size_t inputs, std::size_t count) {
   std::vector<Bytes> storage;
-  std::vector<const std::byte*> pointers;
+  std::vector<const std::byte*> pointers(inputs);
   for (std::size_t input = 0; input < inputs; ++input) {
-    pointers.push_back(storage.emplace_back(noise(1 + (count * reducer.input_size()), input + count)).data() + 1);
+    pointers[input] = storage.emplace_back(noise(1 + (count * reducer.input_size()), input + count)).data() + 1;
   }
   const std::size_t length = count * reducer.output_size();
   Bytes output(3 + (2 * length), std::byte{0x5a});

@@ -27,6 +27,12 @@ sockaddr_in loopback(std::uint16_t port) {
   return address;
 }
 
+File open_socket() {
+  File socket{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  if (!socket) throw std::runtime_error{"no socket"};
+  return socket;
+}
+
 std::string keep_a_namespace() {
   Process::say(::unshare(CLONE_NEWNET) == 0 ? "made" : "refused");
   wait_for_ever();
@@ -36,7 +42,7 @@ std::string keep_a_namespace() {
 
 Ports::Ports(std::size_t count) {
   while (sockets_.size() < count) {
-    File socket{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+    File socket = open_socket();
     sockaddr_in address = loopback(0);
     socklen_t length = sizeof address;
     auto* const generic = reinterpret_cast<sockaddr*>(&address);
@@ -64,7 +70,7 @@ void Ports::occupy(std::size_t index) const {
 File connect_to(std::uint16_t port) {
   const sockaddr_in address = loopback(port);
   for (int attempt = 0; attempt < 3000; ++attempt) {
-    File socket{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+    File socket = open_socket();
     if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) return socket;
     std::this_thread::sleep_for(std::chrono::milliseconds{10});
   }

@@ -20,7 +20,7 @@ inline constexpr std::size_t kMaxJsonBytes = std::size_t{1} << 20U;
 inline constexpr std::size_t kMaxJsonDepth = 32;
 
 /// A JSON value. Unlike `nlohmann::json` it keeps a repeated key, so that a reader can refuse it.
-struct Json {  // NOLINT(misc-no-recursion): at most kMaxJsonDepth deep
+struct Json {
   enum class Kind : std::uint8_t { word, number, string, list, object };
 
   Kind kind = Kind::object;

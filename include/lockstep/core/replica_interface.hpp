@@ -115,7 +115,7 @@ void execute_as(Target& target, Arguments&... arguments) {
 ///   are then unspecified, and every later call throws the same error.
 /// - A root that is no replica's rank throws `ConfigError` before anything is sent.
 template <class Derived>
-class ReplicaInterface {  // NOLINT(bugprone-crtp-constructor-accessibility): a model may be an aggregate
+class ReplicaInterface {
  public:
   /// Whether this is rank 0, the replica that usually prints and saves.
   [[nodiscard]] bool is_chief() const { return self().rank() == 0; }

@@ -19,8 +19,6 @@
 
 namespace lockstep::detail {
 
-// NOLINTBEGIN(misc-no-recursion): each read or write starts from the handler of the one before
-
 /// Lives as long as it is reading or writing, or someone holds it. It never reads past the end of a frame.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
@@ -128,7 +126,5 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::deque<std::string> outbox_;
   bool finishing_ = false;
 };
-
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace lockstep::detail

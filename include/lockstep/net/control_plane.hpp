@@ -135,8 +135,6 @@ class ControlPlane {
     }
   }
 
-  // NOLINTBEGIN(misc-no-recursion): ticks follow ticks, and the chief's two state machines answer each other
-
   void schedule_tick() {
     ticker_.expires_at(member_.next_tick(Clock::now()));
     ticker_.async_wait([this](const asio::error_code& error) {
@@ -198,8 +196,6 @@ class ControlPlane {
     farewell_.expires_after(std::chrono::microseconds{200});
     farewell_.async_wait([this, deadline](const asio::error_code&) { await_farewells(deadline); });
   }
-
-  // NOLINTEND(misc-no-recursion)
 
   void reach_chief(Socket socket) {
     connections_.assign(1, std::make_shared<Connection>(std::move(socket), kGeneration));

@@ -67,7 +67,6 @@ class Dialer {
     attempt(0);
   }
 
-  // NOLINTBEGIN(misc-no-recursion): each attempt starts from the handler of the one before
   void attempt(std::size_t index) {
     if (stopped_) return;
     if (index == endpoints_.size()) {
@@ -105,7 +104,6 @@ class Dialer {
       on_connected_(std::move(socket_));
     }
   }
-  // NOLINTEND(misc-no-recursion)
 
   Address address_;
   std::function<void(Socket)> on_connected_;

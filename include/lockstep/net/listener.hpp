@@ -39,7 +39,6 @@ class Listener {
   void stop() { close(acceptor_); }
 
  private:
-  // NOLINTBEGIN(misc-no-recursion): each accept starts from the handler of the one before
   void accept() {
     acceptor_.async_accept([this](const asio::error_code& error, Socket socket) {
       if (!acceptor_.is_open()) return;
@@ -54,7 +53,6 @@ class Listener {
       pause_.async_wait([this](const asio::error_code&) { accept(); });
     });
   }
-  // NOLINTEND(misc-no-recursion)
 
   /// Whatever goes wrong here goes wrong at every new attempt.
   void warn_once(const std::string& warning) {
