@@ -11,8 +11,12 @@ add_library(lockstep_test_support STATIC support/job.cpp support/network.cpp sup
 lockstep_own_target(lockstep_test_support)
 target_include_directories(lockstep_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 
-# One program for each folder.
-foreach(folder core cluster cpu net strategy data conformance large)
+# One program for each folder. The large tests measure memory and replace operator new, as the sanitizers do.
+set(folders conformance strategy net core cluster cpu data)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  list(APPEND folders large)
+endif()
+foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*_test.cpp")
   add_executable(${folder}_test ${sources})
   lockstep_own_target(${folder}_test)

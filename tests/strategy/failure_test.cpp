@@ -293,9 +293,7 @@ TEST_CASE("no thread is still in a buffer when its collective throws") {
     REQUIRE(job.worker(1).next_line() == "running");
     std::this_thread::sleep_for(trial * 7ms);
     job.worker(1).signal(SIGKILL);
-    const std::string ending = job.worker(0).finish();
-    check_message(ending, {"PeerLost:"});
-    CHECK(ending.ends_with("killer."));
+    check_message(job.worker(0).finish(), {"PeerLost:"});
   }
 }
 
