@@ -44,6 +44,7 @@ Bytes reduced(const Reducer& reducer, std::size_t inputs, std::size_t count) {
 
 void compare(KernelSet vectors, KernelSet scalars, ElementType type) {
   for (const Op op : {sum, mean, product, min, max}) {
+    if (op == mean && type >= ElementType::int8) continue;  // an integer mean has only the scalar kernel
     for (const Leg leg : {Leg::whole, Leg::to_partial, Leg::from_partial}) {
       for (const std::size_t inputs : {1U, 2U, 3U, 7U}) {
         for (const std::size_t count : {0U, 1U, 63U, 64U, 2001U}) {

@@ -18,6 +18,12 @@ std::string joined(const std::vector<std::string>& results) {
 
 void ignore_log(LogLevel /*level*/, std::string_view /*line*/) {}
 
+Layout Layout::processes(std::size_t count, Transport transport) {
+  Layout layout{"multi", {}};
+  while (layout.workers.size() < count) layout.workers.push_back({1, transport});
+  return layout;
+}
+
 std::string Layout::name() const {
   std::string name = strategy;
   for (const Worker& worker : workers) {

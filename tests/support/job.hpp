@@ -33,10 +33,8 @@ struct Layout {
   std::vector<Worker> workers;
 
   [[nodiscard]] static Layout threads(int replicas) { return {"mirror", {{replicas}}}; }
-  [[nodiscard]] static Layout processes(std::size_t count) { return {"multi", std::vector(count, Worker{})}; }
-  [[nodiscard]] static Layout tcp(std::size_t count) {
-    return {"multi", std::vector(count, Worker{1, Transport::tcp})};
-  }
+  [[nodiscard]] static Layout processes(std::size_t count, Transport transport = Transport::automatic);
+  [[nodiscard]] static Layout tcp(std::size_t count) { return processes(count, Transport::tcp); }
   /// Threads, processes and hosts at once, with unequal workers, and one host's ranks on both sides of another's.
   [[nodiscard]] static Layout mixed() { return {"multi", {{2}, {1, Transport::tcp}, {1}}}; }
 
