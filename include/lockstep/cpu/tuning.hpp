@@ -45,8 +45,8 @@ struct Circumstances {
   tuning.near_cell = whole_lines(std::max(slot / members, std::min(8 * kKiB, kMiB / members)));
   tuning.near_visit = kMiB;
   tuning.far_one_shot = hosts == 2 ? 128 * kKiB : 64 * kKiB / hosts;  // for a pair it sends no extra bytes
-  // Just under four of TCP's largest packets, so that a chunk does not end with a tiny fifth.
-  tuning.far_chunk = whole_lines(std::min(255 * kKiB, far_scratch / hosts));
+  // It fits the level-2 cache, and is a little over a power of two, so that round sizes end with no tiny chunk.
+  tuning.far_chunk = whole_lines(std::min(288 * kKiB, far_scratch / hosts));
   tuning.far_lag = one_machine ? 1 : 16;  // enough in flight to cover the delay, and no more
   tuning.window = 2 * kMiB;
   if (segment != 0) {
