@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/text.hpp>
+#include <lockstep/core/utf8.hpp>
 #include <protozero/exception.hpp>
 #include <protozero/varint.hpp>
 #include <span>
@@ -111,20 +112,10 @@ inline void skip_group(std::string_view& rest, std::uint32_t number, int depth =
 
 /// Whether `letters` may be a protobuf string: UTF-8, without overlong forms or surrogates.
 [[nodiscard]] inline bool is_utf8(std::string_view letters) {
-  constexpr std::array<std::uint32_t, 4> least{0, 0x80, 0x800, 0x10000};  // by the number of bytes that follow
-  for (std::size_t at = 0; at < letters.size();) {
-    std::uint32_t code = static_cast<std::uint8_t>(letters[at++]);
-    if (code < 0x80U) continue;
-    const std::size_t following = code >= 0xf0U ? 3 : code >= 0xe0U ? 2 : 1;
-    if (code < 0xc0U || code >= 0xf8U || following > letters.size() - at) return false;
-    code &= 0x3fU >> following;
-    for (const char letter : letters.substr(at, following)) {
-      const auto byte = static_cast<std::uint8_t>(letter);
-      if ((byte & 0xc0U) != 0x80U) return false;
-      code = (code << 6U) | (byte & 0x3fU);
-    }
-    at += following;
-    if (code < least[following] || code > 0x10ffffU || (code >= 0xd800U && code < 0xe000U)) return false;
+  while (!letters.empty()) {
+    const std::size_t bytes = first_character_bytes(letters);
+    if (bytes == 0) return false;
+    letters.remove_prefix(bytes);
   }
   return true;
 }
