@@ -20,4 +20,14 @@
 #include <lockstep/strategy/multi_worker_mirrored.hpp>
 #include <lockstep/strategy/one_device.hpp>
 #include <lockstep/strategy/with_strategy.hpp>
+#include <lockstep/train/batch_statistics.hpp>
+#include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/clipping.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
+#include <lockstep/train/load_tensors.hpp>
+#include <lockstep/train/loss_scaler.hpp>
+#include <lockstep/train/metric.hpp>
+#include <lockstep/train/preemption.hpp>
+#include <lockstep/train/sharded_update.hpp>
+#include <lockstep/train/sparse_rows.hpp>
+#include <lockstep/train/state.hpp>

@@ -33,6 +33,7 @@ bool is(const std::exception& error) {
 std::string class_of(const std::exception& error) {
   if (is<ConfigError>(error)) return "ConfigError";
   if (is<DataError>(error)) return "DataError";
+  if (is<Drift>(error)) return "Drift";
   if (is<Mismatch>(error)) return "Mismatch";
   if (is<PeerLost>(error)) return "PeerLost";
   if (is<Timeout>(error)) return "Timeout";

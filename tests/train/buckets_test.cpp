@@ -174,10 +174,10 @@ TEST_CASE("layouts that differ, overlap or cannot be meant are refused on all re
   const auto lines = job.finish();
   CHECK(lines.size() == 4);
   for (const std::string& line : lines) {
-    check_message(line, {"ConfigError: ", "the number of tensors: replica 0 has 2, but replica 2 has 1",
-                         "the elements of tensor 1: replica 0 has 4, but replica 2 has 5",
-                         "bucket_bytes: replica 0 has 16", "bucket_bytes is 0, but must be", "is the size negative?",
-                         "tensors 0 and 1 of a GradientBuckets overlap"});
+    check_message(line,
+                  {"ConfigError: ", "the number of tensors: replica 0 has 2, but replica 2 has 1",
+                   "the elements of tensor 1: replica 0 has 4, but replica 2 has 5", "bucket_bytes: replica 0 has 16",
+                   "bucket_bytes is 0, but must be", "is the size negative?", "tensors 0 and 1 overlap"});
   }
 }
 

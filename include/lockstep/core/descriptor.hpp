@@ -92,6 +92,20 @@ static_assert(sizeof(Descriptor) == 24 && std::has_unique_object_representations
       return "distribute()";
     case Purpose::next_batch:
       return "the next batch of a data set";
+    case Purpose::make_state:
+      return "the making of a State";
+    case Purpose::check_drift:
+      return "check_drift()";
+    case Purpose::open_checkpoints:
+      return "the making of Checkpoints";
+    case Purpose::save:
+      return "Checkpoints::save()";
+    case Purpose::wait_for_save:
+      return "Checkpoints::wait()";
+    case Purpose::restore:
+      return "Checkpoints::restore()";
+    case Purpose::load_tensors:
+      return "load_tensors()";
   }
   return describe_arguments(call);
 }

@@ -45,6 +45,12 @@ class Mismatch : public Error {
   using Error::Error;
 };
 
+/// Tensors that should be the same on all replicas are not.
+class Drift : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Another worker died, froze or was cut off.
 class PeerLost : public Error {
  public:

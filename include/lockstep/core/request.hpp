@@ -36,7 +36,14 @@ enum class Purpose : std::uint8_t {
   distribute,
   next_batch,
   bf16_wire,
-  int8_wire
+  int8_wire,
+  make_state,
+  check_drift,
+  open_checkpoints,
+  save,
+  wait_for_save,
+  restore,
+  load_tensors
 };
 
 /// Part `index` of `count` elements cut into `parts`, the longer parts first.

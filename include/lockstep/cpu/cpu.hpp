@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/concepts.hpp>
@@ -89,12 +90,18 @@ class Cpu {
   /// The sum of the squares of `values`, added in double.
   template <detail::FloatRange R>
   [[nodiscard]] static double squared_norm(const R& values) {
-    double total = 0;
-    for (const auto value : values) {
-      const auto wide = static_cast<double>(static_cast<detail::Computed<std::ranges::range_value_t<R>>>(value));
-      total += wide * wide;
+    const auto all = detail::span_of(values);
+    const auto square = [&](std::size_t index) {
+      const auto wide = static_cast<double>(static_cast<detail::Computed<std::ranges::range_value_t<R>>>(all[index]));
+      return wide * wide;
+    };
+    std::array<double, 4> sums{};  // side by side, since each addition waits for the one before
+    std::size_t at = 0;
+    for (; at + 4 <= all.size(); at += 4) {
+      sums = {sums[0] + square(at), sums[1] + square(at + 1), sums[2] + square(at + 2), sums[3] + square(at + 3)};
     }
-    return total;
+    for (; at < all.size(); ++at) sums[0] += square(at);
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
 };
 

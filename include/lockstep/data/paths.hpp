@@ -57,8 +57,7 @@ class FileList {
     if (entry.find('\0') != std::string::npos) {
       throw DataError{text("the path ", path_in_quotes(entry), " holds a zero byte")};
     }
-    if (entry.find("://") != std::string::npos && !entry.starts_with('/') &&
-        !entry_exists(entry.substr(0, entry.find('/')))) {
+    if (is_url(entry)) {
       throw DataError{text(path_in_quotes(entry), " is a URL, but only files can be read. Copy the data or mount it")};
     }
     for (std::vector<std::string> pending{entry}; !pending.empty();) {

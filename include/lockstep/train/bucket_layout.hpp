@@ -51,6 +51,13 @@ namespace detail {
   return buckets;
 }
 
+template <class Tensors>
+[[nodiscard]] std::size_t elements_of(const Tensors& tensors) {
+  std::size_t total = 0;
+  for (const auto tensor : tensors) total += tensor.size();
+  return total;
+}
+
 struct BucketTerms {
   std::uint64_t tensors, type, wire, is_adopted, bucket_bytes, op;
 };
@@ -102,8 +109,7 @@ void require_apart(const std::vector<Span>& tensors) {
   for (std::size_t place = 1; place < starts.size(); ++place) {
     const auto [start, tensor] = starts[place - 1];
     if (start + (tensors[tensor].size() * sizeof(typename Span::element_type)) <= starts[place].first) continue;
-    throw ConfigError{text("tensors ", tensor, " and ", starts[place].second,
-                           " of a GradientBuckets overlap; list a tied tensor once")};
+    throw ConfigError{text("tensors ", tensor, " and ", starts[place].second, " overlap; list a tied tensor once")};
   }
 }
 

@@ -10,6 +10,7 @@
 #include <lockstep/core/float16.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/wire.hpp>
+#include <lockstep/train/bucket_layout.hpp>
 #include <optional>
 #include <span>
 #include <utility>
@@ -31,17 +32,12 @@ class DeviceBuckets {
   DeviceBuckets(R& replica, const std::vector<Span>& tensors, const std::vector<Shard>& buckets, Op op,
                 bool is_one_allocation, Stream stream)
       : device_{&replica.device()}, stream_{stream} {
-    if constexpr (W == Wire::bf16) {
-      std::size_t total = 0;
-      for (const Span tensor : tensors) total += tensor.size();
-      halves_ = allocate<bf16>(replica, total);
-    }
+    if constexpr (W == Wire::bf16) halves_ = allocate<bf16>(replica, elements_of(tensors));
     std::size_t place = 0;
     for (const Shard range : buckets) {
       Bucket& bucket = buckets_.emplace_back();
       const auto own = std::span{tensors}.subspan(range.offset, range.count);
-      std::size_t count = 0;
-      for (const Span tensor : own) count += tensor.size();
+      const std::size_t count = elements_of(own);
       bucket.tensors =
           is_one_allocation ? std::vector{Span{own.front().data(), count}} : std::vector(own.begin(), own.end());
       if constexpr (W == Wire::bf16) {
@@ -51,6 +47,14 @@ class DeviceBuckets {
         for (const Span tensor : bucket.tensors) bucket.calls.all_reduce(tensor, op);
       }
     }
+  }
+
+  [[nodiscard]] Stream stream() const noexcept { return stream_; }
+
+  /// From now on, bucket `i` is `groups[i]`. Only for `Wire::exact`.
+  void replace_calls(const std::vector<CallGroup>& groups) {
+    buckets_.resize(groups.size());
+    for (std::size_t index = 0; index < groups.size(); ++index) buckets_[index].calls = groups[index];
   }
 
   void zero(Span tensor) { DeviceAccess::zero(*device_, tensor, stream_); }

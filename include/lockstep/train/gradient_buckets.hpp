@@ -36,6 +36,8 @@ struct BucketsChoice<T, D, W> {
   using type = DeviceBuckets<T, D, W>;
 };
 
+struct GradientAccess;
+
 /// Not a temporary that owns them.
 template <class Tensors, class Span>
 concept LendsItsTensors =
@@ -82,7 +84,8 @@ class GradientBuckets {
   template <detail::ReplicaOn<D> R>
   GradientBuckets(R& replica, const std::vector<std::size_t>& sizes, const BucketOptions& options = {},
                   Stream stream = {})
-      : allow_unused_{options.allow_unused},
+      : op_{options.op},
+        allow_unused_{options.allow_unused},
         readiness_{agree(replica, sizes, options, false)},
         memory_{allocate<T>(replica, total_of(sizes))},
         tensors_{cut(flat(), sizes)},
@@ -100,7 +103,8 @@ class GradientBuckets {
     requires std::convertible_to<std::ranges::range_reference_t<Tensors>, Span> &&
                  detail::LendsItsTensors<Tensors, Span>
   GradientBuckets(R& replica, Tensors&& tensors, const BucketOptions& options = {}, Stream stream = {})
-      : allow_unused_{options.allow_unused},
+      : op_{options.op},
+        allow_unused_{options.allow_unused},
         readiness_{agree(replica, sizes_of(tensors), options, true)},
         tensors_{spans_of(tensors)},
         calls_{replica, tensors_, readiness_.buckets(), options.op, false, stream} {}
@@ -160,6 +164,10 @@ class GradientBuckets {
   }
 
  private:
+  template <class, Device, class>
+  friend class ShardedUpdate;
+  friend struct detail::GradientAccess;
+
   template <class R>
   [[nodiscard]] static detail::Readiness agree(R& replica, const std::vector<std::size_t>& sizes,
                                                const BucketOptions& options, bool is_adopted) {
@@ -231,7 +239,9 @@ class GradientBuckets {
     for (; const std::optional<std::size_t> bucket = readiness_.next(); readiness_.take()) calls_.start(*bucket);
   }
 
+  Op op_;
   bool allow_unused_;
+  bool is_sharded_ = false;
   bool is_accumulating_ = false;
   detail::Readiness readiness_;
   typename D::template Buffer<T> memory_;

@@ -5,17 +5,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/arguments.hpp>
+#include <lockstep/core/call_group.hpp>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/wire.hpp>
 #include <lockstep/cpu/kernels/wire.hpp>
 #include <lockstep/cpu/private_memory.hpp>
+#include <lockstep/train/bucket_layout.hpp>
 #include <memory>
 #include <span>
 #include <vector>
 
 namespace lockstep::detail {
+
+struct NoStream {};
 
 /// Tensors that lie end to end are one call. The rest are reduced where they are, but for the small ones, which
 /// `run_group` packs.
@@ -23,7 +27,7 @@ template <class T, Wire W>
 class HostBuckets {
  public:
   using Span = std::span<T>;
-  struct Stream {};
+  using Stream = NoStream;
 
   /// Collective.
   template <Replica R>
@@ -34,10 +38,8 @@ class HostBuckets {
     const std::vector<bool> joins = is_one_allocation || W != Wire::exact
                                         ? std::vector<bool>(tensors.size(), is_one_allocation)
                                         : joins_of(replica, tensors);
-    std::size_t total = 0;
-    for (const Span tensor : tensors) total += tensor.size();
     // Only the leader of a host that has others to talk to ever touches these pages.
-    if (W == Wire::int8) residuals_ = allocate_private(total * sizeof(float));
+    if (W == Wire::int8) residuals_ = allocate_private(elements_of(tensors) * sizeof(float));
 
     std::size_t place = 0;
     for (const Shard bucket : buckets) {
@@ -52,6 +54,15 @@ class HostBuckets {
       }
     }
     pending_.reserve(buckets.size());
+  }
+
+  [[nodiscard]] static Stream stream() noexcept { return {}; }
+
+  /// From now on, bucket `i` is `groups[i]`.
+  void replace_calls(const std::vector<CallGroup>& groups) {
+    settle();
+    calls_.clear();
+    for (const CallGroup& group : groups) calls_.emplace_back(group.requests().begin(), group.requests().end());
   }
 
   static void zero(Span tensor) { std::ranges::fill(std::as_writable_bytes(tensor), std::byte{0}); }

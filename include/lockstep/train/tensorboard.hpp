@@ -22,6 +22,7 @@
 #include <lockstep/core/utf8.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/records/file_name.hpp>
+#include <lockstep/data/records/folders.hpp>
 #include <lockstep/data/records/tfrecord_format.hpp>
 #include <memory>
 #include <protozero/pbf_writer.hpp>
@@ -39,12 +40,9 @@ namespace detail {
 /// next event, so that the file never has a gap inside a record.
 class EventFile {
  public:
-  EventFile(const FileName& folder, LogSink log) : folder_{folder}, log_{std::move(log)} {
-    std::error_code error;
-    std::filesystem::create_directories(folder.c_str(), error);
-    if (error) throw DataError{refusal(error.value())};
+  EventFile(const FileName& folder, LogSink log) : folder_{make_folder(folder)}, log_{std::move(log)} {
     for (std::int64_t stamp = first_free_stamp(); !file_; ++stamp) {
-      const std::string path = text(folder.c_str(), "/", kPrefix, stamp, ".lockstep");
+      const std::string path = text(folder_.c_str(), "/", kPrefix, stamp, ".lockstep");
       file_ = File{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0666)};
       if (!file_ && errno != EEXIST && errno != EINTR) throw DataError{refusal(errno)};
     }

@@ -223,7 +223,8 @@ constexpr void for_each_crc_method(auto visit) {
 #endif
 }
 
-[[nodiscard]] inline std::uint32_t crc32c(std::span<const std::byte> bytes) noexcept {
+/// `before` is the CRC of the message up to `bytes`.
+[[nodiscard]] inline std::uint32_t crc32c(std::span<const std::byte> bytes, std::uint32_t before = 0) noexcept {
   static const auto extend = [] {
     auto* fastest = &CrcByTable::extend;
     for_each_crc_method([&]<class Method>(Method /*method*/) {
@@ -231,7 +232,7 @@ constexpr void for_each_crc_method(auto visit) {
     });
     return fastest;
   }();
-  return ~extend(~0U, bytes);
+  return ~extend(~before, bytes);
 }
 
 }  // namespace lockstep::detail

@@ -17,6 +17,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace lockstep::detail {
@@ -25,7 +26,8 @@ namespace lockstep::detail {
 /// or a device is written directly. Every `DataError` names the file.
 class OutputFile {
  public:
-  explicit OutputFile(FileName name) : name_{std::move(name)} {
+  /// The hidden name starts with `prefix`, and ends in ".partial".
+  explicit OutputFile(FileName name, std::string_view prefix = ".lockstep-") : name_{std::move(name)}, prefix_{prefix} {
     struct stat earlier{};
     if (::stat(name_.c_str(), &earlier) != 0) {
       if (errno != ENOENT) fail(errno);
@@ -57,6 +59,14 @@ class OutputFile {
       if (written <= 0) fail(written < 0 ? errno : ENOSPC);
       bytes = bytes.subspan(static_cast<std::size_t>(written));
     }
+  }
+
+  /// Lets the disk begin on what has been written. It is a hint: `commit` reports any error.
+  void start_flush() noexcept { static_cast<void>(::sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE)); }
+
+  /// The next `write` goes over the start of the file.
+  void rewind() {
+    if (::lseek(file_.get(), 0, SEEK_SET) != 0) fail(errno);
   }
 
   /// Gives the file its name.
@@ -93,7 +103,7 @@ class OutputFile {
     folder_ = File{retried([&] { return ::open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); })};
     if (!folder_) fail(errno);
     for (auto number = std::chrono::system_clock::now().time_since_epoch().count(); !file_; ++number) {
-      temporary_ = text(".lockstep-", maker_, "-", number, ".partial");
+      temporary_ = text(prefix_, maker_, "-", number, ".partial");
       file_ = File{::openat(folder_.get(), temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)};
       if (!file_ && errno != EEXIST && errno != EINTR) fail(errno);
     }
@@ -109,6 +119,7 @@ class OutputFile {
   }
 
   FileName name_;
+  std::string prefix_;
   pid_t maker_ = ::getpid();
   File folder_;
   File file_;

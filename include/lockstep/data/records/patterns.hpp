@@ -36,6 +36,12 @@ inline constexpr std::size_t kMaxFiles = std::size_t{1} << 20U;
   return ::lstat(path.c_str(), &status) == 0;
 }
 
+/// Such as "gs://bucket/data", unless there is a folder "gs:".
+[[nodiscard]] inline bool is_url(const std::string& path) {
+  return path.find("://") != std::string::npos && !path.starts_with('/') &&
+         !entry_exists(path.substr(0, path.find('/')));
+}
+
 /// The numbers of a sequence such as "008..011", padded as its ends are. None if `inside` is not a sequence.
 [[nodiscard]] inline std::vector<std::string> number_sequence(std::string_view inside, std::string_view pattern) {
   const std::size_t dots = inside.find("..");

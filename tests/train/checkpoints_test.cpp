@@ -1,0 +1,347 @@
+#include <doctest/doctest.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <lockstep/data/distribute.hpp>
+#include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/load_tensors.hpp>
+#include <ranges>
+#include <string>
+#include <vector>
+
+#include "support/refusal.hpp"
+#include "support/scratch.hpp"
+#include "train/sample_state.hpp"
+#include "train/trials.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using Names = std::vector<std::string>;
+
+const std::string kFirstFile = "checkpoint-000001-step-1.safetensors";
+const std::string kSecondFile = "checkpoint-000002-step-2.safetensors";
+
+Names names_in(const std::string& folder) {
+  Names names;
+  for (const auto& entry : std::filesystem::directory_iterator{folder}) names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string bytes_in(const std::string& path) {
+  std::ifstream file{path, std::ios::binary};
+  return {std::istreambuf_iterator<char>{file}, {}};
+}
+
+/// The sample of seed `step`.
+void save_sample(CpuReplica& replica, const std::string& folder, int step, const CheckpointOptions& options = {},
+                 std::size_t rows = 2) {
+  SampleState sample{replica, step, rows};
+  Checkpoints checkpoints{State{replica, sample.list()}, folder, options};
+  checkpoints.save(step, kSamplePosition);
+  std::ranges::fill(sample.weights, 0.0F);  // the trainer goes on
+  std::ranges::fill(sample.columns, 0.0F);
+  checkpoints.wait();
+}
+
+SampleState restore_sample(CpuReplica& replica, const std::string& folder, int step, std::size_t rows = 2) {
+  SampleState sample{replica, 0, rows};
+  const auto saved = Checkpoints{State{replica, sample.list()}, folder}.restore();
+  expect(saved && saved->step == static_cast<std::uint64_t>(step) && saved->position == kSamplePosition);
+  expect(sample.has_tensors_of({replica, step, rows}));
+  return sample;
+}
+
+void save_two_steps(const std::string& folder) {
+  check_passes(Layout::threads(2), [&](CpuReplica& replica) {
+    save_sample(replica, folder, 1);
+    save_sample(replica, folder, 2);
+  });
+}
+
+}  // namespace
+
+TEST_CASE("a checkpoint restores on any number of replicas, and only the chief needs its folder") {
+  constexpr std::size_t kRows = 45'001;  // so that slices cross a window's edge
+  for (const bool background : {false, true}) {
+    const Scratch scratch;
+    const auto folder_for = [&](CpuReplica& replica) {
+      return replica.is_chief() ? scratch.path("a/b/") : "/proc/none";
+    };
+    check_passes(Layout::mixed(), [&](CpuReplica& replica) {
+      save_sample(replica, folder_for(replica), 3, {.background = background}, kRows);
+      const SampleState restored = restore_sample(replica, folder_for(replica), 3, kRows);
+      const SampleState expected{replica, 3};
+      expect(restored.generator == expected.generator && restored.note == expected.note &&
+             restored.earlier_notes.empty());
+    });
+    for (const Layout& layout :
+         background ? std::vector{Layout::threads(9)} : std::vector{Layout{"single", {{1}}}, Layout::tcp(3)}) {
+      check_passes(layout, [&](CpuReplica& replica) {
+        const SampleState restored = restore_sample(replica, folder_for(replica), 3, kRows);
+        expect(restored.earlier_notes == Names{"", "xxx", "xxxxxx", "xxxxxxxxx"});
+        expect(restored.earlier_generators.at(2) == std::string{"\x2e\x01\0\0\0\0\0\0", 8});
+      });
+    }
+    CHECK(names_in(scratch.path("a/b")) == Names{"checkpoint-000001-step-3.safetensors"});
+  }
+}
+
+TEST_CASE("a slice that several replicas hold is saved once") {
+  const Scratch scratch;
+  check_passes(Layout::threads(4), [&](CpuReplica& replica) {
+    std::vector<int> half{replica.rank() % 2 == 0 ? 7 : -9};
+    const State state{replica, TensorList{}.sliced("t", half, Slice::box({2}, {replica.rank() % 2}, {1}))};
+    Checkpoints{state, scratch.folder()}.save(0);
+    std::vector<int> whole(2);
+    expect(Checkpoints{State{replica, TensorList{}.replicated("t", whole)}, scratch.folder()}.restore().has_value());
+    expect(whole == std::vector{7, -9});
+  });
+}
+
+TEST_CASE("the checkpoint of format version 1 opens, and is what is written today") {
+  const Scratch scratch;
+  const std::string kept = LOCKSTEP_TEST_DATA "/checkpoint-v1";
+  check_passes(Layout::threads(3), [&](CpuReplica& replica) {
+    save_sample(replica, scratch.folder(), 1);
+    expect(restore_sample(replica, kept, 1).generator == 100U + static_cast<unsigned>(replica.rank()));
+  });
+  CHECK(bytes_in(scratch.path(kFirstFile)) == bytes_in(kept + "/" + kFirstFile));
+}
+
+TEST_CASE("saved on 4 replicas and resumed on 1, 2 and 3, an epoch has every example once") {
+  const Scratch scratch;
+  const auto train = [&](CpuReplica& replica) {
+    std::vector<int> seen(103);
+    Checkpoints checkpoints{
+        State{replica, TensorList{}.replicated("seen", seen)}, scratch.folder(), {.background = true}};
+    auto data = distribute(replica, std::views::iota(0U, 103U), {.global_batch = 10, .shuffle_seed = 5, .prefetch = 2});
+    const auto saved = checkpoints.restore();
+    expect(saved.has_value() == (replica.size() != 4));
+    if (saved) data.restore(saved->position);
+    for (const auto& batch : data) {
+      for (const unsigned example : replica.all_gather(batch.examples)) ++seen[example];
+      if (!saved && data.position().step == 4) checkpoints.save(4, data.position());
+    }
+    expect(seen == std::vector(103, 1));
+  };
+  for (const std::size_t workers : {4U, 1U, 2U, 3U}) check_passes(Layout::processes(workers), train);
+}
+
+TEST_CASE("the last N and every Kth are kept, over restarts too, and no other file is touched") {
+  const Scratch scratch;
+  for (const char* name :
+       {"checkpoint-1-step-1.safetensors", "checkpoint-", "notes.partial", ".checkpoint-9-9.partial"}) {
+    scratch.write(name, "");
+  }
+  check_passes(Layout::threads(2), [&](CpuReplica& replica) {
+    for (int save = 1; save <= 8; ++save) {
+      save_sample(replica, scratch.folder(), save * 7, {.keep_last = 2, .keep_every = 3, .background = save % 2 == 0});
+    }
+  });
+  CHECK(names_in(scratch.folder()) ==
+        Names{"checkpoint-", "checkpoint-000003-step-21.safetensors", "checkpoint-000006-step-42.safetensors",
+              "checkpoint-000007-step-49.safetensors", "checkpoint-000008-step-56.safetensors",
+              "checkpoint-1-step-1.safetensors", "notes.partial"});
+  check_refused(Layout::threads(2), [&](CpuReplica& replica) { save_sample(replica, scratch.folder(), 55); },
+                {"ConfigError", "cannot save step 55", "step-56", "Restore it first"});
+}
+
+TEST_CASE("a changed bit or a cut anywhere in the newest checkpoint falls back to the one before, with a warning") {
+  const Scratch scratch;
+  save_two_steps(scratch.folder());
+  const std::string sound = bytes_in(scratch.path(kSecondFile));
+  std::string warnings;
+  detail::Archive archive{scratch.folder(), {3, 0, false}, [&](const std::string& line) { warnings = line; }};
+  const auto step_with = [&](const std::string& bytes) {
+    warnings.clear();
+    std::filesystem::remove(scratch.path(kSecondFile));  // ext4 would flush a file that is truncated
+    scratch.write(kSecondFile, bytes);
+    return archive.open_newest([](const auto& /*saved*/) {}).value().facts.step;
+  };
+  const std::size_t data_start = 8 + detail::load_little_endian<std::uint64_t>(std::as_bytes(std::span{sound}).data());
+  for (std::size_t at = 0; at < sound.size(); at += at < 8 || at >= data_start ? 1 : 5) {
+    CAPTURE(at);
+    std::string changed = sound;
+    changed[at] = static_cast<char>(changed[at] ^ (1 << (at % 8)));
+    CHECK(step_with(changed) == 1);
+    CHECK((has(warnings, kSecondFile + "\" is damaged") && has(warnings, "Going back to step 1")));
+    if (at % 7 == 0) CHECK(step_with(sound.substr(0, at)) == 1);
+  }
+  CHECK(step_with(sound + " ") == 1);
+  CHECK(step_with(sound) == 2);
+  CHECK(warnings.empty());
+}
+
+TEST_CASE("a damaged checkpoint is set aside by the next save, and with no sound one restoring fails") {
+  const Scratch scratch;
+  save_two_steps(scratch.folder());
+  scratch.write(kSecondFile, "");
+  std::string warnings;
+  check_passes(
+      Layout::processes(2),
+      [&](CpuReplica& replica) {
+        SampleState sample{replica, 0};
+        Checkpoints checkpoints{State{replica, sample.list()}, scratch.folder(), {.keep_last = 1}};
+        expect(checkpoints.restore().value().step == 1 && sample.has_tensors_of({replica, 1}));
+        expect(has(warnings, "is damaged: it is cut short") == replica.is_chief());
+        checkpoints.save(2);
+      },
+      noting_warnings(warnings));
+  CHECK(names_in(scratch.folder()) == Names{kSecondFile, kSecondFile + ".damaged"});
+  scratch.write(kSecondFile, "not this either");
+  check_refused(Layout::tcp(2), [&](CpuReplica& replica) { restore_sample(replica, scratch.folder(), 2); },
+                {"DataError", "no checkpoint can be restored", kSecondFile});
+}
+
+TEST_CASE("a checkpoint of another state or a later release is an error, and not a reason to fall back") {
+  const Scratch scratch;
+  save_two_steps(scratch.folder());
+  check_refused(
+      Layout::processes(2),
+      [&](CpuReplica& replica) {
+        std::vector<float> six(6);
+        TensorList tensors;
+        tensors.replicated("weights", six, {3, 2}).replicated("flags", std::span{six}.first(3)).replicated("bias", six);
+        static_cast<void>(Checkpoints{State{replica, tensors}, scratch.folder()}.restore());
+      },
+      {"DataError", kSecondFile, R"("weights" is F32[3, 2] in the state, but F32[2, 3] in the file)",
+       R"("flags" is F32[3] in the state, but BOOL[3])", R"("bias" is F32[6] in the state, but missing)",
+       R"("note" is missing in the state, but own bytes in the file)"});
+  check_refused(Layout::threads(3),
+                [&](CpuReplica& replica) {
+                  SampleState sample{replica, 0};
+                  static_cast<void>(Checkpoints{State{replica, sample.list(false)}, scratch.folder()}.restore());
+                },
+                {"ConfigError", "saved by 2 replicas", R"("generator")", "this job has 3", "ResizeHook"});
+  check_refused(
+      Layout::threads(2),
+      [&](CpuReplica& replica) {
+        std::vector<char> bytes(replica.is_chief() ? 3 : 4);
+        Checkpoints{State{replica, TensorList{}.own("b", bytes)}, scratch.path("own")}.save(0);
+        bytes.resize(3);
+        static_cast<void>(Checkpoints{State{replica, TensorList{}.own("b", bytes)}, scratch.path("own")}.restore());
+      },
+      {"DataError", "replica 1", R"("b" has 3 bytes in the state, but 4)"});
+
+  detail::SafetensorsHeader later{.tensors = {}, .metadata = {{detail::kVersionKey, "2"}}};
+  later.metadata[detail::kHeaderChecksumKey] = detail::header_checksum(later);
+  scratch.write(kSecondFile, detail::encode_header(later));
+  check_refused(Layout::threads(2), [&](CpuReplica& replica) { restore_sample(replica, scratch.folder(), 1); },
+                {"ConfigError", R"(format version "2")", "later release"});
+}
+
+TEST_CASE("folders, options and steps that cannot be meant are refused on all replicas") {
+  const Scratch scratch;
+  const std::string file = scratch.write("file", "");
+  for (const std::string& folder : {file, file + "/below", std::string{}}) {
+    check_refused(Layout::threads(2), [&](CpuReplica& replica) { save_sample(replica, folder, 1); },
+                  {"DataError", "cannot make the folder"});
+  }
+  check_refused(Layout::threads(2), [&](CpuReplica& replica) { save_sample(replica, "gs://bucket/run", 1); },
+                {"DataError", "URL"});
+  check_refused(Layout::threads(2),
+                [&](CpuReplica& replica) { save_sample(replica, scratch.folder(), 1, {.keep_last = 0}); },
+                {"ConfigError", "keep_last is 0"});
+  check_refused(Layout::threads(2),
+                [&](CpuReplica& replica) { save_sample(replica, scratch.folder(), replica.rank()); },
+                {"ConfigError", "the chief has step 0 and replica 1 has step 1"});
+  CHECK(names_in(scratch.folder()) == Names{"file"});
+}
+
+TEST_CASE("a full disk is an error on every replica, harms no earlier checkpoint, and the job saves again later") {
+  const Scratch scratch;
+  const auto fill_disk = [&] {
+    if (::unshare(CLONE_NEWNS) != 0 || ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+        ::mount("tmpfs", scratch.folder().c_str(), "tmpfs", 0, "size=1m") != 0) {
+      return std::string{"refused"};
+    }
+    return joined(outcomes(Layout::tcp(2), [&](CpuReplica& replica) {
+      save_sample(replica, scratch.folder(), 1);
+      for (const bool background : {false, true}) {
+        const std::string outcome = outcome_of([&] {
+          return save_sample(replica, scratch.folder(), 2, {.keep_last = 1, .background = background}, 60'000), "";
+        });
+        expect(outcome.starts_with("DataError") && has(outcome, kSecondFile + "\": No space left"));
+        expect(names_in(scratch.folder()) == Names{kFirstFile});
+        restore_sample(replica, scratch.folder(), 1);
+      }
+      save_sample(replica, scratch.folder(), 2);
+    }));
+  };
+  const std::string outcome = Process{fill_disk}.finish();
+  if (outcome == "refused") {
+    std::puts("SKIPPED: a full disk, since this user may not mount one");
+  } else {
+    check_all(lines_of(outcome), 2, "ok");
+  }
+}
+
+TEST_CASE("a checkpoint that cannot be synced does not appear") {
+  const Scratch scratch;
+  check_refused(Layout::processes(2),
+                [&](CpuReplica& replica) {
+                  refuse_system_call(SYS_fsync, EIO);
+                  save_sample(replica, scratch.folder(), 1);
+                },
+                {"DataError", "cannot write", kFirstFile, "Input/output error"});
+  CHECK(names_in(scratch.folder()).empty());
+}
+
+TEST_CASE("load_tensors takes a subset by name, converts floats, and leaves the rest") {
+  const std::string path = LOCKSTEP_TEST_DATA "/checkpoint-v1/" + kFirstFile;
+  check_passes(Layout::tcp(2), [&](CpuReplica& replica) {
+    std::vector<fp16> weights(6);
+    std::vector<double> row(7);
+    std::vector<float> head{9};
+    TensorList tensors;
+    tensors.replicated("weights", weights, {2, 3}).replicated("head", head);
+    tensors.sliced("columns", row, Slice::box({2, 7}, {replica.rank(), 0}, {1, 7}));
+    const State state{replica, tensors};
+    expect(load_tensors(state, path, {.names = Names{"columns"}}) == Names{"columns"});
+    expect(row[6] == 7 + (7 * replica.rank()) && static_cast<float>(weights[5]) == 0);
+    expect(load_tensors(state, replica.is_chief() ? path : "") == Names{"columns", "weights"});
+    expect(static_cast<float>(weights[5]) == 1.5F && head[0] == 9);
+
+    std::vector<float> renamed(3);
+    load_tensors({replica, TensorList{}.replicated("x", renamed)}, path,
+                 {.name_in_file = [](const auto&) { return kAwkwardName; }});
+    expect(renamed == std::vector<float>{1, -0.5, 256});
+  });
+}
+
+TEST_CASE("load_tensors names what keeps it from loading") {
+  const Scratch scratch;
+  std::string bytes = bytes_in(LOCKSTEP_TEST_DATA "/checkpoint-v1/" + kFirstFile);
+  const std::string sound = scratch.write("sound", bytes);
+  bytes[bytes.find("\x9a\x99\x99\x99")] = 0;  // in 1.1, the scalar
+  const auto loading = [](const std::string& path, const char* name, std::vector<int> shape, LoadOptions options = {}) {
+    return [=](CpuReplica& replica) {
+      std::vector<float> values(shape.empty() ? 1 : 3);
+      load_tensors({replica, TensorList{}.replicated(name, values, shape)}, path, options);
+    };
+  };
+  const Layout two = Layout::threads(2);
+  check_refused(two, loading(sound, "weights", {3}),
+                {"DataError", R"("weights" is F32[3] in the state, but F32[2, 3])"});
+  check_refused(two, loading(sound, "flags", {3}), {"DataError", "but BOOL[3]"});
+  check_refused(two, loading(sound, "other", {3}),
+                {"DataError", "none of the state's tensors", R"(names like "columns")"});
+  check_refused(two, loading(sound, "other", {3}, {.names = Names{"other"}}), {"DataError", "but missing in the file"});
+  check_refused(two, loading(sound, "other", {3}, {.names = Names{"typo"}}), {"ConfigError", R"(no tensor "typo")"});
+  check_refused(two, loading(scratch.write("damaged", bytes), "scalar", {}),
+                {"DataError", "/damaged", "does not match its checksum"});
+  check_refused(two, loading(scratch.path("none"), "a", {}), {"DataError", "/none", "No such file"});
+  check_refused(two, loading(scratch.write("lfs", "version https://git-lfs"), "a", {}),
+                {"DataError", "limit is 100000000", "Git LFS"});
+}
+
+}  // namespace lockstep::test
