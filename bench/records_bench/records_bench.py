@@ -25,6 +25,7 @@ MIB = 1 << 20
 BUFFER_SIZES = (0, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB)
 CONSUMERS = (("skip", 0), ("drain", 0), *itertools.product(("drain", "reduce", "loop"), (8, 64, 1024)))
 FINALISTS = 3
+MODES = {"read": "default", "map": "memory_map"}
 
 
 class ReaderFailed(Exception):
@@ -52,15 +53,15 @@ class Lockstep:
         self.run("write", path, records, record_bytes)
         return Data(path, records, record_bytes)
 
-    def read(self, data):
-        result = json.loads(self.run("read", data.path))
+    def read(self, data, mode):
+        result = json.loads(self.run(mode, data.path))
         if (result["records"], result["bytes"]) != (data.records, data.records * data.record_bytes):
             raise ReaderFailed(f"lockstep read {result['records']} of {data.records} records, {result['bytes']} bytes")
         return result
 
-    def notices(self, damaged):
+    def notices(self, damaged, mode):
         try:
-            self.read(damaged)
+            self.read(damaged, mode)
         except ReaderFailed as error:
             return "fails its checksum" in str(error)
         return False
@@ -156,24 +157,27 @@ def result_of(record_bytes, flags, ours, theirs, folder):
     tenth = ours.write(folder / "tenth.tfrecord", records, record_bytes)
     data = ours.write(folder / "whole.tfrecord", 10 * records, record_bytes)
     damaged = with_damage(ours.write(folder / "damaged.tfrecord", 3, record_bytes))
-    if not ours.notices(damaged):
+    if not all(ours.notices(damaged, mode) for mode in MODES):
         raise ReaderFailed("lockstep did not notice a damaged record")
-    result = {"record_bytes": record_bytes, "records": data.records, "tf_data": None, "ratio": None, "met": None,
-              "peak_kib": {"1x": ours.read(tenth)["peak_kib"], "10x": ours.read(data)["peak_kib"]}}
+    result = {"record_bytes": record_bytes, "records": data.records, "lockstep": {}, "tf_data": None}
 
     finalists, tried = theirs.tuned(data, damaged, flags.clock) if theirs else ([], {})
-    our_rounds, their_rounds = [], {setting: [] for setting in finalists}
+    our_rounds, their_rounds = {mode: [] for mode in MODES}, {setting: [] for setting in finalists}
     for _ in range(flags.rounds):
-        our_rounds.append(ours.read(data)[flags.clock])
+        for mode, rounds in our_rounds.items():
+            rounds.append(ours.read(data, mode)[flags.clock])
         for setting, rounds in their_rounds.items():
             rounds.append(theirs.read(data, setting)[flags.clock])
-    result["lockstep"] = rates(data, our_rounds)
+    for mode, name in MODES.items():
+        peaks = {"1x": ours.read(tenth, mode)["peak_kib"], "10x": ours.read(data, mode)["peak_kib"]}
+        result["lockstep"][name] = rates(data, our_rounds[mode]) | {"peak_kib": peaks, "ratio": None, "met": None}
     if theirs:
         best = min(finalists, key=lambda setting: statistics.median(their_rounds[setting]))
         result["tf_data"] = rates(data, their_rounds[best]) | {
             "setting": str(best), "tried": [asdict(setting) | {"seconds": tried[setting]} for setting in tried]}
-        result["ratio"] = result["lockstep"]["mb_per_s"] / result["tf_data"]["mb_per_s"]
-        result["met"] = result["ratio"] >= AIM
+        for own in result["lockstep"].values():
+            own["ratio"] = own["mb_per_s"] / result["tf_data"]["mb_per_s"]
+            own["met"] = own["ratio"] >= AIM
     return result
 
 
@@ -189,12 +193,14 @@ def as_table(report):
             lines.append(row(result["record_bytes"], name, f"{rate['records_per_s']:.0f}", f"{rate['mb_per_s']:.0f}",
                              note))
 
-        add("lockstep", result["lockstep"],
-            "peak memory {1x} KiB, and {10x} KiB for 10 times the data".format(**result["peak_kib"]))
+        for name, own in result["lockstep"].items():
+            add("lockstep", own,
+                "{}; peak memory {1x} KiB, and {10x} KiB for 10 times the data".format(name, **own["peak_kib"]))
         if result["tf_data"]:
             add("tf.data", result["tf_data"], result["tf_data"]["setting"])
-            lines.append(row(result["record_bytes"], "ratio", "", f"{result['ratio']:.2f}",
-                             f"aim {AIM}: {'met' if result['met'] else 'MISSED'}"))
+            lines += [row(result["record_bytes"], "ratio", "", f"{own['ratio']:.2f}",
+                          f"{name}; aim {AIM}: {'met' if own['met'] else 'MISSED'}")
+                      for name, own in result["lockstep"].items()]
     return "\n".join(line.rstrip() for line in lines)
 
 

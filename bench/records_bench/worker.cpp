@@ -1,7 +1,7 @@
 // The part of records_bench that uses lockstep.
 //   write PATH RECORDS BYTES   writes records of pseudo-random bytes
 //   read PATH                  reads them once, and prints what that took as JSON
-#include <array>
+//   map PATH                   the same, with the option memory_map
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -17,6 +17,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/peak_memory.hpp"
+
 namespace {
 
 void write_records(const char* path, std::size_t records, std::size_t bytes) {
@@ -29,29 +31,19 @@ void write_records(const char* path, std::size_t records, std::size_t bytes) {
   writer.close();
 }
 
-/// Not from `getrusage`, which counts the memory that the driver had when it forked.
-unsigned long peak_resident_kib() {
-  std::array<char, 8192> text{};
-  const lockstep::detail::InputFile file{"/proc/self/status"};
-  const std::string status{text.data(), file.read(0, std::as_writable_bytes(std::span{text}))};
-  constexpr std::string_view label = "VmHWM:";
-  if (status.find(label) == std::string::npos) throw std::runtime_error{"the kernel reports no peak memory"};
-  return std::stoul(status.substr(status.find(label) + label.size()));
-}
-
-void read_records(const char* path) {
+void read_records(const char* path, bool memory_map) {
   const auto wall_start = std::chrono::steady_clock::now();
   const std::clock_t cpu_start = std::clock();
   std::size_t records = 0;
   std::size_t bytes = 0;
-  for (const std::span<const std::byte> record : lockstep::TfRecordReader{path}) {
+  for (const std::span<const std::byte> record : lockstep::TfRecordReader{path, {.memory_map = memory_map}}) {
     ++records;
     bytes += record.size();
   }
   const double cpu = static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC;
   const std::chrono::duration<double> wall = std::chrono::steady_clock::now() - wall_start;
-  std::printf(R"({"records": %zu, "bytes": %zu, "wall": %.9f, "cpu": %.6f, "peak_kib": %lu})", records, bytes,
-              wall.count(), cpu, peak_resident_kib());
+  std::printf(R"({"records": %zu, "bytes": %zu, "wall": %.9f, "cpu": %.6f, "peak_kib": %zu})", records, bytes,
+              wall.count(), cpu, bench::peak_resident_kib());
 }
 
 }  // namespace
@@ -60,8 +52,8 @@ int main(int argc, char** argv) {
   try {
     if (argc == 5 && std::string_view{argv[1]} == "write") {
       write_records(argv[2], std::stoul(argv[3]), std::stoul(argv[4]));
-    } else if (argc == 3 && std::string_view{argv[1]} == "read") {
-      read_records(argv[2]);
+    } else if (argc == 3 && (std::string_view{argv[1]} == "read" || std::string_view{argv[1]} == "map")) {
+      read_records(argv[2], std::string_view{argv[1]} == "map");
     } else {
       throw std::runtime_error{"this is a part of records_bench; run that"};
     }

@@ -1,11 +1,7 @@
 // Arbitrary bytes for the parsers of TFRecord files and of tf.train.Example.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/file.hpp>
 #include <lockstep/data/records/tfrecord_cursor.hpp>
 #include <span>
 #include <string>
@@ -13,6 +9,7 @@
 
 #include "data/records/example_properties.hpp"
 #include "data/records/tfrecord_files.hpp"
+#include "fuzz/memory_file.hpp"
 #include "fuzz/targets.hpp"
 
 namespace lockstep::fuzz {
@@ -47,12 +44,6 @@ Verdict judge(std::string& content, bool repair) {
   return verdict;
 }
 
-detail::InputFile file_with(std::string_view content) {
-  const detail::File memory{::memfd_create("tfrecord", MFD_CLOEXEC)};
-  require(::write(memory.get(), content.data(), content.size()) == std::ssize(content), "the file is written");
-  return detail::InputFile{detail::text("/proc/self/fd/", memory.get())};
-}
-
 }  // namespace
 
 /// The first byte says whether to repair the checksums and how to compress, the second sizes the reader's buffer, and
@@ -65,7 +56,7 @@ void tfrecord(std::string_view input) {
   std::string content{input.substr(2)};
   const Verdict verdict = judge(content, mode % 2 != 0);
 
-  const detail::InputFile file = file_with(packed(content, kind));
+  const detail::InputFile file{MemoryFile{packed(content, kind)}.path()};
   const auto cursor = [&](std::size_t buffer) { return detail::TfRecordCursor{file, "input", kLimit, buffer}; };
   const Reading reading = read_to_end(cursor(read_bytes));
   const std::size_t end = framed(reading.records).size();
@@ -81,6 +72,10 @@ void tfrecord(std::string_view input) {
   require(reading.records == verdict.records, "exactly the sound records are delivered");
   require(reading.error.empty() == (verdict.end == content.size()), "anything after them is an error");
   if (kind != kPlain) return;
+
+  detail::TfRecordCursor mapping = cursor(read_bytes);
+  mapping.prefer_mapping();
+  require(read_to_end(std::move(mapping)) == reading, "mapping gives what reading does");
 
   detail::TfRecordCursor skipping = cursor(read_bytes);
   for (std::size_t left = verdict.records.size(); left > 0; --left) require(skipping.skip(), "an index finds each");

@@ -20,6 +20,11 @@ namespace lockstep {
 struct TfRecordReadOptions {
   /// A longer record is an error. This bounds the memory that a file can claim. From 0 to 2^62; 1 GiB unless set.
   detail::Count max_record_bytes = std::size_t{1} << 30U;
+
+  /// Whether a reader maps a plain file, 4 MiB at a time, in place of copying it. That is faster for large records in
+  /// the page cache, but a file that shrinks or fails meanwhile then raises SIGBUS, not `DataError`. An index ignores
+  /// it.
+  bool memory_map = false;
 };
 
 namespace detail {
@@ -69,7 +74,7 @@ class TfRecordReader {
   /// Opens `path`, a string or a `std::filesystem::path`, and reads nothing yet.
   /// @throws DataError if it cannot be opened or is a directory; ConfigError if an option is outside its range.
   explicit TfRecordReader(const detail::FileName& path, const TfRecordReadOptions& options = {})
-      : state_{std::make_unique<State>(path, detail::max_record_bytes_of(options))} {}
+      : state_{std::make_unique<State>(path, options)} {}
 
   /// At the first record that no iterator has been incremented past.
   [[nodiscard]] iterator begin() noexcept { return iterator{state_.get()}; }
@@ -80,8 +85,9 @@ class TfRecordReader {
  private:
   class State {
    public:
-    State(const detail::FileName& path, std::size_t max_record_bytes)
-        : file_{path}, cursor_{file_, path, max_record_bytes} {
+    State(const detail::FileName& path, const TfRecordReadOptions& options)
+        : file_{path}, cursor_{file_, path, detail::max_record_bytes_of(options)} {
+      if (options.memory_map) cursor_.prefer_mapping();
       static_cast<void>(::posix_fadvise(file_.descriptor(), 0, 0, POSIX_FADV_SEQUENTIAL));
     }
 

@@ -73,8 +73,11 @@ Records first_of(Records records, std::size_t count) {
   return records;
 }
 
+/// Mapped or not, it must give the same.
 Reading read_file(const std::string& path, const TfRecordReadOptions& options = {}) {
-  return read_with<TfRecordReader>(path, options);
+  const Reading reading = read_with<TfRecordReader>(path, options);
+  CHECK(read_with<TfRecordReader>(path, TfRecordReadOptions{options.max_record_bytes, true}) == reading);
+  return reading;
 }
 
 Reading read_index(const Paths& paths, const TfRecordReadOptions& options = {}) {
@@ -351,6 +354,23 @@ TEST_CASE("records may straddle and outgrow the reader's buffer") {
     CHECK(read_content(scratch, packed(large_content, kind)) == Reading{large});
     if (kind == kPlain) CHECK(read_index(scratch.path("data")) == Reading{large});
   }
+}
+
+TEST_CASE("a mapped file's records may straddle and outgrow the window, and one that cannot be mapped is read") {
+  const Scratch scratch;
+  const Records records = noises({3'000'000, 0, 1'194'250, 1, 5'000'000, 70'000});  // a header crosses the first 4 MiB
+  TfRecordWriter writer{scratch.path("data")};
+  for (const std::string& record : records) writer.write(record);
+  writer.close();
+  CHECK(read_file(scratch.path("data")) == Reading{records});
+  const auto is_mapped = [&](const TfRecordReadOptions& options) {
+    TfRecordReader reader{scratch.path("data"), options};
+    std::ifstream maps{"/proc/self/maps"};
+    return !(*reader.begin()).empty() &&
+           std::string(std::istreambuf_iterator<char>{maps}, {}).find(scratch.path("data")) != std::string::npos;
+  };
+  CHECK((is_mapped({.memory_map = true}) && !is_mapped({})));
+  check_message(read_file("/proc/self/comm").error, {"lockstep: \"/proc/self/comm\", record 0"});
 }
 
 TEST_CASE("a length past the limit or past the end is refused without allocating it") {

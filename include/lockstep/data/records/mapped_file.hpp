@@ -17,6 +17,13 @@
 
 namespace lockstep::detail {
 
+struct Unmap {
+  std::size_t size;
+  void operator()(std::byte* start) const noexcept { ::munmap(start, size); }
+};
+
+using Mapping = std::unique_ptr<std::byte, Unmap>;
+
 /// Owns the mapping, which starts on a page boundary, and no descriptor.
 class MappedFile {
  public:
@@ -49,12 +56,7 @@ class MappedFile {
   }
 
  private:
-  struct Unmap {
-    std::size_t size;
-    void operator()(std::byte* start) const noexcept { ::munmap(start, size); }
-  };
-
-  std::unique_ptr<std::byte, Unmap> start_{nullptr, Unmap{0}};
+  Mapping start_{nullptr, Unmap{0}};
 };
 
 }  // namespace lockstep::detail

@@ -10,6 +10,7 @@
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/records/file_name.hpp>
 #include <lockstep/data/records/input_file.hpp>
+#include <lockstep/data/records/mapped_window.hpp>
 #include <lockstep/data/records/tfrecord_format.hpp>
 #include <lockstep/data/records/zlib_streams.hpp>
 #include <memory>
@@ -32,6 +33,9 @@ class TfRecordCursor {
                  std::size_t read_bytes = kReadBytes)
       : file_{&file}, name_{std::move(name)}, max_record_bytes_{max_record_bytes}, read_bytes_{read_bytes} {}
 
+  /// From now on a plain, regular file is mapped and not read, where the system allows that.
+  void prefer_mapping() noexcept { prefers_mapping_ = file_->is_regular(); }
+
   /// The file's compression, as its first bytes suggest.
   [[nodiscard]] std::optional<Wrapper> wrapper() {
     return step([&] { return inflater_ ? std::optional{inflater_->wrapper()} : std::nullopt; });
@@ -42,10 +46,13 @@ class TfRecordCursor {
     return step([&]() -> std::optional<std::span<const std::byte>> {
       if (!read_header()) return std::nullopt;
       if (!fill(length_ + kRecordFrameBytes)) throw DataError{cut_in_record(length_, held() - kRecordHeaderBytes)};
-      const std::byte* const data = begin_ + kRecordHeaderBytes;
-      if (!checksum_follows(data, length_)) throw DataError{std::string{kDamagedRecordData}};
+      const std::span<const std::byte> data{begin_ + kRecordHeaderBytes, length_};
+      const std::uint32_t crc = window_ ? window_.checksum(data) : crc32c(data);
+      if (masked_crc(crc) != load_little_endian<std::uint32_t>(data.data() + length_)) {
+        throw DataError{std::string{kDamagedRecordData}};
+      }
       pass_record();
-      return std::span{data, length_};
+      return data;
     });
   }
 
@@ -155,7 +162,19 @@ class TfRecordCursor {
   [[nodiscard]] std::size_t held() const noexcept { return static_cast<std::size_t>(end_ - begin_); }
 
   /// Makes the buffer hold `wanted` bytes from `offset_` on. False if the file ends first.
-  bool fill(std::size_t wanted) { return held() >= wanted || read_more(wanted); }
+  bool fill(std::size_t wanted) {
+    return held() >= wanted || (map_more(wanted) ? held() >= wanted : read_more(wanted));
+  }
+
+  /// False if the bytes are to be read.
+  bool map_more(std::size_t wanted) {
+    if (!prefers_mapping_ || inflater_) return false;
+    const std::span<std::byte> bytes = window_.move_to(*file_, offset_, wanted);
+    prefers_mapping_ = !bytes.empty();
+    begin_ = prefers_mapping_ ? bytes.data() : buffer_.get();
+    end_ = begin_ + bytes.size();
+    return prefers_mapping_;
+  }
 
   bool read_more(std::size_t wanted) {
     // Among large records, a read stops after the next header: what it took beyond would have to be moved.
@@ -198,6 +217,8 @@ class TfRecordCursor {
   std::size_t head_bytes_ = 0;
   std::unique_ptr<Inflater> inflater_;
 
+  bool prefers_mapping_ = false;
+  MappedWindow window_;                  // while it has a mapping, that stands for the buffer
   std::unique_ptr<std::byte[]> buffer_;  // null before the first call
   std::size_t capacity_ = 0;
   std::byte* begin_ = nullptr;  // the byte at `offset_`

@@ -23,9 +23,12 @@ inline constexpr std::size_t kRecordFrameBytes = kRecordHeaderBytes + kRecordChe
 using RecordHeader = std::array<std::byte, kRecordHeaderBytes>;
 
 /// The CRC-32C, rotated and offset as the format prescribes.
-[[nodiscard]] inline std::uint32_t record_checksum(std::span<const std::byte> bytes) noexcept {
-  const std::uint32_t crc = crc32c(bytes);
+[[nodiscard]] constexpr std::uint32_t masked_crc(std::uint32_t crc) noexcept {
   return ((crc >> 15U) | (crc << 17U)) + 0xa282ead8U;
+}
+
+[[nodiscard]] inline std::uint32_t record_checksum(std::span<const std::byte> bytes) noexcept {
+  return masked_crc(crc32c(bytes));
 }
 
 /// Whether the `size` bytes at `bytes` are followed by their checksum.
