@@ -43,6 +43,7 @@ else()
   target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_without_cuda)
 endif()
 
+add_subdirectory(checkpoint_bench)
 add_subdirectory(cluster_bench)
 add_subdirectory(link_bench)
 add_subdirectory(peers)

@@ -48,6 +48,10 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_compile_options(conformance_test PRIVATE -O1)  # or it spends its time working out what to expect
 endif()
 
+if(CMAKE_CXX_FLAGS MATCHES "-Ofast")
+  target_sources(core_test PRIVATE train/numerics_test.cpp)  # that build has no train_test
+endif()
+
 add_subdirectory(build)
 add_subdirectory(fuzz)
 add_subdirectory(interop)

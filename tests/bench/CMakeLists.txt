@@ -37,7 +37,7 @@ endforeach()
 
 set_tests_properties(link_bench PROPERTIES SKIP_RETURN_CODE 77)
 
-foreach(name cluster_bench records_bench)
+foreach(name checkpoint_bench cluster_bench records_bench)
   add_test(NAME ${name} COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py"
                                 "${PROJECT_BINARY_DIR}/bin/${name}")
   set_tests_properties(${name} PROPERTIES LABELS bench DISABLED $<NOT:$<BOOL:${Python3_FOUND}>>)

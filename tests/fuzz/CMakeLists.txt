@@ -1,7 +1,7 @@
 if(NOT (CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_FLAGS MATCHES "-fsanitize=address"))
   # Never built. It puts the files in compile_commands.json, for clang-tidy.
   add_library(lockstep_fuzz_sources OBJECT EXCLUDE_FROM_ALL cluster_targets.cpp entry.cpp net_targets.cpp
-                                                            record_targets.cpp)
+                                                            record_targets.cpp checkpoint_targets.cpp)
   lockstep_own_target(lockstep_fuzz_sources)
   target_link_libraries(lockstep_fuzz_sources PRIVATE lockstep::records)
   target_include_directories(lockstep_fuzz_sources PRIVATE ..)
@@ -9,8 +9,8 @@ if(NOT (CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_FLAGS MATCHES "-fsa
   return()
 endif()
 
-# Two targets share each of these, because the headers take long to compile.
-foreach(part net cluster record)
+# Targets share these, because the headers take long to compile.
+foreach(part net cluster record checkpoint)
   add_library(lockstep_fuzz_${part} OBJECT ${part}_targets.cpp)
   lockstep_own_target(lockstep_fuzz_${part})
   target_include_directories(lockstep_fuzz_${part} PUBLIC ..)
@@ -39,3 +39,4 @@ lockstep_add_fuzzer(cluster cluster 10000)
 lockstep_add_fuzzer(node_list cluster 10000)
 lockstep_add_fuzzer(tfrecord record 3000)
 lockstep_add_fuzzer(example record 10000)
+lockstep_add_fuzzer(checkpoint checkpoint 10000)

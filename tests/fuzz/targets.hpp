@@ -13,6 +13,7 @@ void handshake(std::string_view input);
 void cluster(std::string_view input);
 void node_list(std::string_view input);
 void tfrecord(std::string_view input);
+void checkpoint(std::string_view input);
 void example(std::string_view input);
 
 inline void require(bool holds, const char* promise) {

@@ -48,7 +48,7 @@ int main(int argc, char** argv) {
   try {
     const bool copying = argc == 5 && std::string_view{argv[1]} == "copy";
     if (!copying && !(argc == 4 && std::string_view{argv[1]} == "examples")) {
-      throw std::runtime_error{"this is a part of tensorflow_test.sh; run that"};
+      throw std::runtime_error{"this is a part of tensorflow_test.py; run that"};
     }
     lockstep::TfRecordWriter writer{argv[argc - 1], {.compression = compression_named(argv[2])}};
     if (copying) {

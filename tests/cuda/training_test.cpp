@@ -1,0 +1,123 @@
+// State, checkpoints, the sharded update and numerics in GPU memory.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <lockstep/train/batch_statistics.hpp>
+#include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/clipping.hpp>
+#include <lockstep/train/loss_scaler.hpp>
+#include <lockstep/train/metric.hpp>
+#include <lockstep/train/sharded_update.hpp>
+#include <lockstep/train/sparse_rows.hpp>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "cuda/support/gpu_job.hpp"
+#include "cuda/support/tools.hpp"
+#include "support/scratch.hpp"
+
+namespace lockstep::test {
+
+TEST_CASE("a State in GPU memory is broadcast, compared, saved after its stream, and restored on one replica") {
+  for (const GpuLayout& layout : pairs()) {
+    const Scratch scratch;
+    check_ok(layout, 2, [&](GpuReplica& replica) {
+      const auto stream = detail::make_urgent_stream();
+      const Tensor<float> weights{5};
+      auto column = upload(replica, std::vector{replica.rank(), replica.rank() + 2});
+      std::vector<float> on_host(1);
+      weights.fill(static_cast<float>(replica.rank() + 1), stream.get());
+      TensorList tensors;
+      tensors.replicated("weights", weights.span()).replicated("host", on_host);
+      tensors.sliced("matrix", column, Slice::box({2, 2}, {0, replica.rank()}, {2, 1}));
+      const State state{replica, tensors, stream.get()};
+      must(weights.holds(1, replica, stream.get()));
+      state.check_drift();
+      delay(stream.get());
+      weights.fill(static_cast<float>(7 + replica.rank()), stream.get());
+      Checkpoints{state, scratch.folder(), {.background = true}}.save(3);
+      must(outcome_of([&] { return state.check_drift(), ""; }).ends_with(R"("weights" differs on replica 1)"));
+      must_refuse([&] { const State wrong{replica, TensorList{}.replicated("w", std::span{column.data(), 2})}; },
+                  "\"w\"");
+      return "ok";
+    });
+    check_ok(GpuLayout::single(), 1, [&](GpuReplica& replica) {
+      std::vector<float> weights(5);
+      auto on_gpu = upload(replica, std::vector<float>{9});
+      auto matrix = allocate<int>(replica, 4);
+      const State state{
+          replica,
+          TensorList{}.replicated("weights", weights).replicated("host", on_gpu).replicated("matrix", matrix, {2, 2})};
+      must(Checkpoints{state, scratch.folder()}.restore().value().step == 3);
+      must(weights == std::vector<float>(5, 7) && download(replica, on_gpu)[0] == 0);
+      must(download(replica, matrix) == std::vector{0, 1, 2, 3});
+      return "ok";
+    });
+  }
+}
+
+TEST_CASE("a sharded update on a GPU is unscaled, clipped and gathered in the order of its stream") {
+  for (const GpuLayout& layout : pairs()) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      const auto stream = detail::make_urgent_stream();
+      const Tensor<float> weights{25};
+      const Tensor<float> first{6};
+      const Tensor<float> last{19};
+      GradientBuckets<float, Cuda> buckets{replica, {first.span(), last.span()}, {.bucket_bytes = 80}, stream.get()};
+      ShardedUpdate<float, Cuda> update{replica, weights.span(), buckets};
+      LossScaler scaler{{.initial_scale = 4}};
+      for (const bool is_spoilt : {true, false}) {
+        delay(stream.get());
+        last.fill(is_spoilt && replica.rank() == 1 ? std::numeric_limits<float>::infinity() : 2.0F, stream.get());
+        scaler.inspect(replica, buckets[1], stream.get());
+        buckets.ready(1);
+        first.fill(2, stream.get());
+        buckets.ready(0);
+        update.reduce();
+        must(scaler.unscale(replica, update, stream.get()).culprits ==
+             (is_spoilt ? std::vector{1} : std::vector<int>{}));
+      }
+      must(clip_by_global_norm(replica, update, 2.5, stream.get()) == 10);
+      delay(stream.get());
+      update.apply([&](const auto& part) { replica.device().copy(part.gradients, part.weights, stream.get()); });
+      must(weights.holds(0.5F, replica, stream.get()));
+
+      auto flat_weights = allocate<float>(replica, 1);  // fewer than the replicas
+      auto flat_gradients = upload(replica, std::vector<float>{3});
+      ShardedUpdate<float, Cuda> plain{replica, flat_weights, flat_gradients};
+      plain.reduce();
+      plain.apply([&](const auto& part) { replica.device().copy(part.gradients, part.weights); });
+      must(clip_by_global_norm(replica, flat_weights, 3) == 6 && download(replica, flat_weights)[0] == 3);
+      return "ok";
+    });
+  }
+}
+
+TEST_CASE("sparse rows, batch statistics and metrics work on a GPU replica") {
+  for (const GpuLayout& layout : pairs()) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      const bool is_chief = replica.is_chief();
+      auto table = upload(
+          replica, is_chief ? std::vector<float>{1, 2, 3, 4, 9, 9, 0, 0} : std::vector<float>{0, 0, 1, 1, 9, 9, 5, 6});
+      SparseRows<float, Cuda> sparse{replica, table, 2};
+      must(std::ranges::equal(sparse.all_reduce(std::vector{1, is_chief ? 0 : 3}), std::vector{0U, 1U, 3U}));
+      must(download(replica, table) == std::vector<float>{1, 2, 4, 5, 9, 9, 5, 6});
+      sparse.clear();
+      must(download(replica, table) == std::vector<float>{0, 0, 0, 0, 9, 9, 0, 0});
+
+      auto means = upload(replica, std::vector{is_chief ? 1.0F : 5.0F});
+      auto variances = upload(replica, std::vector{is_chief ? 4.0F : 0.0F});
+      must(batch_statistics(replica, means, variances, is_chief ? 3 : 1) == 4);
+      must(download(replica, means)[0] == 2 && download(replica, variances)[0] == 6);
+      Metric most{max};
+      most.add(replica.rank());
+      must(most.read(replica) == 1);
+      return "ok";
+    });
+  }
+}
+
+}  // namespace lockstep::test
