@@ -11,6 +11,7 @@
 #include <lockstep/core/float16.hpp>
 #include <lockstep/core/options.hpp>
 #include <lockstep/core/progress_limit.hpp>
+#include <lockstep/core/trace_span.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/data/mapped_records.hpp>

@@ -76,6 +76,17 @@ TEST_CASE("a bad variable or option is refused by name") {
   check_message(refusal_of({.liveness_timeout = not_a_number}), {"ConfigError:", "liveness_timeout"});
 }
 
+TEST_CASE("the trace and the summary are asked for as people type them") {
+  CHECK(settings_of({}, {{"LOCKSTEP_TRACE", " \"my trace.json\" "}}).trace == "my trace.json");
+  CHECK(settings_of({.trace = ""}, {{"LOCKSTEP_TRACE", "trace.json"}}).trace.empty());
+  CHECK(settings_of({}, {{"LOCKSTEP_SUMMARY", "1"}}).summary);
+  CHECK(settings_of({}, {{"LOCKSTEP_SUMMARY", "True"}}).summary);
+  CHECK_FALSE(settings_of({}, {{"LOCKSTEP_SUMMARY", "off"}}).summary);
+  CHECK_FALSE(settings_of({.summary = false}, {{"LOCKSTEP_SUMMARY", "1"}}).summary);
+  check_message(refusal_of({}, {{"LOCKSTEP_SUMMARY", "out.txt"}}), {"ConfigError", "LOCKSTEP_SUMMARY", "1 or 0"});
+  check_message(refusal_of({.trace = std::string{"a\0b", 3}}), {"ConfigError", "zero byte"});
+}
+
 TEST_CASE("the algorithm and the sockets can be overridden") {
   for (const char* value : {"two_shot", "Two-Shot", " twoshot\r", "'two shot'"}) {
     CHECK(settings_of({}, {{"LOCKSTEP_ALGORITHM", value}}).algorithm == Algorithm::two_shot);

@@ -9,6 +9,7 @@
 #include <functional>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/health.hpp>
+#include <lockstep/core/recorder.hpp>
 #include <lockstep/core/signals.hpp>
 #include <lockstep/core/text.hpp>
 #include <mutex>
@@ -27,7 +28,7 @@ class Background {
   /// Counts the jobs from 1.
   using Ticket = std::uint64_t;
 
-  explicit Background(const Health& health) : health_{&health} {}
+  explicit Background(const Health& health, Recorder* recorder = nullptr) : health_{&health}, recorder_{recorder} {}
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
   ~Background() {
@@ -69,8 +70,11 @@ class Background {
 
   /// At the start of every call, also of one that a job makes.
   void make_way() {
-    if (!is_idle_.load(std::memory_order_acquire) && runner_.load() != std::this_thread::get_id()) wait(submitted_);
+    if (!is_idle_.load(std::memory_order_acquire) && !is_in_job()) wait(submitted_);
   }
+
+  /// Whether the calling thread is running a job.
+  [[nodiscard]] bool is_in_job() const noexcept { return runner_.load() == std::this_thread::get_id(); }
 
   /// Whether a job is running beside the replica's own work, and so should not keep a core busy while it waits.
   [[nodiscard]] bool is_unattended() const noexcept {
@@ -101,6 +105,11 @@ class Background {
 
   [[nodiscard]] std::exception_ptr settle(Ticket ticket) noexcept {
     std::unique_lock lock{mutex_};
+    const Timed timed{finished_ < ticket ? recorder_ : nullptr,
+                      Timed::Thread::blocked,
+                      TraceEvent::Kind::wait,
+                      {},
+                      "wait for background calls"};
     is_awaited_.store(true);
     while (finished_ < ticket) is_running() ? has_finished_.wait(lock) : run_next(lock);
     is_awaited_.store(false);
@@ -129,6 +138,7 @@ class Background {
   std::atomic<bool> is_awaited_{false};
   std::atomic<std::thread::id> runner_{};
   const Health* health_;
+  Recorder* recorder_;
   std::mutex mutex_;
   std::condition_variable has_job_;
   std::condition_variable has_finished_;

@@ -45,7 +45,7 @@ static_assert(sizeof(Descriptor) == 24 && std::has_unique_object_representations
 }
 
 /// "all_reduce(float x 4096, sum)".
-[[nodiscard]] inline std::string describe_arguments(const Descriptor& call) {
+[[nodiscard, gnu::cold]] inline std::string describe_arguments(const Descriptor& call) {
   const std::string buffer = text(name_of(call.type), " x ", call.count);
   switch (call.kind) {
     case Collective::barrier:
@@ -66,7 +66,7 @@ static_assert(sizeof(Descriptor) == 24 && std::has_unique_object_representations
 }
 
 /// The call as its user would recognise it.
-[[nodiscard]] inline std::string describe(const Descriptor& call) {
+[[nodiscard, gnu::cold]] inline std::string describe(const Descriptor& call) {
   switch (call.purpose) {
     case Purpose::as_named:
       break;
@@ -106,6 +106,8 @@ static_assert(sizeof(Descriptor) == 24 && std::has_unique_object_representations
       return "Checkpoints::restore()";
     case Purpose::load_tensors:
       return "load_tensors()";
+    case Purpose::profile:
+      return "the gathering of the trace or the summary";
   }
   return describe_arguments(call);
 }

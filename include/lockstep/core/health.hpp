@@ -13,6 +13,7 @@
 #include <lockstep/core/fork.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/sections.hpp>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -22,6 +23,8 @@
 namespace lockstep::detail {
 
 class Background;
+class Recorder;
+struct StepCounter;
 
 /// The replica that has begun the fewest calls, of some set of replicas.
 struct Laggard {
@@ -43,10 +46,23 @@ class Health {
     std::atomic<std::uint64_t> calls{0};  ///< Calls begun.
     std::atomic<bool> visiting{false};    ///< It is reading or writing other replicas' buffers.
     Background* background = nullptr;     ///< Its queue of asynchronous calls, if it has company.
+    std::shared_ptr<Recorder> recorder;   ///< Null unless somebody is looking at its time.
   };
 
-  explicit Health(int replicas, LogSink log = {})
-      : activities_(static_cast<std::size_t>(replicas)), log_{std::move(log)} {}
+  /// What the status lines need. Both are empty without them.
+  struct Onlooker {
+    /// Gets the first cause before any replica can throw it, and whether it came by `report`.
+    std::function<void(const Failure&, bool is_found_here)> on_failure;
+    std::shared_ptr<StepCounter> steps;
+  };
+
+  explicit Health(int replicas, LogSink log = {}, Onlooker onlooker = {})
+      : activities_(static_cast<std::size_t>(replicas)), log_{std::move(log)}, onlooker_{std::move(onlooker)} {}
+
+  /// Where that replica counts its batches, or null if it need not.
+  [[nodiscard]] std::shared_ptr<StepCounter> steps(std::size_t local_rank) const {
+    return local_rank == 0 ? onlooker_.steps : nullptr;
+  }
 
   /// The strategy's sink, for code that has only a replica.
   [[nodiscard]] const LogSink& log() const noexcept { return log_; }
@@ -67,11 +83,11 @@ class Health {
   /// Records a failure found in this worker, and spreads it, unless one is known already. `thrown` is the user's own
   /// exception, if that was the cause.
   void report(const Failure& failure, std::exception_ptr thrown = nullptr) {
-    if (record(failure, std::move(thrown)) && spread_) spread_(failure);
+    if (record(failure, std::move(thrown), true) && spread_) spread_(failure);
   }
 
   /// Records a failure that the other workers have been told of.
-  void adopt(const Failure& failure) { record(failure, nullptr); }
+  void adopt(const Failure& failure) { record(failure, nullptr, false); }
 
   /// The first cause. Only after `failed()`; it never changes from then on.
   [[nodiscard]] const Failure& cause() const noexcept { return cause_; }
@@ -137,12 +153,13 @@ class Health {
   }
 
  private:
-  bool record(const Failure& failure, std::exception_ptr thrown) {
+  bool record(const Failure& failure, std::exception_ptr thrown, bool is_found_here) {
     if (in_child()) return false;
     const std::scoped_lock lock{mutex_};
     if (failed()) return false;
     cause_ = failure;
     thrown_ = std::move(thrown);
+    if (onlooker_.on_failure) onlooker_.on_failure(failure, is_found_here);
     failed_.store(true);
     return true;
   }
@@ -151,6 +168,7 @@ class Health {
   ForkSensor fork_;
   std::vector<Activity> activities_;
   LogSink log_;
+  Onlooker onlooker_;
   std::function<void(const Failure&)> spread_;
   mutable std::mutex mutex_;
   Failure cause_;

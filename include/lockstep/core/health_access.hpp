@@ -13,7 +13,7 @@ struct HealthAccess {
   template <class R>
   [[nodiscard]] static Health* of([[maybe_unused]] R& replica) noexcept {
     if constexpr (requires {
-                    { replica.job_health_ } -> std::same_as<Health*&>;
+                    { replica.job_health_ } -> std::convertible_to<Health*>;
                   }) {
       return replica.job_health_;
     } else {

@@ -11,7 +11,7 @@ namespace lockstep {
 
 /// How much a log line matters.
 enum class LogLevel : std::uint8_t {
-  info,    ///< The one line that a strategy logs at start-up.
+  info,    ///< The one line that a strategy logs at start-up, and a summary that was asked for.
   warning  ///< Something is late or slower than it should be, and the job goes on.
 };
 

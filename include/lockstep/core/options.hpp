@@ -93,6 +93,18 @@ struct Options {
   /// `LOCKSTEP_SOCKETS`. By default one under a single kernel, and otherwise enough for four from each host.
   std::optional<int> sockets{};
 
+  /// A file for a Chrome trace of all replicas, which the chief replaces at start-up and adds to after each `run`.
+  /// The chief's setting holds for the job. `LOCKSTEP_TRACE`; empty for none.
+  std::optional<std::string> trace{};
+
+  /// Whether the chief logs, after each `run`, where each replica's time went and who the straggler was. The chief's
+  /// setting holds for the job. `LOCKSTEP_SUMMARY`: `1` or `0` (the default).
+  std::optional<bool> summary{};
+
+  /// A FIFO or a file to which this worker adds a line of JSON on its state and progress, twice a second.
+  /// `LOCKSTEP_STATUS`; empty for none.
+  std::optional<std::string> status{};
+
   /// Takes the log lines instead of standard error.
   LogSink log{};
 

@@ -43,7 +43,8 @@ enum class Purpose : std::uint8_t {
   save,
   wait_for_save,
   restore,
-  load_tensors
+  load_tensors,
+  profile
 };
 
 /// Part `index` of `count` elements cut into `parts`, the longer parts first.

@@ -42,10 +42,12 @@ struct Settings {
   std::string secret{};  ///< Empty for none, like the next two. The networking reads those as addresses.
   std::string bind{};
   std::string advertise{};
+  std::string trace{};  ///< Empty for none.
+  bool summary = false;
 };
 
 /// A variable's text, without blanks or the quotes that `docker --env-file` keeps. Empty if it is not set.
-[[nodiscard]] inline std::string read_variable(const Environment& environment, const char* name) {
+[[nodiscard, gnu::cold]] inline std::string read_variable(const Environment& environment, const char* name) {
   const std::string raw = environment(name).value_or("");
   std::string_view value = trimmed(raw);
   if (value.size() >= 2 && value.front() == value.back() && (value.front() == '"' || value.front() == '\'')) {
@@ -81,9 +83,9 @@ struct Settings {
   return std::chrono::round<Duration>(std::chrono::duration<double>{seconds});
 }
 
-[[nodiscard]] inline Duration resolve_timeout(const std::optional<std::chrono::duration<double>>& option,
-                                              std::string_view option_name, const Environment& environment,
-                                              const char* variable, Duration fallback) {
+[[nodiscard, gnu::cold]] inline Duration resolve_timeout(const std::optional<std::chrono::duration<double>>& option,
+                                                         std::string_view option_name, const Environment& environment,
+                                                         const char* variable, Duration fallback) {
   const std::string range = text("from 0.001 to ", kMaxTimeoutSeconds, " (a year)");
   if (option) {
     if (const auto timeout = valid_timeout(option->count())) return *timeout;
@@ -96,14 +98,14 @@ struct Settings {
       text(variable, " is ", in_quotes(value), ", but must be a number of seconds ", range, ", such as 30 or 0.5")};
 }
 
-[[nodiscard]] inline Transport transport_from(const Environment& environment) {
+[[nodiscard, gnu::cold]] inline Transport transport_from(const Environment& environment) {
   const std::string value = read_variable(environment, "LOCKSTEP_TRANSPORT");
   if (value.empty() || lowered(value) == "auto") return Transport::automatic;
   if (lowered(value) == "tcp") return Transport::tcp;
   throw ConfigError{text("LOCKSTEP_TRANSPORT is ", in_quotes(value), ", but must be auto or tcp")};
 }
 
-[[nodiscard]] inline Algorithm algorithm_from(const Environment& environment) {
+[[nodiscard, gnu::cold]] inline Algorithm algorithm_from(const Environment& environment) {
   const std::string value = read_variable(environment, "LOCKSTEP_ALGORITHM");
   std::string name = lowered(value);
   std::erase_if(name, [](char letter) { return letter == '_' || letter == '-' || letter == ' '; });
@@ -116,7 +118,7 @@ struct Settings {
       text("LOCKSTEP_ALGORITHM is ", in_quotes(value), ", but must be auto, one_shot, two_shot, logarithmic or star")};
 }
 
-[[nodiscard]] inline int resolve_sockets(std::optional<int> option, const Environment& environment) {
+[[nodiscard, gnu::cold]] inline int resolve_sockets(std::optional<int> option, const Environment& environment) {
   const std::string value = option ? text(*option) : read_variable(environment, "LOCKSTEP_SOCKETS");
   if (value.empty()) return 0;
   int count = 0;
@@ -126,9 +128,29 @@ struct Settings {
                          ", but must be a whole number from 1 to ", kMaxSockets)};
 }
 
+[[nodiscard, gnu::cold]] inline bool summary_from(const Environment& environment) {
+  const std::string value = read_variable(environment, "LOCKSTEP_SUMMARY");
+  const std::string lower = lowered(value);
+  for (const std::string_view word : {"", "0", "false", "no", "off"}) {
+    if (lower == word) return false;
+  }
+  for (const std::string_view word : {"1", "true", "yes", "on"}) {
+    if (lower == word) return true;
+  }
+  throw ConfigError{"LOCKSTEP_SUMMARY is " + in_quotes(value) + ", but must be 1 or 0"};
+}
+
+/// The option `status` is not among the `Settings`, because its lines also tell of a failure to resolve those.
+[[nodiscard, gnu::cold]] inline std::string resolve_path(const std::optional<std::string>& option, const char* variable,
+                                                         const Environment& environment = process_environment) {
+  std::string path = option ? *option : read_variable(environment, variable);
+  if (path.find('\0') == std::string::npos) return path;
+  throw ConfigError{"the path " + path_in_quotes(path) + " holds a zero byte"};
+}
+
 /// Fills in what `options` leaves out. @throws ConfigError naming the option or variable that is not valid.
-[[nodiscard]] inline Settings resolve(const Options& options, int default_replicas,
-                                      const Environment& environment = process_environment) {
+[[nodiscard, gnu::cold]] inline Settings resolve(const Options& options, int default_replicas,
+                                                 const Environment& environment = process_environment) {
   Settings settings;
   const auto listed = static_cast<int>(options.devices.size());
   settings.replicas = options.replicas.value_or(listed == 0 ? default_replicas : listed);
@@ -163,6 +185,8 @@ struct Settings {
   }
   settings.bind = options.bind.value_or(read_variable(environment, "LOCKSTEP_BIND"));
   settings.advertise = options.advertise.value_or(read_variable(environment, "LOCKSTEP_ADVERTISE"));
+  settings.trace = resolve_path(options.trace, "LOCKSTEP_TRACE", environment);
+  settings.summary = options.summary ? *options.summary : summary_from(environment);
   settings.log = options.log;
   settings.devices = options.devices;
   settings.gpu = options.gpu;

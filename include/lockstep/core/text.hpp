@@ -11,25 +11,34 @@
 
 namespace lockstep::detail {
 
-inline void append(std::string& out, std::string_view part) { out += part; }
+// These are out of line and small, as a header full of messages would otherwise take long to compile.
+[[gnu::noinline]] inline void append(std::string& out, std::string_view part) { out += part; }
 
 template <std::integral T>
   requires(!std::same_as<T, char> && !std::same_as<T, bool>)
-void append(std::string& out, T number) {
+[[gnu::noinline]] void append(std::string& out, T number) {
   out += std::to_string(number);
 }
 
 /// Writes a duration in seconds, to the millisecond: "0.25 s".
-inline void append(std::string& out, std::chrono::nanoseconds duration) {
+[[gnu::cold]] inline void append(std::string& out, std::chrono::nanoseconds duration) {
   const auto millis = std::chrono::round<std::chrono::milliseconds>(duration).count();
   std::string fraction = std::to_string(1000 + (millis % 1000)).substr(1);
   fraction.erase(fraction.find_last_not_of('0') + 1);
   out += std::to_string(millis / 1000) + (fraction.empty() ? "" : ".") + fraction + " s";
 }
 
+/// Writes 1250 as "1.250", which JSON reads.
+[[gnu::cold]] inline void append_thousandths(std::string& out, std::int64_t thousandths) {
+  if (thousandths < 0) out += '-';
+  const auto bits = static_cast<std::uint64_t>(thousandths);
+  const std::uint64_t size = thousandths < 0 ? 0 - bits : bits;
+  out.append(std::to_string(size / 1000)).append(".").append(std::to_string(1000 + (size % 1000)), 1);
+}
+
 /// Joins strings, integers and durations into one string.
 template <class... Parts>
-[[nodiscard]] std::string text(const Parts&... parts) {
+[[nodiscard, gnu::noinline]] std::string text(const Parts&... parts) {
   std::string out;
   (append(out, parts), ...);
   return out;
@@ -40,13 +49,17 @@ template <class... Parts>
   return text(count, " ", noun, count == 1 ? "" : "s");
 }
 
-/// The user's own text in quotes, cut to `limit` bytes, with control characters spelled out so it stays one line.
-[[nodiscard]] inline std::string in_quotes(std::string_view raw, std::size_t limit = 80) {
-  constexpr std::string_view digits = "0123456789abcdef";
+/// The first `limit` bytes of `raw`, or fewer where that would cut inside a UTF-8 character.
+[[nodiscard]] inline std::string_view cut_to(std::string_view raw, std::size_t limit) {
   std::size_t kept = raw.size() <= limit ? raw.size() : limit;
-  while (kept > 0 && kept < raw.size() && (static_cast<std::uint8_t>(raw[kept]) & 0xc0U) == 0x80U) {
-    --kept;  // never cut inside a UTF-8 character
-  }
+  while (kept > 0 && kept < raw.size() && (static_cast<std::uint8_t>(raw[kept]) & 0xc0U) == 0x80U) --kept;
+  return raw.substr(0, kept);
+}
+
+/// The user's own text in quotes, cut to `limit` bytes, with control characters spelled out so it stays one line.
+[[nodiscard, gnu::cold]] inline std::string in_quotes(std::string_view raw, std::size_t limit = 80) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  const std::size_t kept = cut_to(raw, limit).size();
   std::string out = "\"";
   for (const char letter : raw.substr(0, kept)) {
     const auto code = static_cast<std::uint8_t>(letter);

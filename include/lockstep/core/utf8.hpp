@@ -28,7 +28,7 @@ namespace lockstep::detail {
 }
 
 /// `raw` with each byte that is not UTF-8 spelled out, as `\xff`, so that names which differ stay apart.
-[[nodiscard]] inline std::string as_utf8(std::string_view raw) {
+[[nodiscard, gnu::cold]] inline std::string as_utf8(std::string_view raw) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string out;
   while (!raw.empty()) {
@@ -43,7 +43,7 @@ namespace lockstep::detail {
 
 /// `raw` as a JSON string of at most `limit` bytes, quotes included. What does not fit becomes "...". The strategies
 /// of one process include no JSON library.
-[[nodiscard]] inline std::string json_string(std::string_view raw, std::size_t limit) {
+[[nodiscard, gnu::cold]] inline std::string json_string(std::string_view raw, std::size_t limit) {
   constexpr std::string_view digits = "0123456789abcdef";
   constexpr std::string_view cut = "...\"";
   const std::string valid = as_utf8(raw.substr(0, limit));

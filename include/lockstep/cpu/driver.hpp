@@ -50,6 +50,18 @@ class Driver {
     }
   }
 
+  /// Drives `operation` for as long as that takes no look at a clock. If it returns false, `finish` does the rest.
+  [[nodiscard]] bool finishes_at_once(Operation& operation) const {
+    for (int turn = 0; turn < kSpinsPerClockReading; ++turn) {
+      const Progress progress = operation.advance();
+      if (progress == Progress::done) return true;
+      if (progress == Progress::moved) continue;
+      if (tuning_->spin == Duration::zero()) break;
+      relax();
+    }
+    return false;
+  }
+
  private:
   /// A sleeper looks at the job's health this often, so a failure needs no way to wake it.
   static constexpr std::chrono::milliseconds kLongestSleep{20};
@@ -67,9 +79,9 @@ class Driver {
   /// A worker may call `exit` the moment its `run` returns, and then looks lost to those that are a step behind.
   /// It has sent all that they need, so they give the end of their own `run` a second to come about.
   bool finishes_anyway(Operation& operation) const {
-    if (operation.call().purpose != Purpose::end_of_run || health_->cause().kind != Failure::Kind::peer_lost) {
-      return false;
-    }
+    const Purpose purpose = operation.call().purpose;
+    const bool ends_run = purpose == Purpose::end_of_run || purpose == Purpose::profile;
+    if (!ends_run || health_->cause().kind != Failure::Kind::peer_lost) return false;
     for (const TimePoint end = Clock::now() + std::chrono::seconds{1}; Clock::now() < end;) {
       const Progress progress = operation.advance();
       if (progress == Progress::done) return true;

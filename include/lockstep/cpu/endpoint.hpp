@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/background.hpp>
+#include <lockstep/core/descriptor.hpp>
 #include <lockstep/core/health.hpp>
+#include <lockstep/core/recorder.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/settings.hpp>
 #include <lockstep/core/topology.hpp>
@@ -54,11 +56,12 @@ class alignas(2 * kCacheLine) GroupEndpoint {
         rank_{group.topology.first_rank(group.worker) + local_rank},
         health_{&health},
         activity_{&health.activity(local_rank)},
+        recorder_{activity_->recorder.get()},
         regions_{group.topology.host_of_worker(group.worker).workers.size() == 1},
         operation_{group.topology,  rank_,    group.tuning, group.board.get(),
                    group.far.get(), regions_, health,       *activity_},
         driver_{group.topology, rank_, group.tuning, settings, health, background_},
-        background_{health} {
+        background_{health, recorder_} {
     activity_->background = &background_;
   }
 
@@ -99,15 +102,35 @@ class alignas(2 * kCacheLine) GroupEndpoint {
     if (health_->failed()) health_->raise();
     if (size() == 1) return;
     activity_->calls.store(++calls_, std::memory_order_relaxed);
+    if (recorder_ != nullptr) [[unlikely]]
+      return run_recorded(request, kernels);
     operation_.start(request, kernels, calls_);
     driver_.finish(operation_);
   }
+
+  [[gnu::noinline]] void run_recorded(const Request& request, const KernelSet& kernels) {
+    // Reading the clock twice would show in the time of a small call, which is too much to pay for status lines.
+    const bool is_brief =
+        !recorder_->is_detailed() && request.count <= kBriefCount && group_->topology.hosts().size() == 1;
+    if (is_brief) {
+      operation_.start(request, kernels, calls_);
+      if (driver_.finishes_at_once(operation_)) return;
+    }
+    const Timed timed{request.purpose == Purpose::profile ? nullptr : recorder_,
+                      background_.is_in_job() ? Timed::Thread::background : Timed::Thread::blocked,
+                      TraceEvent::Kind::collective, descriptor_of(request, calls_)};
+    if (!is_brief) operation_.start(request, kernels, calls_);
+    driver_.finish(operation_);
+  }
+
+  static constexpr std::size_t kBriefCount = 1024;
 
   const GroupResources* group_;
   int local_rank_;
   int rank_;
   Health* health_;
   Health::Activity* activity_;
+  Recorder* recorder_;
   std::uint64_t calls_ = 0;
   Regions regions_;
   Operation operation_;

@@ -5,14 +5,17 @@
 #include <nccl.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/descriptor.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/failure.hpp>
+#include <lockstep/core/recorder.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/cuda/agreement.hpp>
+#include <lockstep/cuda/gpu_timeline.hpp>
 #include <lockstep/cuda/heap.hpp>
 #include <lockstep/cuda/in_flight.hpp>
 #include <lockstep/cuda/kernels/work.hpp>
@@ -72,10 +75,12 @@ class Engine {
       require_gpu_memory(request.data, request.count, size_of(request.type), ordinal_);
     }
     mark(users);
-    // The peer kernel writes to the others' buffers, so it never goes unchecked.
-    agreement_.reach(requests, seat_.settings().gpu.check_calls || peers_);
     const Descriptor call =
         requests.size() == 1 ? gpu_descriptor(requests.front()) : Descriptor{.purpose = Purpose::device_group};
+    // The peer kernel writes to the others' buffers, so it never goes unchecked.
+    const bool compares = seat_.settings().gpu.check_calls || peers_;
+    const Timed timed = time_enqueueing(call, compares);
+    agreement_.reach(requests, compares);
     if (!peers_) return launch(call, [&] { nccl_ ? nccl_->enqueue(requests) : void(); });
     try {
       return launch(call, [&] { peers_->enqueue(requests); });
@@ -90,6 +95,7 @@ class Engine {
     if (peers_) throw ConfigError{"with_nccl needs NCCL, but these replicas use the peer-to-peer kernel"};
     mark(users);
     if (!link_) use_nccl().end_set_up();
+    const Timed timed = time_enqueueing({.purpose = Purpose::native_call}, seat_.settings().gpu.check_calls);
     if (seat_.settings().gpu.check_calls) seat_.on_host({.purpose = Purpose::native_call});
     return launch({.purpose = Purpose::native_call},
                   [&] { link_->launch([&](ncclComm_t handle) { return calls(handle, stream()); }); });
@@ -115,6 +121,7 @@ class Engine {
 
   void synchronize(cudaStream_t users) {
     mark(users);
+    const Timed timed{recorder_.get(), Timed::Thread::idle, TraceEvent::Kind::wait, {}, "synchronize"};
     for (InFlight::Ticket finished = watched_->in_flight.state().finished;;) {
       const auto stall = seat_.stalls_before([this] { return is_at_mark(); });
       if (!stall) return;
@@ -146,9 +153,22 @@ class Engine {
   void end_run() {
     agreement_.review();
     free_dropped();
+    // The launches have ended, and are recorded as soon as the polling thread sees that.
+    if (!is_timed()) return;
+    static_cast<void>(seat_.stalls_before([this] { return !watched_->in_flight.state().oldest; }));
   }
 
  private:
+  [[nodiscard]] bool is_timed() const noexcept { return recorder_ && recorder_->is_detailed(); }
+
+  /// Only a call that is `compared` has a number, that of the next call on the host.
+  [[nodiscard]] Timed time_enqueueing(Descriptor call, bool compared) const {
+    if (recorder_ && compared && seat_.size() > 1) call.number = host_calls() + 1;
+    return {recorder_.get(), Timed::Thread::blocked, TraceEvent::Kind::enqueue, call, "enqueue "};
+  }
+
+  [[nodiscard]] std::uint64_t host_calls() const { return seat_.health().activity(seat_.local_rank()).calls.load(); }
+
   void free_dropped() {
     synchronize(stream());
     barrier_->arrive_and_wait(seat_);
@@ -157,17 +177,22 @@ class Engine {
 
   /// The other replicas count on this launch, so whatever goes wrong in it fails the job.
   [[nodiscard]] InFlight::Ticket launch(Descriptor call, const auto& enqueue) {
-    call.number = seat_.health().activity(seat_.local_rank()).calls.load();
+    call.number = host_calls();
     InFlight::Ticket ticket = 0;
     seat_.or_fail([&] {
+      auto lap = is_timed() ? std::make_unique<Lap>(Lap{recorder_}) : nullptr;
+      if (lap && !std::exchange(has_timed_, true)) lap->idle = Stamp::on(stream());
       order_after(stream(), mark_.get());
+      if (lap) lap->begin = Stamp::on(stream());
       enqueue();
-      ticket = watched_->in_flight.add(call, stream());
+      ticket = watched_->in_flight.add(call, stream(), std::move(lap));
     });
     return ticket;
   }
 
   Seat seat_;
+  std::shared_ptr<Recorder> recorder_ = seat_.health().activity(seat_.local_rank()).recorder;
+  bool has_timed_ = false;
   int ordinal_;
   std::shared_ptr<Watched> watched_;
   LocalBarrier* barrier_;

@@ -10,7 +10,9 @@
 #include <exception>
 #include <lockstep/core/descriptor.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/cuda/gpu_timeline.hpp>
 #include <lockstep/cuda/runtime.hpp>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -33,12 +35,13 @@ class InFlight {
   };
 
   /// Marks the end of `call`, which is the last thing on `stream`.
-  [[nodiscard]] Ticket add(const Descriptor& call, cudaStream_t stream) {
+  [[nodiscard]] Ticket add(const Descriptor& call, cudaStream_t stream, std::unique_ptr<Lap> lap = nullptr) {
+    if (lap) lap->end = Stamp::on(stream);
     OwnedEvent end = take_spare();
     if (!end) end = make_event();
     record(end.get(), stream);
     const std::scoped_lock lock{mutex_};
-    launches_.push_back({call, std::move(end)});
+    launches_.push_back({call, std::move(end), std::move(lap)});
     return finished_ + launches_.size();
   }
 
@@ -79,6 +82,7 @@ class InFlight {
   struct Launch {
     Descriptor call;
     OwnedEvent end;
+    std::unique_ptr<Lap> lap;  // null unless it is timed
   };
 
   [[nodiscard]] OwnedEvent take_spare() {
@@ -97,12 +101,14 @@ class InFlight {
   void retire_finished() {
     std::unique_lock lock{mutex_};
     while (!launches_.empty()) {
-      cudaEvent_t end = launches_.front().end.get();
+      Launch& oldest = launches_.front();  // adding to a deque moves nothing
+      cudaEvent_t end = oldest.end.get();
       lock.unlock();
       // A strategy that outlives `main` finds CUDA gone, which is no reason to fail the other workers.
       const cudaError_t status = cudaEventQuery(end);
       if (status == cudaErrorNotReady) return;
       if (status != cudaErrorCudartUnloading) check(status, "work on the GPU");
+      if (const auto lap = std::move(oldest.lap)) timeline_.add(oldest.call, std::move(*lap));
       lock.lock();
       spares_.push_back(std::move(launches_.front().end));
       launches_.pop_front();
@@ -114,6 +120,7 @@ class InFlight {
   std::condition_variable changed_;
   std::deque<Launch> launches_;
   std::vector<OwnedEvent> spares_;
+  GpuTimeline timeline_;  // the polling thread's
   Ticket finished_ = 0;
   std::string fault_;
   bool stopped_ = false;

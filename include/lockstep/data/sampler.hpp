@@ -2,12 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/health_access.hpp>
+#include <lockstep/core/step_counter.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/dataset/plan.hpp>
 #include <lockstep/data/permutation.hpp>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <vector>
@@ -57,7 +62,11 @@ class Sampler {
         size_{options.size.checked("the Sampler option size", 0, kMaxSize)},
         global_batch_{options.global_batch.checked("the Sampler option global_batch", 1, INT32_MAX)},
         shuffle_seed_{options.shuffle_seed},
-        drop_remainder_{options.drop_remainder} {}
+        drop_remainder_{options.drop_remainder} {
+    if (const detail::Health* const health = detail::HealthAccess::of(replica)) {
+      counter_ = health->steps(static_cast<std::size_t>(replica.local_rank()));
+    }
+  }
 
   /// The number of batches in every epoch, the same on all replicas.
   [[nodiscard]] std::size_t steps_per_epoch() const noexcept {
@@ -69,8 +78,16 @@ class Sampler {
   /// @throws ConfigError if `number` is negative.
   [[nodiscard]] auto epoch(detail::Count number) const {
     const std::uint64_t checked = number.checked("the epoch", 0, INT64_MAX);
+    // A loop may read its batch several times, and that is one step in the status lines.
+    const auto last_read = counter_ ? std::make_shared<std::atomic<std::size_t>>(SIZE_MAX) : nullptr;
     return std::views::transform(std::views::iota(std::size_t{0}, steps_per_epoch()),
-                                 [copy = *this, checked](std::size_t step) { return copy.batch(checked, step); });
+                                 [copy = *this, checked, last_read](std::size_t step) {
+                                   Batch batch = copy.batch(checked, step);
+                                   if (last_read && last_read->exchange(step) != step) {
+                                     copy.counter_->count((checked * copy.steps_per_epoch()) + step, batch.global_size);
+                                   }
+                                   return batch;
+                                 });
   }
 
  private:
@@ -97,6 +114,7 @@ class Sampler {
   std::size_t global_batch_;
   std::optional<std::uint64_t> shuffle_seed_;
   bool drop_remainder_;
+  std::shared_ptr<detail::StepCounter> counter_;  // null without status lines
 };
 
 }  // namespace lockstep

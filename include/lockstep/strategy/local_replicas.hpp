@@ -3,11 +3,13 @@
 
 #include <cstddef>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/fleet.hpp>
 #include <lockstep/core/health.hpp>
+#include <lockstep/core/profile/profiler.hpp>
 #include <lockstep/core/settings.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/cpu/endpoint.hpp>
@@ -28,10 +30,13 @@ class LocalReplicas {
  public:
   using replica_type = DeviceReplica<D, GroupEndpoint>;
 
-  LocalReplicas(std::unique_ptr<GroupResources> group, const Settings& settings, Health& health)
+  LocalReplicas(std::unique_ptr<GroupResources> group, const Settings& settings, Health& health, Wishes wishes,
+                StatusLines* status)
       : group_{std::move(group)},
+        site_{&settings, &group_->topology, group_->worker, &health},
+        profiler_{Profiler::make(site_, wishes, status)},
         threads_{*group_, settings, health},
-        fleet_{Site{&settings, &group_->topology, group_->worker, &health}} {
+        fleet_{site_} {
     for (int local_rank = 0; local_rank < settings.replicas; ++local_rank) {
       replicas_.emplace_back(endpoints_.emplace_back(*group_, local_rank, settings, health),
                              fleet_.device(replicas_.size()), health);
@@ -39,6 +44,20 @@ class LocalReplicas {
     if constexpr (BringsItsOwnFleet<D>) {
       threads_.run([this](std::size_t index) { fleet_.connect(endpoints_[index]); });
     }
+    if (profiler_) threads_.run([this](std::size_t index) { profiler_->start(index, company_of(index)); });
+  }
+  LocalReplicas(const LocalReplicas&) = delete;
+  LocalReplicas& operator=(const LocalReplicas&) = delete;
+
+  /// For a trace or a summary, calls that were made outside any `run` end as one.
+  ~LocalReplicas() {
+    if (!profiler_) return;
+    try {
+      if (profiler_->is_due()) run_each([](std::size_t /*index*/) {});
+    } catch (const std::exception& error) {
+      profiler_->give_up(error);
+    }
+    profiler_->finish();
   }
 
   [[nodiscard]] std::string describe_devices() const { return fleet_.describe(); }
@@ -65,21 +84,39 @@ class LocalReplicas {
                              ", and each needs a thread; use run(), or set the option replicas to 1")};
     }
     fleet_.enter(0);
+    if (profiler_ && !site_.health->in_child()) profiler_->enter(0);
     return replicas_.front();
   }
 
  private:
   void run_each(const std::function<void(std::size_t)>& task) {
-    threads_.run([&](std::size_t index) {
+    const ReplicaThreads::Task whole = [&](std::size_t index) {
       fleet_.enter(index);
+      if (profiler_) profiler_->enter(index);
       task(index);
       fleet_.end_run(index);
       // A call like any other, so a replica that returns early is a mismatch and not a hang.
       endpoints_[index].template execute_as<void>({.purpose = Purpose::end_of_run});
-    });
+      if (profiler_) profiler_->collect(index, company_of(index));
+    };
+    try {
+      threads_.run(whole);
+    } catch (...) {
+      // Now, because an exception that nobody catches runs no destructor.
+      if (profiler_ && site_.health->failed() && !threads_.is_running()) profiler_->salvage(true);
+      throw;
+    }
+  }
+
+  [[nodiscard]] Company company_of(std::size_t index) {
+    GroupEndpoint& endpoint = endpoints_[index];
+    return {static_cast<std::size_t>(endpoint.rank()), static_cast<std::size_t>(endpoint.size()),
+            [&endpoint](const Request& request) { endpoint.execute_as<void>(request); }};
   }
 
   std::unique_ptr<GroupResources> group_;
+  Site site_;
+  std::unique_ptr<Profiler> profiler_;  // null without a trace or a summary
   ReplicaThreads threads_;
   std::deque<GroupEndpoint> endpoints_;
   FleetOf<D> fleet_;

@@ -5,7 +5,6 @@
 #include <lockstep/core/allocate.hpp>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/fleet.hpp>
-#include <lockstep/core/fork.hpp>
 #include <lockstep/core/health.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/options.hpp>
@@ -15,7 +14,7 @@
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/cpu/endpoint.hpp>
 #include <lockstep/strategy/local_replicas.hpp>
-#include <utility>
+#include <lockstep/strategy/reported.hpp>
 
 namespace lockstep {
 
@@ -31,7 +30,7 @@ class Mirrored {
 
   /// Logs the start-up line. @throws ConfigError if an option or a variable is not valid; Error if the device is
   /// missing or cannot be set up.
-  explicit Mirrored(const Options& options) : parts_{std::in_place, options} {
+  explicit Mirrored(const Options& options) : parts_{options} {
     detail::write_log(parts_->settings.log, LogLevel::info,
                       detail::text("Mirrored: ", parts_->replicas.describe_devices(), " in this process"));
   }
@@ -56,17 +55,18 @@ class Mirrored {
 
  private:
   struct Parts {
-    explicit Parts(const Options& options)
+    Parts(detail::StatusLines* status, const Options& options)
         : settings{detail::resolve_for<D>(options, options.replicas ? 1 : std::max(D::available(), 1))},
-          health{settings.replicas, settings.log},
-          replicas{detail::make_thread_group(settings, detail::usable_cores()), settings, health} {}
+          health{detail::make_health(settings, status, true)},
+          replicas{detail::make_thread_group(settings, detail::usable_cores()), settings, health,
+                   detail::Wishes::of(settings), status} {}
 
     detail::Settings settings;
     detail::Health health;
     detail::LocalReplicas<D> replicas;
   };
 
-  detail::LeakedInChild<Parts> parts_;
+  detail::Reported<Parts> parts_;
 };
 
 }  // namespace lockstep

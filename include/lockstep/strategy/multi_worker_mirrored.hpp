@@ -7,7 +7,6 @@
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/fleet.hpp>
-#include <lockstep/core/fork.hpp>
 #include <lockstep/core/health.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/options.hpp>
@@ -20,6 +19,7 @@
 #include <lockstep/net/control_plane.hpp>
 #include <lockstep/net/formation.hpp>
 #include <lockstep/strategy/local_replicas.hpp>
+#include <lockstep/strategy/reported.hpp>
 #include <memory>
 #include <string>
 #include <system_error>
@@ -37,6 +37,23 @@ namespace detail {
   } catch (const std::system_error& error) {
     throw Error{text("worker ", cluster.rank(), " cannot start its networking: ", error.what())};
   }
+}
+
+/// A round before those of the formation, in which all workers learn what the chief wants recorded. They say it in
+/// words, in a profile's one field of free text.
+[[nodiscard, gnu::cold]] inline Wishes agree_on_wishes(ControlPlane& control, const Settings& settings) {
+  const Wishes own = Wishes::of(settings);
+  Profile offer;
+  offer.trouble.append(own.trace ? "trace " : "").append(own.summary ? "summary" : "");
+  const std::string words = control.exchange(offer).front().trouble;
+  const Wishes chiefs{.trace = words.starts_with("trace"), .summary = words.ends_with("summary")};
+  const auto warn_of = [&](std::string variable) {
+    write_log(settings.log, LogLevel::warning,
+              variable.append(" is set on this worker but not on the chief, which decides, so it has no effect"));
+  };
+  if (own.trace && !chiefs.trace) warn_of("LOCKSTEP_TRACE");
+  if (own.summary && !chiefs.summary) warn_of("LOCKSTEP_SUMMARY");
+  return chiefs;
 }
 
 /// The start-up line, after the strategy's name.
@@ -67,8 +84,7 @@ class MultiWorkerMirrored {
   /// @throws ConfigError if an option is not valid, this task is not one that trains, or the chief refuses this worker;
   /// Timeout, naming who is missing, after the join limit; PeerLost if a worker dies meanwhile; Error if this worker's
   /// port is taken, or its device is missing or cannot be set up.
-  explicit MultiWorkerMirrored(const Cluster& cluster, const Options& options = {})
-      : parts_{std::in_place, cluster, options} {
+  explicit MultiWorkerMirrored(const Cluster& cluster, const Options& options = {}) : parts_{options, cluster} {
     detail::write_log(
         parts_->settings.log, LogLevel::info,
         "MultiWorkerMirrored: " + detail::describe_job(cluster, parts_->replicas.topology(), parts_->settings,
@@ -84,7 +100,7 @@ class MultiWorkerMirrored {
 
   /// This worker's only replica, which lives as long as the strategy. Destroying the strategy tells the other workers
   /// that this one makes no more calls, and waits for them a second at most. A worker that calls `exit` without
-  /// that counts as lost.
+  /// that counts as lost. With a trace or a summary, destroying it is a collective call, like the end of `run`.
   /// @throws ConfigError if the worker has several replicas.
   [[nodiscard]] replica_type& replica() { return parts_->replicas.lone_replica(); }
 
@@ -95,21 +111,23 @@ class MultiWorkerMirrored {
   }
 
   struct Parts {
-    Parts(const Cluster& cluster, const Options& options)
+    Parts(detail::StatusLines* status, const Options& options, const Cluster& cluster)
         : settings{settings_of(cluster, options)},
-          health{settings.replicas, settings.log},
+          health{detail::make_health(settings, status, cluster.size() == 1)},
           control{detail::start_control_plane(cluster, settings, health)},
+          wishes{control ? detail::agree_on_wishes(*control, settings) : detail::Wishes::of(settings)},
           replicas{control ? detail::Formation{*control, health}.form()
                            : detail::make_thread_group(settings, detail::usable_cores()),
-                   settings, health} {}
+                   settings, health, wishes, status} {}
 
     detail::Settings settings;
     detail::Health health;
     std::unique_ptr<detail::ControlPlane> control;
+    detail::Wishes wishes;
     detail::LocalReplicas<D> replicas;
   };
 
-  detail::LeakedInChild<Parts> parts_;
+  detail::Reported<Parts> parts_;
 };
 
 }  // namespace lockstep

@@ -48,6 +48,8 @@ class ReplicaThreads {
     if (any_threw_) health_->raise_original();
   }
 
+  [[nodiscard]] bool is_running() const noexcept { return running_.load(); }
+
  private:
   /// How much of an exception's text the other replicas are told.
   static constexpr std::size_t kLongestQuote = 2000;

@@ -7,6 +7,7 @@
 #include <functional>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
+#include <lockstep/core/step_counter.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/data_options.hpp>
 #include <lockstep/data/dataset/agree_on_plan.hpp>
@@ -54,7 +55,9 @@ class Cursor {
   [[nodiscard]] std::optional<Step> next(std::uint64_t end, bool is_repeating) {
     is_restored_ = false;
     while (position_.epoch < end) {
-      if (auto step = next_in_epoch(&Prefetcher::take, is_repeating)) return step;
+      std::optional<Step> step = next_in_epoch(&Prefetcher::take, is_repeating);
+      if (step && counter_) counter_->count(step->start.global_step, step->global_size);
+      if (step) return step;
     }
     return std::nullopt;
   }
@@ -205,6 +208,7 @@ class Cursor {
   }
 
   DataPeers peers_;
+  std::shared_ptr<StepCounter> counter_ = peers_.steps();
   const DataPlan* plan_;
   Opener opener_;
   DataPosition position_;

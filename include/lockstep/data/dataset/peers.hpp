@@ -14,6 +14,7 @@
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/text.hpp>
+#include <memory>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -33,6 +34,11 @@ class DataPeers {
 
   [[nodiscard]] std::size_t rank() const noexcept { return rank_; }
   [[nodiscard]] std::size_t local_rank() const noexcept { return local_rank_; }
+
+  /// Null unless this replica counts batches for the status lines.
+  [[nodiscard]] std::shared_ptr<StepCounter> steps() const {
+    return health_ != nullptr ? health_->steps(local_rank_) : nullptr;
+  }
 
   /// Only the chief speaks, so a job has each line once.
   void log(LogLevel level, const std::string& message) const {

@@ -1,0 +1,113 @@
+// Where each replica's time went in one run, and who held the others up.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/log.hpp>
+#include <lockstep/core/profile/company.hpp>
+#include <lockstep/core/recorder.hpp>
+#include <lockstep/core/text.hpp>
+#include <lockstep/core/topology.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// Collective: how long this replica waited for others in those calls. The last to arrive at a call waits for nobody,
+/// so the shortest time that any replica spent in it is communication, and the rest is waiting. That needs no common
+/// clock.
+[[nodiscard, gnu::cold]] inline Nanos waiting_in(const CallTimes& times, const Company& company) {
+  const std::vector<CallTimes::Slot>& slots = times.slots();
+  std::size_t count = slots.size();
+  for (const Nanos each : company.gather(std::array{static_cast<Nanos>(count)})) {
+    count = std::min(count, static_cast<std::size_t>(each));
+  }
+  const std::size_t window = std::max<std::size_t>(32'768 / company.size, 1);
+  Nanos waiting = 0;
+  for (std::size_t first = 0; first < count; first += window) {
+    std::vector<Nanos> own(std::min(window, count - first));
+    for (std::size_t index = 0; index < own.size(); ++index) own[index] = slots[first + index].length;
+    const std::vector<Nanos> all = company.gather(own);
+    for (std::size_t index = 0; index < own.size(); ++index) {
+      Nanos shortest = own[index];
+      for (std::size_t at = index; at < all.size(); at += own.size()) shortest = std::min(shortest, all[at]);
+      waiting += std::clamp<Nanos>(slots[first + index].exposed, 0, own[index] - shortest);
+    }
+  }
+  return waiting;
+}
+
+class Summary {
+ public:
+  /// Collective. This replica's run took `wall`, and its thread was `blocked` in collectives for some of that.
+  [[gnu::cold]] Summary(const Recorder::Times& times, Nanos wall, Nanos blocked, const Company& company) {
+    for (const CallTimes::Slot& slot : times.on_gpu.slots()) blocked += slot.length;
+    blocked = std::min(blocked, wall);  // a host and its GPU may have waited at the same time
+    const Nanos on_host = waiting_in(times.on_host, company);
+    const Nanos waiting = std::min(blocked, on_host + waiting_in(times.on_gpu, company));
+    parts_ = company.gather(std::array{wall - blocked, blocked - waiting, waiting});
+  }
+
+  [[gnu::cold]] void log(const LogSink& sink, const Topology& topology) const {
+    const auto count = static_cast<std::size_t>(topology.size());
+    const std::size_t slowest = by_compute(0);
+    std::string head = "summary of a run of ";
+    append(head, std::chrono::nanoseconds{wall(0)});
+    write_log(sink, LogLevel::info, head.append(" on ").append(counted(count, "replica")).append(":"));
+    if (count <= kMostListed) {
+      for (std::size_t rank = 0; rank < count; ++rank) write_log(sink, LogLevel::info, row("  ", rank, topology));
+    } else {
+      write_log(sink, LogLevel::info, row("  most compute, ", slowest, topology));
+      write_log(sink, LogLevel::info, row("  second most, ", by_compute(1), topology));
+      write_log(sink, LogLevel::info, row("  median, ", by_compute(count / 2), topology));
+      write_log(sink, LogLevel::info, row("  least, ", by_compute(count - 1), topology));
+    }
+    const Nanos lead = compute(slowest) - compute(by_compute(count / 2));
+    std::string verdict = "no straggler: no replica computed for 5% of the run longer than the median one";
+    if (lead >= std::max<Nanos>(wall(slowest) / 20, 1'000'000)) {
+      verdict = "the straggler is " + topology.replica_name(static_cast<int>(slowest)) + ": it computed for ";
+      append(verdict, std::chrono::nanoseconds{lead});
+      verdict += " longer than the median replica";
+    }
+    write_log(sink, LogLevel::info, verdict);
+  }
+
+ private:
+  static constexpr std::size_t kMostListed = 8;
+  static constexpr std::array<std::string_view, 3> kParts{": compute ", ", communication ", ", waiting for others "};
+
+  [[nodiscard]] Nanos part(std::size_t rank, std::size_t which) const { return parts_[(rank * kParts.size()) + which]; }
+  [[nodiscard]] Nanos compute(std::size_t rank) const { return part(rank, 0); }
+  [[nodiscard]] Nanos wall(std::size_t rank) const { return part(rank, 0) + part(rank, 1) + part(rank, 2); }
+
+  /// The replica that `place` others are ahead of. By counting, as every file with a strategy would compile a sort.
+  [[nodiscard, gnu::cold]] std::size_t by_compute(std::size_t place) const {
+    const std::size_t count = parts_.size() / kParts.size();
+    for (std::size_t rank = 0;; ++rank) {
+      std::size_t ahead = 0;
+      for (std::size_t other = 0; other < count; ++other) {
+        if (std::pair{compute(other), rank} > std::pair{compute(rank), other}) ++ahead;
+      }
+      if (ahead == place) return rank;
+    }
+  }
+
+  [[nodiscard, gnu::cold]] std::string row(std::string line, std::size_t rank, const Topology& topology) const {
+    line += topology.replica_name(static_cast<int>(rank));
+    const Nanos whole = std::max<Nanos>(wall(rank), 1);
+    for (std::size_t which = 0; which < kParts.size(); ++which) {
+      append(line.append(kParts[which]), std::chrono::nanoseconds{part(rank, which)});
+      line.append(" (").append(std::to_string(((part(rank, which) * 100) + (whole / 2)) / whole)).append("%)");
+    }
+    return line;
+  }
+
+  std::vector<Nanos> parts_;  // for each replica, one for each of kParts
+};
+
+}  // namespace lockstep::detail
