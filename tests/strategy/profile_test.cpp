@@ -217,6 +217,17 @@ TEST_CASE("the summary names the replica that the others wait for") {
   }
 }
 
+TEST_CASE("a worker that comes late to run is the straggler") {
+  Job job{2, [](const std::vector<std::string>& addresses, std::size_t rank) {
+            const auto dawdle = [](LogLevel, std::string_view) {  // at the start-up line, after the workers have met
+              std::this_thread::sleep_for(std::chrono::milliseconds{800});
+            };
+            const LogSink log = rank == 1 ? LogSink{dawdle} : LogSink{say_all_but_start};
+            return run_worker(addresses, rank, {.summary = true, .log = log}, three_sums);
+          }};
+  check_message(joined(job.finish()), {"lockstep: summary", "the straggler is replica 1"});
+}
+
 TEST_CASE("one device has a trace of its spans, and no straggler") {
   const Scratch scratch;
   const Options options{.trace = scratch.path("trace.json"), .summary = true, .log = say_all_but_start};

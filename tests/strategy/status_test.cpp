@@ -58,9 +58,7 @@ TEST_CASE("status lines count the steps and the whole job's examples, under ever
     const auto body = [](CpuReplica& replica) {
       const auto resumed = Sampler{replica, {.size = 10, .global_batch = 4}}.epoch(2);  // steps 7 to 9
       std::size_t seen = 0;
-      for (auto batch = resumed.begin(); batch != resumed.end(); ++batch) {
-        seen += (*batch).global_size + (*batch).indices.size();
-      }
+      for (std::ptrdiff_t step = 0; step < 3; ++step) seen += resumed[step].global_size + resumed[step].indices.size();
       for (const auto& batch : distribute(replica, std::vector<int>(7), {.global_batch = 5})) seen += batch.global_size;
       return seen > 0 ? "ok" : "none";
     };

@@ -51,13 +51,16 @@ class Summary {
     const Nanos on_host = waiting_in(times.on_host, company);
     const Nanos waiting = std::min(blocked, on_host + waiting_in(times.on_gpu, company));
     parts_ = company.gather(std::array{wall - blocked, blocked - waiting, waiting});
+    // Runs end together, so a shorter one began late, and its replica was busy with something else until then.
+    for (std::size_t rank = 0; rank < company.size; ++rank) wall_ = std::max(wall_, total(rank));
+    for (std::size_t rank = 0; rank < company.size; ++rank) parts_[rank * kParts.size()] += wall_ - total(rank);
   }
 
   [[gnu::cold]] void log(const LogSink& sink, const Topology& topology) const {
     const auto count = static_cast<std::size_t>(topology.size());
     const std::size_t slowest = by_compute(0);
     std::string head = "summary of a run of ";
-    append(head, std::chrono::nanoseconds{wall(0)});
+    append(head, std::chrono::nanoseconds{wall_});
     write_log(sink, LogLevel::info, head.append(" on ").append(counted(count, "replica")).append(":"));
     if (count <= kMostListed) {
       for (std::size_t rank = 0; rank < count; ++rank) write_log(sink, LogLevel::info, row("  ", rank, topology));
@@ -69,7 +72,7 @@ class Summary {
     }
     const Nanos lead = compute(slowest) - compute(by_compute(count / 2));
     std::string verdict = "no straggler: no replica computed for 5% of the run longer than the median one";
-    if (lead >= std::max<Nanos>(wall(slowest) / 20, 1'000'000)) {
+    if (lead >= std::max<Nanos>(wall_ / 20, 1'000'000)) {
       verdict = "the straggler is " + topology.replica_name(static_cast<int>(slowest)) + ": it computed for ";
       append(verdict, std::chrono::nanoseconds{lead});
       verdict += " longer than the median replica";
@@ -83,7 +86,7 @@ class Summary {
 
   [[nodiscard]] Nanos part(std::size_t rank, std::size_t which) const { return parts_[(rank * kParts.size()) + which]; }
   [[nodiscard]] Nanos compute(std::size_t rank) const { return part(rank, 0); }
-  [[nodiscard]] Nanos wall(std::size_t rank) const { return part(rank, 0) + part(rank, 1) + part(rank, 2); }
+  [[nodiscard]] Nanos total(std::size_t rank) const { return part(rank, 0) + part(rank, 1) + part(rank, 2); }
 
   /// The replica that `place` others are ahead of. By counting, as every file with a strategy would compile a sort.
   [[nodiscard, gnu::cold]] std::size_t by_compute(std::size_t place) const {
@@ -99,14 +102,14 @@ class Summary {
 
   [[nodiscard, gnu::cold]] std::string row(std::string line, std::size_t rank, const Topology& topology) const {
     line += topology.replica_name(static_cast<int>(rank));
-    const Nanos whole = std::max<Nanos>(wall(rank), 1);
     for (std::size_t which = 0; which < kParts.size(); ++which) {
       append(line.append(kParts[which]), std::chrono::nanoseconds{part(rank, which)});
-      line.append(" (").append(std::to_string(((part(rank, which) * 100) + (whole / 2)) / whole)).append("%)");
+      line.append(" (").append(std::to_string(((part(rank, which) * 100) + (wall_ / 2)) / wall_)).append("%)");
     }
     return line;
   }
 
+  Nanos wall_ = 1;
   std::vector<Nanos> parts_;  // for each replica, one for each of kParts
 };
 
