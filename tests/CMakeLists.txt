@@ -49,7 +49,7 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
 endif()
 
 if(CMAKE_CXX_FLAGS MATCHES "-Ofast")
-  target_sources(core_test PRIVATE train/numerics_test.cpp)  # that build has no train_test
+  target_sources(core_test PRIVATE train/numerics_test.cpp train/reproducible_sum_test.cpp)  # that build has no train_test
 endif()
 
 add_subdirectory(build)

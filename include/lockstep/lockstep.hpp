@@ -28,7 +28,9 @@
 #include <lockstep/train/load_tensors.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/metric.hpp>
+#include <lockstep/train/philox.hpp>
 #include <lockstep/train/preemption.hpp>
+#include <lockstep/train/reproducible_sum.hpp>
 #include <lockstep/train/sharded_update.hpp>
 #include <lockstep/train/sparse_rows.hpp>
 #include <lockstep/train/state.hpp>

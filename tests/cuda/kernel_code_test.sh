@@ -24,3 +24,15 @@ echo "Of $kernels kernels for sm_80 and sm_90, $clean use no local memory, and $
   cat report
   exit 1
 }
+
+# The generator is for users' kernels, which get no special flag.
+cat >random.cu <<'SOURCE'
+#include <lockstep/train/philox.hpp>
+__global__ void draw(lockstep::Philox random, unsigned step, float* values) {
+  random.discard(threadIdx.x);
+  values[threadIdx.x] = random.uniform() + lockstep::Philox{random(), step, blockIdx.x}.uniform();
+}
+SOURCE
+"$1" -ccbin "$2" -std=c++20 -I"$include" -Werror all-warnings -cubin -arch=sm_80 -Xptxas -v random.cu 2>report ||
+  { cat report && exit 1; }
+grep " 0 bytes stack frame" report

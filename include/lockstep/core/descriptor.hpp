@@ -106,6 +106,9 @@ static_assert(sizeof(Descriptor) == 24 && std::has_unique_object_representations
       return "Checkpoints::restore()";
     case Purpose::load_tensors:
       return "load_tensors()";
+    case Purpose::reproducible_sum:
+      return call.kind == Collective::barrier ? "the making of a ReproducibleSum"
+                                              : describe_arguments(call) + " of a ReproducibleSum";
     case Purpose::profile:
       return "the gathering of the trace or the summary";
   }

@@ -23,6 +23,8 @@ enum class Collective : std::uint8_t { barrier, all_reduce, reduce, reduce_scatt
 
 namespace detail {
 
+class Script;
+
 /// Why the library makes a call, so that error messages can speak of what the user wrote.
 enum class Purpose : std::uint8_t {
   as_named,
@@ -44,6 +46,7 @@ enum class Purpose : std::uint8_t {
   wait_for_save,
   restore,
   load_tensors,
+  reproducible_sum,
   profile
 };
 
@@ -71,6 +74,8 @@ struct Request {
   detail::Purpose purpose = detail::Purpose::as_named;
   /// For lockstep's own compression. Pass it on, or ignore it.
   detail::Coding coding{};
+  /// For lockstep's own reproducible sum. Pass it on in all calls, or ignore it in all.
+  detail::Script* script = nullptr;
 
   /// The part that `rank` of `size` replicas gives to an `all_gather`, or gets from a `reduce_scatter`.
   [[nodiscard]] constexpr Shard shard(int rank, int size) const noexcept {

@@ -13,6 +13,7 @@
 #include <lockstep/cpu/near_exchange.hpp>
 #include <lockstep/cpu/regions.hpp>
 #include <lockstep/cpu/schedule.hpp>
+#include <lockstep/cpu/script.hpp>
 #include <lockstep/cpu/tuning.hpp>
 
 namespace lockstep::detail {
@@ -28,6 +29,9 @@ class Operation {
         schedule_{topology, rank, tuning, board_.relay()},
         near_{topology, rank, board_, regions, tuning, health, activity},
         far_{far},
+        topology_{&topology},
+        tuning_{&tuning},
+        rank_{rank},
         posts_below_{topology.hosts().size() == 1 ? tuning.near_one_shot + 1 : 0} {}
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
@@ -36,6 +40,9 @@ class Operation {
   void start(const Request& request, const KernelSet& kernels, std::uint64_t number) {
     call_ = descriptor_of(request, number);
     buffer_ = request.data;
+    script_ =
+        request.script != nullptr && request.script->start(*topology_, *tuning_, rank_) ? request.script : nullptr;
+    if (script_ != nullptr) return static_cast<void>(start_next());
     const std::size_t bytes = request.count * size_of(request.type);
     if (request.kind == Collective::all_reduce && request.purpose != Purpose::on_device && bytes < posts_below_) {
       near_.post(call_, request.data, bytes);
@@ -65,7 +72,7 @@ class Operation {
   static constexpr Request kBarrier{};
 
   bool start_next() {
-    const Exchange* const exchange = schedule_.next();
+    const Exchange* const exchange = script_ != nullptr ? script_->next() : schedule_.next();
     if (exchange == nullptr) return false;
     is_far_ = exchange->level == Exchange::Level::far;
     if (is_far_) {
@@ -80,9 +87,13 @@ class Operation {
   Schedule schedule_;
   NearExchange near_;
   FarOperation* far_;
+  const Topology* topology_;
+  const Tuning* tuning_;
+  int rank_;
   std::size_t posts_below_;  // an all-reduce of fewer bytes is a single one-shot
   Descriptor call_;
   const void* buffer_ = nullptr;
+  Script* script_ = nullptr;
   bool is_far_ = false;
 };
 

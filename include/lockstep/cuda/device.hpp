@@ -247,6 +247,16 @@ class Cuda {
       detail::check(cudaMemsetAsync(values.data(), 0, values.size() * sizeof(T), stream), "clearing memory");
   }
 
+  /// Adds up to `Reduction::kMostBuffers` terms from first to last, as the CPU does. `total` may be one of them.
+  template <class T>
+  void add(std::span<T* const> terms, DeviceSpan<T> total, cudaStream_t stream) {
+    const detail::OnGpu current = enter_job();
+    if (total.empty()) return;
+    detail::Reduction work{.outputs = {total.data()}, .output_count = 1, .count = total.size()};
+    for (const T* const term : terms) work.inputs[work.input_count++] = term;
+    engine_->kernels().reduce(detail::element_type_of<T>(), work, stream);
+  }
+
   [[nodiscard]] std::unique_ptr<detail::Uploader> make_uploader(std::size_t slots, std::size_t bytes,
                                                                 cudaStream_t stream) {
     const detail::OnGpu current = enter_job();

@@ -1,10 +1,10 @@
 // What a distributed data set hands to the loop.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/device_span.hpp>
+#include <lockstep/data/logical_shards.hpp>
 #include <ranges>
 #include <span>
 #include <vector>
@@ -39,6 +39,7 @@ struct MicroBatch {
   std::span<const std::size_t> indices{};         ///< As in `DataBatch`.
   DeviceSpan<const detail::Flat<T>> on_device{};  ///< As in `DataBatch`.
   bool is_last = false;                           ///< Whether the step's gradients are complete after this one.
+  std::size_t shard = 0;  ///< With the option `reproducible`, its logical shard; otherwise its number in the batch.
 };
 
 /// One replica's part of one step. The loop may change it or move from it. It lasts until the next is asked for.
@@ -66,9 +67,10 @@ class DataBatch {
   std::size_t step = 0;         ///< Within the epoch, from 0.
   std::size_t global_step = 0;  ///< Over all epochs, from 0.
 
-  /// A range of `accumulation_steps()` `MicroBatch` values: as many on every replica and in every step.
+  /// A range of `accumulation_steps()` `MicroBatch` values: as many in every step, and on every replica unless
+  /// they are logical shards.
   [[nodiscard]] auto micro_batches() const& {
-    return std::views::transform(std::views::iota(std::size_t{0}, micro_count_),
+    return std::views::transform(std::views::iota(std::size_t{0}, cut_.numbers.count),
                                  [this](std::size_t number) { return micro_batch(number); });
   }
   void micro_batches() const&& = delete;
@@ -77,21 +79,17 @@ class DataBatch {
   friend class detail::BatchMaker<T>;
 
   [[nodiscard]] MicroBatch<T> micro_batch(std::size_t number) const {
-    const auto part_of = [&](std::size_t count) {
-      const std::size_t offset = std::min(number * micro_size_, count);
-      return Shard{.offset = offset, .count = std::min(micro_size_, count - offset)};
-    };
-    const Shard all = part_of(examples.size());
-    const Shard indexed = part_of(indices.size());
+    const Shard all = cut_.part(number, examples.size());
+    const Shard indexed = cut_.part(number, indices.size());
     return {.examples = std::span{examples}.subspan(all.offset, all.count),
-            .valid = part_of(valid).count,
+            .valid = cut_.part(number, valid).count,
             .indices = std::span{indices}.subspan(indexed.offset, indexed.count),
             .on_device = on_device.subspan(all.offset * device_width_, all.count * device_width_),
-            .is_last = number + 1 == micro_count_};
+            .is_last = number + 1 == cut_.numbers.count,
+            .shard = cut_.numbers.offset + number};
   }
 
-  std::size_t micro_size_ = 0;
-  std::size_t micro_count_ = 0;
+  detail::MicroCut cut_{.numbers = {}};
   std::size_t device_width_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/data/count.hpp>
+#include <lockstep/data/logical_shards.hpp>
 #include <optional>
 
 namespace lockstep {
@@ -43,6 +44,10 @@ struct DataOptions {
 
   /// The most examples in one of a batch's `micro_batches()`, up to 2^31 - 1. With 0, a batch is one micro-batch.
   detail::Count micro_batch = 0;
+
+  /// With a value, a batch's `micro_batches()` are this replica's logical shards. It implies `Sharding::data`, and
+  /// rules out `micro_batch` and a per-replica function.
+  std::optional<LogicalShards> reproducible{};
 
   /// Batches that a background thread reads and maps ahead of the loop, up to 1024. With 0 there is no thread.
   detail::Count prefetch = 0;

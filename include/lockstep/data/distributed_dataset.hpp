@@ -88,7 +88,8 @@ class DistributedDataset {
   /// Known for an indexed source, unless several workers have `Sharding::off`.
   [[nodiscard]] std::optional<std::size_t> steps_per_epoch() const { return state().plan.steps_per_epoch(); }
 
-  /// The micro-batches in every batch: as many as the largest part of a global batch needs.
+  /// The micro-batches in every batch: as many as the largest part of a global batch needs, or this replica's
+  /// logical shards.
   [[nodiscard]] std::size_t accumulation_steps() const { return state().plan.micro_count(); }
 
   /// Fills every batch, empty ones too, with copies of `filler`, so that all its micro-batches have the full size.

@@ -10,11 +10,14 @@
 #include <lockstep/core/health_access.hpp>
 #include <lockstep/core/step_counter.hpp>
 #include <lockstep/data/count.hpp>
+#include <lockstep/data/data_batch.hpp>
 #include <lockstep/data/dataset/plan.hpp>
+#include <lockstep/data/logical_shards.hpp>
 #include <lockstep/data/permutation.hpp>
 #include <memory>
 #include <optional>
 #include <ranges>
+#include <span>
 #include <vector>
 
 namespace lockstep {
@@ -32,6 +35,9 @@ struct SamplerOptions {
 
   /// Whether to leave out an epoch's last batch when it is shorter than `global_batch`.
   bool drop_remainder = false;
+
+  /// With a value, a replica takes its logical shards of each batch, which are then its `micro_batches()`.
+  std::optional<LogicalShards> reproducible{};
 };
 
 /// One replica's part of one step.
@@ -44,6 +50,24 @@ struct Batch {
 
   /// The step's number within its epoch, from 0.
   std::size_t step = 0;
+
+  /// For `micro_batches`.
+  detail::MicroCut cut{.size = SIZE_MAX};
+
+  /// A range of `MicroBatch` values whose examples are indices: this replica's logical shards, or without the option
+  /// `reproducible` one that is all of `indices`.
+  [[nodiscard]] auto micro_batches() const& {
+    return std::views::transform(std::views::iota(std::size_t{0}, cut.numbers.count), [this](std::size_t number) {
+      const Shard part = cut.part(number, indices.size());
+      const auto own = std::span{indices}.subspan(part.offset, part.count);
+      return MicroBatch<std::size_t>{.examples = own,
+                                     .valid = own.size(),
+                                     .indices = own,
+                                     .is_last = number + 1 == cut.numbers.count,
+                                     .shard = cut.numbers.offset + number};
+    });
+  }
+  void micro_batches() const&& = delete;
 };
 
 /// Deals the indices of a data set to the replicas, so that each example goes to exactly one replica once an epoch.
@@ -63,6 +87,9 @@ class Sampler {
         global_batch_{options.global_batch.checked("the Sampler option global_batch", 1, INT32_MAX)},
         shuffle_seed_{options.shuffle_seed},
         drop_remainder_{options.drop_remainder} {
+    if (options.reproducible) {
+      cut_ = detail::logical_cut(detail::checked_count(*options.reproducible), global_batch_, replicas_, rank_);
+    }
     if (const detail::Health* const health = detail::HealthAccess::of(replica)) {
       counter_ = health->steps(static_cast<std::size_t>(replica.local_rank()));
     }
@@ -96,10 +123,11 @@ class Sampler {
   [[nodiscard]] Batch batch(std::uint64_t epoch_number, std::size_t step) const {
     const std::size_t start = step * global_batch_;
     const std::size_t global_size = std::min(global_batch_, size_ - start);
-    const Shard part = detail::part_of_batch(global_size, replicas_, rank_);
+    const Shard part = cut_ ? cut_->part_of_batch(global_size) : detail::part_of_batch(global_size, replicas_, rank_);
     const detail::Permutation order{size_, shuffle_seed_.value_or(0), epoch_number};
 
     Batch result{.global_size = global_size, .step = step};
+    if (cut_) result.cut = *cut_;
     result.indices.resize(part.count);
     for (std::size_t position = start + part.offset; std::size_t& index : result.indices) {
       index = shuffle_seed_ ? order[position] : position;
@@ -114,6 +142,7 @@ class Sampler {
   std::size_t global_batch_;
   std::optional<std::uint64_t> shuffle_seed_;
   bool drop_remainder_;
+  std::optional<detail::MicroCut> cut_;
   std::shared_ptr<detail::StepCounter> counter_;  // null without status lines
 };
 

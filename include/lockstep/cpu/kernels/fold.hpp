@@ -28,4 +28,16 @@ struct Fold {
 /// Does a fold's elements from `first` on, as far as it can, and returns where it stopped.
 using Kernel = std::size_t (*)(const Fold& fold, std::size_t first);
 
+/// Any other way from the parties' inputs to outputs, under the same rules.
+class Combiner {
+ public:
+  Combiner() = default;
+  Combiner(const Combiner&) = delete;
+  Combiner& operator=(const Combiner&) = delete;
+  virtual ~Combiner() = default;
+
+  virtual void combine(std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs,
+                       std::size_t count) = 0;
+};
+
 }  // namespace lockstep::detail

@@ -111,11 +111,16 @@ class Reducer {
     }
   }
 
+  /// Leaves the work to `combiner`, whose elements have these sizes.
+  Reducer(Combiner& combiner, std::size_t input_size, std::size_t output_size)
+      : bulk_{nullptr, input_size, output_size}, combiner_{&combiner} {}
+
   [[nodiscard]] std::size_t input_size() const noexcept { return bulk_.input_size; }
   [[nodiscard]] std::size_t output_size() const noexcept { return bulk_.output_size; }
 
   void operator()(std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs,
                   std::size_t count) const {
+    if (combiner_ != nullptr) return combiner_->combine(inputs, outputs, count);
     const StandardFloatMode mode;
     const Fold fold{.inputs = inputs, .outputs = outputs, .count = count, .scaling = scaling_};
     const std::size_t done = count < 4 ? 0 : bulk_.kernel(fold, 0);  // so few fill no wide register
@@ -126,6 +131,7 @@ class Reducer {
   KernelChoice bulk_;
   Kernel remainder_ = nullptr;
   Scaling scaling_;
+  Combiner* combiner_ = nullptr;
 };
 
 }  // namespace lockstep::detail

@@ -29,7 +29,7 @@ namespace lockstep::detail {
 /// What one replica was given.
 struct DataTerms {
   std::uint64_t local_rank, kind, size, names, global_batch, has_seed, seed, drop_remainder, sharding, ending,
-      shuffle_buffer, micro_batch;
+      shuffle_buffer, micro_batch, logical_shards;
 };
 
 inline void require_in_range(const DataOptions& options) {
@@ -38,6 +38,13 @@ inline void require_in_range(const DataOptions& options) {
   static_cast<void>(options.micro_batch.checked("the data option micro_batch", 0, INT32_MAX));
   static_cast<void>(options.prefetch.checked("the data option prefetch", 0, 1024));
   static_cast<void>(options.map_threads.checked("the data option map_threads", 1, 256));
+  if (!options.reproducible) return;
+  static_cast<void>(checked_count(*options.reproducible));
+  if (options.micro_batch != 0) {
+    throw ConfigError{
+        "with the data option reproducible, the logical shards are the micro-batches; leave micro_batch out, and raise "
+        "their count for smaller ones"};
+  }
 }
 
 [[nodiscard]] inline DataTerms terms_of(const DataOptions& options, const SourceFacts& source, std::size_t local_rank) {
@@ -52,7 +59,8 @@ inline void require_in_range(const DataOptions& options) {
           .sharding = static_cast<std::uint64_t>(options.sharding),
           .ending = static_cast<std::uint64_t>(options.ending),
           .shuffle_buffer = options.shuffle_buffer,
-          .micro_batch = options.micro_batch};
+          .micro_batch = options.micro_batch,
+          .logical_shards = options.reproducible ? +options.reproducible->count : 0};
 }
 
 inline void require_same(const std::vector<DataTerms>& all, std::size_t one, std::size_t other,
@@ -79,6 +87,7 @@ inline void require_agreement(const std::vector<DataTerms>& all) {
     require_same(all, 0, rank, &DataTerms::ending, "ending", {"drain", "shortest"});
     require_same(all, 0, rank, &DataTerms::shuffle_buffer, "shuffle_buffer");
     require_same(all, 0, rank, &DataTerms::micro_batch, "micro_batch");
+    require_same(all, 0, rank, &DataTerms::logical_shards, "the logical shards of the option reproducible", {"none"});
     // With sharding off, each worker may have data of its own.
     const bool is_off = all[0].sharding == static_cast<std::uint64_t>(Sharding::off);
     const std::size_t first = is_off ? rank - all[rank].local_rank : 0;
@@ -109,6 +118,19 @@ inline void require_agreement(const std::vector<DataTerms>& all) {
   peers.log(LogLevel::info, has_enough ? text("sharding by file: ", counts)
                                        : text("sharding by record: ", counts, ", so every worker reads all files"));
   return has_enough ? Sharding::file : Sharding::data;
+}
+
+/// Only when all replicas split one stream is a global batch the same for any number of them.
+[[nodiscard]] inline Sharding reproducible_sharding(Sharding asked, const SourceFacts& source) {
+  if (source.kind == SourceKind::per_replica) {
+    throw ConfigError{
+        "the data option reproducible cannot take a function of an InputShard, whose global batches depend on the "
+        "number of replicas; give all replicas the same source"};
+  }
+  if (asked == Sharding::automatic || asked == Sharding::data) return Sharding::data;
+  throw ConfigError{
+      text("the data option reproducible cannot take Sharding::", asked == Sharding::file ? "file" : "off",
+           ", whose global batches depend on the number of workers; leave the option sharding out")};
 }
 
 inline void add_digests(DataPlan& plan, const std::vector<DataTerms>& all) {
@@ -142,7 +164,8 @@ inline void add_digests(DataPlan& plan, const std::vector<DataTerms>& all) {
   require_agreement(all);
 
   const auto workers = static_cast<std::size_t>(std::ranges::count(all, 0U, &DataTerms::local_rank));
-  plan.options.sharding = choose_sharding(peers, options.sharding, plan.source, workers);
+  plan.options.sharding = options.reproducible ? reproducible_sharding(options.sharding, plan.source)
+                                               : choose_sharding(peers, options.sharding, plan.source, workers);
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if (rank == 0 || plan.source.kind == SourceKind::per_replica ||
         (plan.options.sharding != Sharding::data && all[rank].local_rank == 0)) {

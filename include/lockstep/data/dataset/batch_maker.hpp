@@ -31,7 +31,8 @@ class BatchMaker {
   explicit BatchMaker(const DataPlan& plan) : plan_{&plan} {}
 
   void pad_with(T filler) {
-    pad_ = [filler = std::move(filler), size = plan_->padded_size()](std::vector<T>& examples) {
+    pad_ = [filler = std::move(filler),
+            size = plan_->micro_cut().numbers.count * plan_->micro_cut().size](std::vector<T>& examples) {
       examples.reserve(size);
       while (examples.size() < size) examples.push_back(filler);
     };
@@ -75,8 +76,7 @@ class BatchMaker {
     batch_.epoch = step.start.epoch;
     batch_.step = step.start.step;
     batch_.global_step = step.start.global_step;
-    batch_.micro_size_ = plan_->micro_size();
-    batch_.micro_count_ = plan_->micro_count();
+    batch_.cut_ = plan_->micro_cut();
     batch_.device_width_ = width_;
     viewed_ = std::move(step.round);
   }

@@ -8,6 +8,7 @@
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/data_options.hpp>
+#include <lockstep/data/logical_shards.hpp>
 #include <lockstep/data/permutation.hpp>
 #include <optional>
 #include <string>
@@ -72,17 +73,24 @@ struct DataPlan {
 
   /// This replica's part of the `dealt` examples that its stream has for a round.
   [[nodiscard]] Shard own_part(std::uint64_t round, std::size_t dealt) const {
+    if (options.reproducible) return micro_cut().part_of_batch(dealt);
     if (options.sharding == Sharding::data) return part_of_batch(dealt, replicas(), rank);
     const std::size_t first = shares_below(bounds[stream], round);
     const std::size_t offset = std::min(shares_below(rank, round) - first, dealt);
     return {.offset = offset, .count = std::min(shares_below(rank + 1, round) - first, dealt) - offset};
   }
 
-  [[nodiscard]] std::size_t micro_size() const {
-    return options.micro_batch == 0 ? largest_part() : +options.micro_batch;
+  [[nodiscard]] MicroCut micro_cut() const {
+    if (options.reproducible) return logical_cut(options.reproducible->count, options.global_batch, replicas(), rank);
+    const std::size_t size = options.micro_batch == 0 ? largest_part() : +options.micro_batch;
+    return {.numbers = {.offset = 0, .count = divide_up(largest_part(), size)}, .size = size};
   }
-  [[nodiscard]] std::size_t micro_count() const { return divide_up(largest_part(), micro_size()); }
-  [[nodiscard]] std::size_t padded_size() const { return micro_count() * micro_size(); }
+  [[nodiscard]] std::size_t micro_count() const { return micro_cut().numbers.count; }
+  /// The most examples in any replica's padded batch.
+  [[nodiscard]] std::size_t padded_size() const {
+    return (options.reproducible ? divide_up(options.reproducible->count, replicas()) : micro_count()) *
+           micro_cut().size;
+  }
 
   [[nodiscard]] std::optional<std::size_t> steps_per_epoch() const {
     if (source.kind != SourceKind::indexed || streams() > 1) return std::nullopt;

@@ -1,0 +1,71 @@
+// Reproducible sums in GPU memory.
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <lockstep/data/distribute.hpp>
+#include <lockstep/train/reproducible_sum.hpp>
+#include <vector>
+
+#include "cuda/support/gpu_job.hpp"
+#include "cuda/support/tools.hpp"
+#include "train/shard_terms.hpp"
+
+namespace lockstep::test {
+namespace {
+
+template <class T>
+void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t count) {
+  const auto stream = detail::make_urgent_stream();
+  ReproducibleSum<T, Cuda> on_gpu{replica, count, {shards}, stream.get()};
+  ReproducibleSum<T> on_host{replica, count, {shards}};
+  const auto inputs = upload(replica, [&] {
+    std::vector<T> all;
+    for (std::size_t index = 0; index < 2 * shards; ++index) {
+      for (const T value : term_of<T>(index / shards, index % shards, count)) all.push_back(value);
+    }
+    return all;
+  }());
+  const Shard own = replica.shard_of(shards);
+  for (std::size_t step = 0; step < 2; ++step) {
+    for (std::size_t shard = own.offset; shard < own.offset + own.count; ++shard) {
+      replica.device().copy(device_span(inputs).subspan(((step * shards) + shard) * count, count), on_gpu.term(shard),
+                            stream.get());
+      std::ranges::copy(term_of<T>(step, shard, count), on_host.term(shard).begin());
+    }
+    std::vector<T> total(count);
+    replica.device().copy(on_gpu.all_reduce(), total, stream.get());
+    must(same_bits<T>(total, on_host.all_reduce()) && same_bits<T>(total, tree_sum<T>(step, 0, shards, count)),
+         detail::text("for ", shards, " shards of ", count));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a reproducible sum on GPUs has the CPU's bits, by NCCL and by the peer kernel") {
+  const auto body = [](GpuReplica& replica) {
+    for (const std::size_t shards : {1U, 2U, 8U}) check_gpu_tree_sum<float>(replica, shards, 203);
+    check_gpu_tree_sum<double>(replica, 13, 21);
+    check_gpu_tree_sum<float>(replica, 3, 0);
+    return "ok";
+  };
+  check_ok(GpuLayout::single(), 1, body);
+  check_ok(GpuLayout::mirror({.devices = {0, 0, 0}}), 3, body);
+  check_ok(GpuLayout::processes(3), 3, body);
+}
+
+TEST_CASE("logical shards are prefetched to the GPU, and a spare replica has none") {
+  check_ok(GpuLayout::mirror({.devices = {0, 0, 0}}), 3, [](GpuReplica& replica) {
+    auto data = distribute(replica, std::vector{0, 1, 2, 3, 4}, {.global_batch = 3, .reproducible = LogicalShards{2}});
+    data.prefetch_to_device(replica);
+    std::vector<int> seen;
+    for (const auto& batch : data) {
+      for (const auto& micro : batch.micro_batches()) {
+        for (const int value : download(replica, micro.on_device)) seen.push_back(value);
+      }
+    }
+    must(replica.all_gather(seen) == std::vector{0, 1, 3, 4, 2});
+    return "ok";
+  });
+}
+
+}  // namespace lockstep::test

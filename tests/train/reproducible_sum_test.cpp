@@ -1,0 +1,147 @@
+// Also built with -Ofast.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <lockstep/train/reproducible_sum.hpp>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "train/shard_terms.hpp"
+#include "train/trials.hpp"
+
+namespace lockstep::test {
+namespace {
+
+/// Only the chief works out what to expect, and tells the others.
+template <class T, class R>
+void check_tree_sum(R& replica, std::size_t shards, std::size_t count, std::size_t steps = 2) {
+  ReproducibleSum<T> total{replica, count, {shards}};
+  const Shard own = replica.shard_of(shards);
+  for (std::size_t step = 0; step < steps; ++step) {
+    for (std::size_t shard = own.offset; shard < own.offset + own.count; ++shard) {
+      std::ranges::copy(term_of<T>(step, shard, count), total.term(shard).begin());
+    }
+    std::vector<T> expected = replica.is_chief() ? tree_sum<T>(step, 0, shards, count) : std::vector<T>(count);
+    replica.broadcast(expected);
+    if (same_bits<T>(total.all_reduce(), expected)) continue;
+    throw std::runtime_error{detail::text("wrong bits for ", shards, " shards of ", count, " in step ", step)};
+  }
+}
+
+void check_shard_counts(CpuReplica& replica) {
+  for (const std::size_t shards : {1U, 2U, 3U, 7U, 8U, 12U, 29U}) check_tree_sum<float>(replica, shards, 601);
+  check_tree_sum<double>(replica, 11, 1);
+  check_tree_sum<double>(replica, 8, 130);
+  check_tree_sum<float>(replica, 8, 0);
+}
+
+/// A user's own model, which knows nothing of lockstep's private fields.
+class PlainReplica : public ReplicaInterface<PlainReplica> {
+ public:
+  using device_type = Cpu;
+
+  explicit PlainReplica(CpuReplica& inner) : inner_{&inner} {}
+
+  [[nodiscard]] int rank() const { return inner_->rank(); }
+  [[nodiscard]] int size() const { return inner_->size(); }
+  [[nodiscard]] int local_rank() const { return inner_->local_rank(); }
+  [[nodiscard]] int local_size() const { return inner_->local_size(); }
+  [[nodiscard]] Cpu& device() { return inner_->device(); }
+  [[nodiscard]] static std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
+    return detail::allocate_private(bytes);
+  }
+  void execute(Request request) {
+    if (!keeps_scripts) request.script = nullptr;
+    inner_->execute(request);
+  }
+
+  bool keeps_scripts = false;
+
+ private:
+  CpuReplica* inner_;
+};
+
+/// Five replicas, of which ranks 0, 1 and 3 share a host.
+const Layout kScattered{"multi", {{2}, {1, Transport::tcp}, {1}, {1, Transport::tcp}}};
+
+}  // namespace
+
+TEST_CASE("the test's terms tell the tree from a sum in shard order") {
+  std::vector<float> in_order = term_of<float>(0, 0, 100);
+  for (std::size_t shard = 1; shard < 4; ++shard) {
+    const std::vector<float> term = term_of<float>(0, shard, 100);
+    for (std::size_t index = 0; index < 100; ++index) in_order[index] += term[index];
+  }
+  const std::vector<float> tree = tree_sum<float>(0, 0, 4, 100);
+  CHECK(!same_bits<float>(std::span{in_order}.subspan(4), std::span{tree}.subspan(4)));
+}
+
+TEST_CASE("a reproducible sum has the tree's bits in every layout, with spare replicas too") {
+  for (const Layout& layout : {Layout{"single", {{1}}}, Layout::threads(2), Layout::threads(3), Layout::threads(9),
+                               Layout::processes(4), Layout::tcp(2), Layout::tcp(3), Layout::mixed(), kScattered}) {
+    check_passes(layout, check_shard_counts);
+  }
+}
+
+TEST_CASE("a reproducible sum has them with every algorithm and segment size") {
+  for (const Algorithm algorithm :
+       {Algorithm::one_shot, Algorithm::two_shot, Algorithm::logarithmic, Algorithm::star}) {
+    CAPTURE(static_cast<int>(algorithm));
+    check_passes(kScattered, check_shard_counts, {.algorithm = algorithm});
+  }
+  check_passes(kScattered, check_shard_counts, {.segment_bytes = 64});
+  check_passes(Layout::processes(3), check_shard_counts, {.segment_bytes = 1024});
+}
+
+TEST_CASE("a reproducible sum goes through several windows") {
+  check_passes(Layout::mixed(), [](CpuReplica& replica) { check_tree_sum<double>(replica, 5, 70'001, 1); });
+  check_passes(Layout::tcp(3), [](CpuReplica& replica) { check_tree_sum<double>(replica, 8, 70'001, 1); });
+}
+
+TEST_CASE("a reproducible sum works without shared memory, and on a user's own replica") {
+  for (const Layout& layout : {Layout::processes(3), kScattered}) {
+    check_passes(layout, [](CpuReplica& inner) {
+      PlainReplica replica{inner};
+      for (const bool keeps_scripts : {false, true}) {
+        replica.keeps_scripts = keeps_scripts;
+        for (const std::size_t shards : {1U, 2U, 13U}) check_tree_sum<float>(replica, shards, 5000, 1);
+      }
+    });
+  }
+}
+
+TEST_CASE("a replica keeps a logarithmic number of buffers") {
+  CHECK(detail::Merging::of_run(8, {0, 8}).depth() == 4);
+  CHECK(detail::Merging::of_run(8, {4, 2}).depth() == 2);
+  CHECK(detail::Merging::of_run(4096, {0, 4096}).depth() == 13);
+  CHECK(detail::nodes_by_rank(8, 3) == std::vector<std::vector<Shard>>{{{0, 2}, {2, 1}}, {{3, 1}, {4, 2}}, {{6, 2}}});
+}
+
+TEST_CASE("replicas that disagree on a reproducible sum, or misuse it, are told") {
+  const Layout pair = Layout::threads(2);
+  check_refused(pair, [](CpuReplica& replica) { ReproducibleSum<float>{replica, 5, {8 + replica.rank()}}; },
+                {"ConfigError", "replica 0 has 5 floats over 8 shards, but replica 1 has 5 floats over 9 shards"});
+  check_refused(pair, [](CpuReplica& replica) { ReproducibleSum<float>{replica, 5 - (6 * replica.rank())}; },
+                {"ConfigError", "replica 1 has -1 floats"});
+  check_refused(pair, [](CpuReplica& replica) { ReproducibleSum<float>{replica, 5, {0}}; },
+                {"ConfigError", "the number of logical shards is 0, but must be from 1 to 4096"});
+  check_refused(pair, [](CpuReplica& replica) { static_cast<void>(ReproducibleSum<float>{replica, 5}.term(1)); },
+                {"ConfigError", "asked for term(1), but term(", "has 4 of its 8 shards"});
+  check_refused(pair, [](CpuReplica& replica) { static_cast<void>(ReproducibleSum<float>{replica, 5}.all_reduce()); },
+                {"ConfigError", "asked for all_reduce(), but term("});
+
+  const auto diverge = [](CpuReplica& replica) {
+    ReproducibleSum<float> total{replica, 5, {2}};
+    const std::span<float> term = total.term(replica.rank());
+    replica.is_chief() ? static_cast<void>(total.all_reduce()) : replica.all_reduce(term);
+    return std::string{"ok"};
+  };
+  for (const std::string& outcome : Job{Layout::tcp(2), diverge}.finish()) {
+    check_message(outcome, {"Mismatch", "all_reduce(float x 5, sum) of a ReproducibleSum"});
+  }
+}
+
+}  // namespace lockstep::test
