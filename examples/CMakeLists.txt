@@ -1,5 +1,6 @@
 lockstep_add_program(hello_all_reduce hello_all_reduce.cpp)
 target_compile_options(hello_all_reduce PRIVATE -O0)  # it takes far longer to optimise than to run
+add_subdirectory(common)
 add_subdirectory(fashion_mnist)
 if(TARGET lockstep::cuda AND TARGET CUDA::cublas)
   add_subdirectory(fashion_mnist_cuda)

@@ -1,7 +1,7 @@
 // Trains on Fashion-MNIST with the strategy that --distribute names. The loop itself is in train.cpp.
-#include <lockstep/lockstep.hpp>
 #include <vector>
 
+#include "common/strategies.hpp"
 #include "program.hpp"
 #include "same_job.hpp"
 #include "tfrecords.hpp"
@@ -11,16 +11,15 @@ namespace fashion_mnist {
 namespace {
 
 std::vector<Result> train_local_replicas(const Options& options) {
-  if (options.write_tfrecords) {
-    write_tfrecords(load_dataset(options.data), *options.write_tfrecords, options.files);
+  if (!options.write_tfrecords.empty()) {
+    write_tfrecords(load_dataset(options.data), options.write_tfrecords, options.files);
     return {};
   }
   Dataset dataset;
-  const auto load_and_train = [&](Replica& replica) {
+  return common::run_replicas(options.layout, [&](Replica& replica) {
     load_same_job(replica, dataset, options);
     return train(replica, dataset, options);
-  };
-  return lockstep::with_strategy<lockstep::Cpu>(options.distribute, load_and_train, {.replicas = options.replicas});
+  });
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ struct Result {
 };
 
 /// Prints one result for all of this process's replicas to standard output, and with `json` once more as JSON.
-/// @throws std::runtime_error if their weights differ, or the output cannot be written.
+/// @throws std::runtime_error if their weights differ.
 void report(std::span<const Result> results, bool json);
 
 }  // namespace fashion_mnist

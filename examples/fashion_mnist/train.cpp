@@ -3,6 +3,7 @@
 
 #include <lockstep/core/allocate.hpp>
 
+#include "common/weights_hash.hpp"
 #include "gradient_sum.hpp"
 #include "input.hpp"
 #include "model.hpp"
@@ -58,7 +59,7 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
 
   return {.score = evaluate(replica, model, test_set),
           .examples_per_second = progress.examples_per_second(),
-          .weights_hash = hash_of(model.weights()),
+          .weights_hash = common::hash_of(model.weights()),
           .steps = progress.steps()};
 }
 

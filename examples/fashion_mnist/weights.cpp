@@ -18,12 +18,4 @@ std::vector<float> initial_weights(std::uint64_t seed) {
   return weights;
 }
 
-std::uint64_t hash_of(std::span<const float> weights) {
-  std::uint64_t hash = 0xcbf29ce484222325U;
-  for (const std::byte byte : std::as_bytes(weights)) {
-    hash = (hash ^ std::to_integer<std::uint64_t>(byte)) * 0x100000001b3U;
-  }
-  return hash;
-}
-
 }  // namespace fashion_mnist

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "dataset.hpp"
@@ -32,8 +31,5 @@ inline constexpr std::size_t kWeightCount = kLayers.back().end_offset();
 
 /// Random matrices and zero biases. A seed gives the same bits on every CPU and standard library.
 [[nodiscard]] std::vector<float> initial_weights(std::uint64_t seed);
-
-/// A fingerprint of the bits (64-bit FNV-1a), by which replicas show that they agree.
-[[nodiscard]] std::uint64_t hash_of(std::span<const float> weights);
 
 }  // namespace fashion_mnist

@@ -4,6 +4,7 @@
 
 #include <lockstep/data/sampler.hpp>
 
+#include "common/weights_hash.hpp"
 #include "gpu_examples.hpp"
 #include "gpu_model.hpp"
 #include "kernels.hpp"
@@ -59,7 +60,7 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
 
   return {.score = evaluate(replica, model, test_set, dataset.test.size()),
           .examples_per_second = progress.examples_per_second(),
-          .weights_hash = hash_of(download(replica, model.weights(), stream)),
+          .weights_hash = common::hash_of(download(replica, model.weights(), stream)),
           .steps = progress.steps()};
 }
 

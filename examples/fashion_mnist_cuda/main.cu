@@ -16,8 +16,9 @@ std::vector<Result> train_local_replicas(const Options& options) {
     load_same_job(replica, dataset, options);
     return train(replica, dataset, options);
   };
-  return lockstep::with_strategy<lockstep::Cuda>(options.distribute, load_and_train,
-                                                 {.replicas = options.replicas, .devices = options.devices});
+  return lockstep::with_strategy<lockstep::Cuda>(
+      options.layout.distribute, load_and_train,
+      {.replicas = options.layout.replicas, .devices = options.layout.devices});
 }
 
 }  // namespace

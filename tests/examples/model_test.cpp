@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "common/weights_hash.hpp"
 #include "sgd.hpp"
 #include "weights.hpp"
 
@@ -114,8 +115,8 @@ TEST_CASE("count_correct counts the examples whose label has the greatest logit"
 }
 
 TEST_CASE("a seed gives the same initial weights under every compiler") {
-  CHECK(hash_of(initial_weights(0)) == 0x1f9d0c78cc5dc674U);
-  CHECK(hash_of(initial_weights(1)) != hash_of(initial_weights(0)));
+  CHECK(common::hash_of(initial_weights(0)) == 0x1f9d0c78cc5dc674U);
+  CHECK(common::hash_of(initial_weights(1)) != common::hash_of(initial_weights(0)));
 }
 
 TEST_CASE("the update rounds every product, as a CPU without fused multiply-add does") {
