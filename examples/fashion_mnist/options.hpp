@@ -29,8 +29,10 @@ struct Options {
   std::string data = "/usr/share/datasets/fashion-mnist";
   lockstep::Wire wire = lockstep::Wire::exact;
   Input input = Input::idx;
-  std::string write_tfrecords{};  ///< A folder to write, in place of training.
-  int files = 8;                  ///< How many files the training set is written to.
+  std::string write_tfrecords{};     ///< A folder to write, in place of training.
+  int files = 8;                     ///< How many files the training set is written to.
+  std::string checkpoint{};          ///< A folder to save to and resume from.
+  std::size_t checkpoint_every = 0;  ///< Steps between saves within an epoch; 0 for none.
   bool json = false;
 };
 

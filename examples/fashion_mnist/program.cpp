@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "common/main_status.hpp"
+#include "common/preemption.hpp"
 
 namespace fashion_mnist {
 
@@ -11,7 +12,9 @@ int run_program(const Program& program, int argc, const char* const* argv, Train
     const std::optional<Options> options = parse_options(program, argc, argv);
     if (!options) return 0;
     const std::vector<Result> results = training(*options);
-    if (!results.empty()) report(results, options->json);
+    if (results.empty()) return 0;
+    if (results.front().was_preempted) return common::report_preemption(program.name, results.front().steps);
+    report(results, options->json);
     return 0;
   });
 }

@@ -25,7 +25,8 @@ std::size_t line_width() {
 std::string fraction(std::size_t done, std::size_t total) {
   const std::string denominator = std::to_string(total);
   const std::string numerator = std::to_string(done);
-  return std::string(denominator.size() - numerator.size(), ' ') + numerator + "/" + denominator;
+  return std::string(denominator.size() - std::min(numerator.size(), denominator.size()), ' ') + numerator + "/" +
+         denominator;
 }
 
 }  // namespace
@@ -34,11 +35,14 @@ double Progress::Tally::examples_per_second() const {
   return static_cast<double>(examples) / std::max(std::chrono::duration<double>{end - start}.count(), 1e-9);
 }
 
-Progress::Progress(bool visible, int epochs, std::optional<std::size_t> steps_per_epoch)
+Progress::Progress(bool visible, int epochs, std::optional<std::size_t> steps_per_epoch,
+                   const lockstep::DataPosition& start)
     : visible_{visible},
       has_bar_{visible && isatty(STDERR_FILENO) == 1},
       epochs_{epochs},
-      steps_per_epoch_{steps_per_epoch} {}
+      steps_per_epoch_{steps_per_epoch},
+      epoch_number_{static_cast<int>(start.epoch) + 1},
+      epoch_{.steps = start.step} {}
 
 Progress::~Progress() { erase_bar(); }
 
@@ -57,7 +61,7 @@ void Progress::end_step(std::size_t global_batch_size) {
 void Progress::end_epoch(double summed_loss) {
   whole_.end = epoch_.end = Clock::now();
   erase_bar();
-  if (visible_) {
+  if (visible_ && epoch_.examples > 0) {
     std::fprintf(stderr, "epoch %d/%d: loss %.4f, %.0f examples/s\n", epoch_number_, epochs_,
                  summed_loss / static_cast<double>(epoch_.examples), epoch_.examples_per_second());
   }
@@ -71,7 +75,7 @@ void Progress::draw_bar() {
                      (steps_per_epoch_ ? fraction(epoch_.steps, *steps_per_epoch_) : std::to_string(epoch_.steps));
   if (const std::size_t used = line.size() + 3; steps_per_epoch_ && used + kMinBarWidth <= width) {
     const std::size_t length = std::min(width - used, kMaxBarWidth);
-    const std::size_t filled = length * epoch_.steps / *steps_per_epoch_;
+    const std::size_t filled = std::min(length, length * epoch_.steps / *steps_per_epoch_);
     line += " [" + std::string(filled, '#') + std::string(length - filled, '.') + "]";
   }
   std::fprintf(stderr, "\r%.*s", static_cast<int>(width), line.c_str());

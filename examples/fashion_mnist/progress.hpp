@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <lockstep/data/data_options.hpp>
 #include <optional>
 
 namespace fashion_mnist {
@@ -11,18 +12,17 @@ namespace fashion_mnist {
 class Progress {
  public:
   /// Starts the clock. Unless `visible`, it prints nothing. Without `steps_per_epoch`, a count stands for the bar.
-  Progress(bool visible, int epochs, std::optional<std::size_t> steps_per_epoch);
+  Progress(bool visible, int epochs, std::optional<std::size_t> steps_per_epoch, const lockstep::DataPosition& start);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   /// Takes the bar away, so that an error message gets a clean line.
   ~Progress();
 
   void end_step(std::size_t global_batch_size);
-  /// `summed_loss` covers all the examples of the epoch, on all replicas. The clock is read here, because a GPU
-  /// may be many steps behind the host until the loss is known.
+  /// `summed_loss` covers the examples of the epoch since `start`, on all replicas. The clock is read here, because a
+  /// GPU may be many steps behind the host until the loss is known.
   void end_epoch(double summed_loss);
 
-  [[nodiscard]] std::size_t steps() const { return whole_.steps; }
   [[nodiscard]] double examples_per_second() const { return whole_.examples_per_second(); }
 
  private:
@@ -44,7 +44,7 @@ class Progress {
   bool has_bar_;
   int epochs_;
   std::optional<std::size_t> steps_per_epoch_;
-  int epoch_number_ = 1;
+  int epoch_number_;
   Tally whole_;
   Tally epoch_;
   Clock::time_point next_draw_;

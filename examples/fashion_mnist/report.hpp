@@ -15,11 +15,12 @@ struct Score {
 
 /// What one replica knows after training. The score and the speed are those of all replicas together.
 struct Result {
-  Score score;
+  Score score{};
   double examples_per_second = 0;
   std::uint64_t weights_hash = 0;
-  std::size_t first_step = 0;
-  std::size_t steps = 0;
+  std::size_t first_step = 0;  ///< The step that it resumed from.
+  std::size_t steps = 0;       ///< With those before `first_step`.
+  bool was_preempted = false;  ///< If so, it has saved at `steps`, and knows nothing else.
 };
 
 /// Prints one result for all of this process's replicas to standard output, and with `json` once more as JSON.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <lockstep/core/concepts.hpp>
 
+#include "common/preemption.hpp"
 #include "common/require_same.hpp"
 #include "dataset.hpp"
 #include "options.hpp"
@@ -20,6 +21,8 @@ void require_same_job(R& replica, const Dataset& dataset, const Options& options
                        static_cast<std::uint64_t>(options.input));
   common::require_same(replica, "--wire (0 for exact, 1 for bf16, 2 for int8)",
                        static_cast<std::uint64_t>(options.wire));
+  common::require_same(replica, "--checkpoint (1 if given)", !options.checkpoint.empty());
+  common::require_same(replica, "--checkpoint-every", options.checkpoint_every);
   common::require_same(replica, "the number of training examples", dataset.train.size());
   common::require_same(replica, "the number of test examples", dataset.test.size());
 }
@@ -28,6 +31,7 @@ void require_same_job(R& replica, const Dataset& dataset, const Options& options
 /// same job of all workers. It is called inside the run so that a bad file stops the other workers too.
 template <lockstep::Replica R>
 void load_same_job(R& replica, Dataset& dataset, const Options& options) {
+  if (!options.checkpoint.empty()) common::preemption();  // a signal counts while the data loads, too
   if (replica.local_rank() == 0 && options.input != Input::tfrecord) dataset = load_dataset(options.data);
   replica.barrier();
   require_same_job(replica, dataset, options);

@@ -19,6 +19,8 @@ class Sgd {
 
   explicit Sgd(std::size_t weight_count) : velocity_(weight_count) {}
 
+  [[nodiscard]] std::span<float> velocity() { return velocity_; }
+
   void update(std::span<float> weights, std::span<const float> gradients);
 
   /// The rule for one weight. A file that calls it must be compiled without fused multiply-add.

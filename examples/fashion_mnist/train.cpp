@@ -2,12 +2,14 @@
 #include "train.hpp"
 
 #include <lockstep/core/allocate.hpp>
+#include <utility>
 
 #include "common/weights_hash.hpp"
 #include "gradient_sum.hpp"
 #include "input.hpp"
 #include "model.hpp"
 #include "progress.hpp"
+#include "saver.hpp"
 #include "sgd.hpp"
 #include "weights.hpp"
 
@@ -31,8 +33,8 @@ Score evaluate(Replica& replica, Model& model, Batches& test_set) {
 Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   // All replicas start from the chief's weights. They apply the same updates, so they stay equal.
   Model model{initial_weights(options.seed)};
-  replica.broadcast(model.weights());
   Sgd optimiser{kWeightCount};
+  const lockstep::State state{replica, name_tensors(model.weights(), optimiser.velocity())};
 
   // Any contiguous range would do, but memory that peers can reach is summed without a copy.
   auto gradients = lockstep::allocate<float>(replica, kWeightCount);
@@ -43,8 +45,12 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
                                           {.global_batch = options.global_batch, .shuffle_seed = options.seed});
   Batches test_set = distribute_split(replica, Split::test, dataset, options, {.global_batch = 4096});
 
-  Progress progress{replica.is_chief(), options.epochs, training_set.steps_per_epoch()};
-  for (int epoch = 0; epoch < options.epochs; ++epoch) {
+  Saver saver{state, options};
+  const lockstep::DataPosition start = saver.restore();
+  training_set.restore(start);
+
+  Progress progress{replica.is_chief(), options.epochs, training_set.steps_per_epoch(), start};
+  for (auto epoch = start.epoch; std::cmp_less(epoch, options.epochs); ++epoch) {
     double loss = 0;
     for (const auto& batch : training_set) {  // each loop is the next epoch
       // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
@@ -52,15 +58,19 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
       sum_gradients();  // replica.all_reduce(gradients), unless --wire compresses them
       optimiser.update(model.weights(), gradients);
       progress.end_step(batch.global_size);
+      const lockstep::DataPosition position = training_set.position();
+      if (saver.stops_after_step(replica, position)) return {.steps = position.global_step, .was_preempted = true};
     }
-    if (progress.steps() == 0) throw lockstep::DataError{"the training set is empty"};
+    if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
     progress.end_epoch(replica.all_reduce(loss));
+    saver.save(training_set.position());
   }
 
   return {.score = evaluate(replica, model, test_set),
           .examples_per_second = progress.examples_per_second(),
           .weights_hash = common::hash_of(model.weights()),
-          .steps = progress.steps()};
+          .first_step = start.global_step,
+          .steps = training_set.position().global_step};
 }
 
 }  // namespace fashion_mnist

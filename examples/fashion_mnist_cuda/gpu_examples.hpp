@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/data/distributed_dataset.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <vector>
 
@@ -16,6 +17,7 @@ namespace fashion_mnist::gpu {
 struct Batch {
   Selection examples;
   std::size_t global_size = 0;
+  lockstep::DataPosition after{};  ///< Where a data set goes on after this batch.
 };
 
 class ResidentExamples {
@@ -26,7 +28,12 @@ class ResidentExamples {
   /// Waits for the stream, and sends the indices of a whole epoch at once. The batches are good until the next call.
   [[nodiscard]] std::vector<Batch> deal(const lockstep::Sampler& sampler, int epoch);
 
+  /// Collective: the same for the rest of the present epoch of `order`.
+  [[nodiscard]] std::vector<Batch> deal(lockstep::DistributedDataset<std::size_t>& order);
+
  private:
+  std::vector<Batch> send(auto&& epoch, const auto& position);
+
   Replica* replica_;
   cudaStream_t stream_;
   lockstep::DeviceBuffer<std::uint8_t> pixels_;

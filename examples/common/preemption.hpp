@@ -1,0 +1,23 @@
+// Listening for a scheduler's request to stop.
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <lockstep/train/preemption.hpp>
+
+namespace common {
+
+/// From the first call on, SIGTERM and SIGUSR1 only ask the job to stop. That lasts as long as the process, so that a
+/// second signal cannot cut the workers' goodbye short.
+inline const lockstep::Preemption& preemption() {
+  static const lockstep::Preemption listener;
+  return listener;
+}
+
+/// Says so, and returns the status to exit with.
+[[nodiscard]] inline int report_preemption(const char* program, std::size_t step) {
+  std::fprintf(stderr, "%s: asked to stop; saved at step %zu. The same command goes on from there\n", program, step);
+  return lockstep::Preemption::exit_status;
+}
+
+}  // namespace common

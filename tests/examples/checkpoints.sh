@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the tests of checkpoints share.
+# shellcheck source=tests/examples/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+# field NAME [FILE] prints a value of the JSON result.
+field() { tail -n 1 "${2:-$scratch/0.out}" | grep -oP "\"$1\": \"?\K[^\",}]+" || fail "there is no $1 in the result"; }
+
+# alone ARGUMENT... runs one process, with the output where `run_workers` leaves the chief's.
+alone() { "$program" "$@" >"$scratch/0.out" 2>"$scratch/error" || fail "$(<"$scratch/error")"; }
+
+# expect_close WHAT ACTUAL EXPECTED TOLERANCE
+expect_close() {
+  awk -v a="$2" -v b="$3" -v most="$4" 'BEGIN { exit !(a ~ /^[0-9.]+$/ && a - b <= most && b - a <= most) }' ||
+    fail "$1 is $2, not within $4 of $3"
+}
+
+# await_checkpoint FOLDER
+await_checkpoint() {
+  local deadline=$((SECONDS + 120))
+  until compgen -G "$1/checkpoint-*" >/dev/null; do
+    ((SECONDS < deadline)) || fail "no checkpoint came in $1"
+    sleep 0.02
+  done
+}
+
+# preempt SIGNAL WORKER FOLDER ARGUMENT... starts two workers and signals one after their first save. Both must stop at
+# the step of the newest checkpoint, which it leaves in `stopped_at`.
+preempt() {
+  local ports worker status pids=() newest
+  mapfile -t ports < <(free_ports 2)
+  for worker in 0 1; do
+    start_worker "$(tf_config "$worker" "${ports[@]/#/127.0.0.1:}")" "$program" --distribute multi --checkpoint "$3" \
+      "${@:4}" >"$scratch/$worker.out" 2>"$scratch/$worker.error"
+    pids+=($!)
+  done
+  await_checkpoint "$3"
+  kill "-$1" "${pids[$2]}"
+  for worker in 0 1; do
+    status=0
+    wait "${pids[worker]}" || status=$?
+    expect_equal "the status after '$(<"$scratch/$worker.error")'" "$status" 75
+  done
+  worker_pids=()
+  newest=$(printf '%s\n' "$3"/checkpoint-* | tail -n 1)
+  stopped_at=${newest##*-step-}
+  stopped_at=${stopped_at%.safetensors}
+  for worker in 0 1; do
+    expect_text "$scratch/$worker.error" "saved at step $stopped_at."
+    expect_equal "the output of a stopped worker" "$(<"$scratch/$worker.out")" ""
+  done
+}
