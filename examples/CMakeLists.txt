@@ -2,6 +2,10 @@ lockstep_add_program(hello_all_reduce hello_all_reduce.cpp)
 target_compile_options(hello_all_reduce PRIVATE -O0)  # it takes far longer to optimise than to run
 add_subdirectory(common)
 add_subdirectory(fashion_mnist)
+add_subdirectory(gpt)
+lockstep_add_program(recommender recommender.cpp)
+target_link_libraries(recommender PRIVATE examples_common)
+target_compile_options(recommender PRIVATE -O0)  # like hello_all_reduce
 if(TARGET lockstep::cuda AND TARGET CUDA::cublas)
   add_subdirectory(fashion_mnist_cuda)
 elseif(TARGET lockstep::cuda)

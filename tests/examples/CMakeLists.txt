@@ -3,8 +3,8 @@ if(NOT TARGET fashion_mnist)
 endif()
 
 find_package(ZLIB REQUIRED)
-lockstep_add_program(examples_test dataset_test.cpp model_test.cpp)
-target_link_libraries(examples_test PRIVATE lockstep_test_main fashion_mnist_cpu ZLIB::ZLIB)
+lockstep_add_program(examples_test dataset_test.cpp gpt_test.cpp model_test.cpp)
+target_link_libraries(examples_test PRIVATE lockstep_test_main fashion_mnist_cpu gpt_model ZLIB::ZLIB)
 add_test(NAME examples.units COMMAND examples_test)
 set_tests_properties(examples.units PROPERTIES LABELS examples TIMEOUT 300)
 
@@ -23,6 +23,13 @@ lockstep_example_test(resume examples resume_test.sh fashion_mnist)
 lockstep_example_test(training_streams "examples;training" training_streams_test.sh fashion_mnist)
 lockstep_example_test(training_wire "examples;training" training_wire_test.sh fashion_mnist)
 set_tests_properties(examples.training_streams examples.training_wire PROPERTIES PROCESSORS 2)
+
+lockstep_example_test(recommender "examples;training" recommender_test.sh recommender)
+lockstep_example_test(gpt_bad_input examples gpt_bad_input_test.sh gpt)
+lockstep_example_test(gpt_runs examples gpt_runs_test.sh gpt)
+lockstep_example_test(gpt_training "examples;training" gpt_training_test.sh gpt)
+lockstep_example_test(gpt_kill "examples;training" gpt_kill_test.sh gpt)
+set_tests_properties(examples.gpt_training examples.gpt_kill PROPERTIES PROCESSORS 2)
 
 # The mirror run leaves its hash in this file, and the other runs with two replicas must match it.
 set(hash_file "${CMAKE_CURRENT_BINARY_DIR}/two_replicas.hash")

@@ -1,0 +1,80 @@
+// Trains a small language model with the strategy that --distribute names. The loop itself is in train.cpp.
+#include <cinttypes>
+#include <cmath>
+#include <cstdio>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "common/main_status.hpp"
+#include "common/preemption.hpp"
+#include "common/require_same.hpp"
+#include "common/weights_hash.hpp"
+#include "train.hpp"
+
+namespace gpt {
+namespace {
+
+/// lockstep itself compares the tensors' shapes, and the options of the data set and of the buckets.
+void require_same_job(Replica& replica, const Options& options) {
+  using common::require_same;
+  require_same(replica, "--steps", options.steps);
+  require_same(replica, "--seed", options.seed);
+  require_same(replica, "--context", options.shape.context);
+  require_same(replica, "--heads", options.shape.heads);
+  require_same(replica, "--learning-rate", options.adam.learning_rate);
+  require_same(replica, "--warm-up", options.adam.warm_up);
+  require_same(replica, "--weight-decay", options.adam.weight_decay);
+  require_same(replica, "--clip", options.clip);
+  require_same(replica, "--dropout", options.dropout);
+  require_same(replica, "--update (1 for sharded)", options.is_sharded);
+  require_same(replica, "--loss-scaling (1 if given)", options.scales_loss);
+  require_same(replica, "--checkpoint (1 if given)", !options.checkpoint.empty());
+  require_same(replica, "--checkpoint-every", options.checkpoint_every);
+  require_same(replica, "--init-from (1 if given)", !options.init_from.empty());
+  require_same(replica, "--log-every", options.log_every);
+}
+
+std::vector<Result> train_local_replicas(const Options& options) {
+  std::optional<Windows> windows;
+  return common::run_replicas(options.layout, [&](Replica& replica) {
+    if (!options.checkpoint.empty()) common::preemption();
+    require_same_job(replica, options);
+    // Inside the run, so that a bad file stops the other workers too.
+    if (replica.local_rank() == 0) {
+      windows = options.text.empty() ? open_tokens(options.tokens, options.shape.context)
+                                     : tokenise(options.text, options.tokens, options.shape.context);
+    }
+    replica.barrier();
+    return train(replica, *windows, options);
+  });
+}
+
+void report(const Result& result, bool json) {
+  if (!std::isfinite(result.validation_loss)) throw std::runtime_error{"the validation loss is not finite"};
+  if (!result.sample.empty()) std::printf("%s\n\n", result.sample.c_str());
+  std::printf("validation loss %.4f, %.0f tokens/s, weights hash %016" PRIx64 "\n", result.validation_loss,
+              result.tokens_per_second, result.weights_hash);
+  if (!json) return;
+  std::printf(R"({"validation_loss": %.6f, "tokens_per_second": %.0f, "weights_hash": "%016)" PRIx64
+              R"(", "first_step": %zu, "steps": %zu, "optimiser_bytes": %zu})"
+              "\n",
+              result.validation_loss, result.tokens_per_second, result.weights_hash, result.first_step, result.steps,
+              result.optimiser_bytes);
+}
+
+}  // namespace
+}  // namespace gpt
+
+int main(int argc, char** argv) {
+  return common::main_status("gpt", [&] {
+    const std::optional<gpt::Options> options = gpt::parse_options(argc, argv);
+    if (!options) return 0;
+    const std::vector<gpt::Result> results = gpt::train_local_replicas(*options);
+    if (results.front().was_preempted) return common::report_preemption("gpt", results.front().steps);
+    common::require_same_hash(std::span{results});
+    gpt::report(results.front(), options->json);
+    return 0;
+  });
+}

@@ -1,0 +1,43 @@
+// The command line.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "adamw.hpp"
+#include "common/layout.hpp"
+#include "parameters.hpp"
+
+namespace gpt {
+
+/// The flags, with their defaults. A path is empty if it was not given.
+struct Options {
+  common::Layout layout{};
+  std::string text{};
+  std::string tokens{};
+  Shape shape{};
+  std::size_t steps = 500;
+  std::size_t global_batch = 16;
+  std::size_t micro_batch = 8;
+  std::uint64_t seed = 0;
+  AdamW::Settings adam{};
+  double clip = 1;
+  double dropout = 0;
+  bool is_sharded = true;
+  bool scales_loss = false;
+  std::size_t bucket_bytes = std::size_t{1} << 18U;
+  std::string checkpoint{};
+  std::size_t checkpoint_every = 100;
+  std::string init_from{};
+  std::string tensorboard{};
+  std::size_t log_every = 50;
+  std::size_t sample = 200;
+  bool json = false;
+};
+
+/// Reads the flags. For `--help` it prints the help and returns nothing. @throws common::UsageError
+[[nodiscard]] std::optional<Options> parse_options(int argc, const char* const* argv);
+
+}  // namespace gpt

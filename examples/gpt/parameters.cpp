@@ -1,0 +1,61 @@
+#include "parameters.hpp"
+
+#include <algorithm>
+#include <random>
+
+namespace gpt {
+
+std::vector<Parameter> parameters_of(const Shape& shape) {
+  std::vector<Parameter> all;
+  const auto add = [&](const std::string& name, Role role, const std::vector<std::size_t>& extents) {
+    all.push_back({.name = name,
+                   .shape = extents,
+                   .role = role,
+                   .offset = all.empty() ? 0 : total_size(all),
+                   .size = extents.front() * (role == Role::matrix ? extents.back() : 1)});
+  };
+  const auto add_norm = [&](const std::string& name) {
+    add(name + ".weight", Role::gain, {shape.width});
+    add(name + ".bias", Role::bias, {shape.width});
+  };
+  const auto add_linear = [&](const std::string& name, std::size_t outputs, std::size_t inputs) {
+    add(name + ".weight", Role::matrix, {outputs, inputs});
+    add(name + ".bias", Role::bias, {outputs});
+  };
+
+  add("tokens.weight", Role::matrix, {shape.vocabulary, shape.width});
+  add("positions.weight", Role::matrix, {shape.context, shape.width});
+  for (std::size_t layer = 0; layer < shape.layers; ++layer) {
+    const std::string block = "blocks." + std::to_string(layer);
+    add_norm(block + ".attention.norm");
+    // No bias: that of the keys has no effect, so Adam would blow its gradient's rounding errors up to full steps.
+    add(block + ".attention.in.weight", Role::matrix, {3 * shape.width, shape.width});
+    add_linear(block + ".attention.out", shape.width, shape.width);
+    add_norm(block + ".mlp.norm");
+    add_linear(block + ".mlp.in", 4 * shape.width, shape.width);
+    add_linear(block + ".mlp.out", shape.width, 4 * shape.width);
+  }
+  add_norm("head.norm");
+  add_linear("head", shape.vocabulary, shape.width);
+  return all;
+}
+
+std::vector<std::size_t> sizes_of(std::span<const Parameter> parameters) {
+  std::vector<std::size_t> sizes(parameters.size());
+  std::ranges::transform(parameters, sizes.begin(), &Parameter::size);
+  return sizes;
+}
+
+void initialise(std::span<const Parameter> parameters, std::uint64_t seed, std::span<float> weights) {
+  constexpr float kBound = 0.035F;  // for GPT-2's standard deviation of 0.02
+  std::mt19937_64 random{seed};     // the standard fixes an engine's output, but not a distribution's
+  for (const Parameter& parameter : parameters) {
+    for (float& weight : weights.subspan(parameter.offset, parameter.size)) {
+      const float from_minus_one_to_one = (static_cast<float>(random() >> 40U) * 0x1p-23F) - 1.0F;
+      const float constant = parameter.role == Role::gain ? 1.0F : 0.0F;
+      weight = parameter.role == Role::matrix ? kBound * from_minus_one_to_one : constant;
+    }
+  }
+}
+
+}  // namespace gpt

@@ -1,0 +1,203 @@
+// A whole trainer. Every replica runs this same code on its own part of each batch.
+#include "train.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <lockstep/core/trace_span.hpp>
+#include <lockstep/data/distribute.hpp>
+#include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/clipping.hpp>
+#include <lockstep/train/load_tensors.hpp>
+#include <lockstep/train/loss_scaler.hpp>
+#include <lockstep/train/sharded_update.hpp>
+#include <optional>
+#include <ranges>
+#include <stdexcept>
+
+#include "common/preemption.hpp"
+#include "common/weights_hash.hpp"
+#include "model.hpp"
+#include "progress.hpp"
+#include "sample.hpp"
+
+namespace gpt {
+namespace {
+
+using Batches = lockstep::DistributedDataset<Window>;
+using Sharded = lockstep::ShardedUpdate<float>;
+
+/// Another generator on each replica.
+Random generator_for(const Replica& replica, const std::string& origin) {
+  const std::string words = std::to_string(replica.rank()) + ":" + origin;
+  std::seed_seq seeds(words.begin(), words.end());
+  return Random{seeds};
+}
+
+/// The model and all that changes it.
+struct Trainer {
+  Replica& replica;
+  const Options& options;
+  const std::vector<Parameter> parameters = parameters_of(options.shape);
+
+  lockstep::Cpu::Buffer<float> weights = lockstep::allocate<float>(replica, total_size(parameters));
+  lockstep::GradientBuckets<float> gradients{replica, sizes_of(parameters), {.bucket_bytes = options.bucket_bytes}};
+  Model<float> model{options.shape, weights, gradients.flat()};
+
+  // With it, each replica keeps the moments of only its share of the weights.
+  std::unique_ptr<Sharded> sharded =
+      options.is_sharded ? std::make_unique<Sharded>(replica, weights, gradients) : nullptr;
+  AdamW adam{options.adam, sharded ? sharded->shard_size() : weights.size()};
+  lockstep::LossScaler scaler{{.initial_scale = options.scales_loss ? 65536.0 : 1.0}};
+  Random random = generator_for(replica, std::to_string(options.seed));
+
+  [[nodiscard]] std::span<float> weights_of(const Parameter& parameter) {
+    return std::span{weights}.subspan(parameter.offset, parameter.size);
+  }
+
+  [[nodiscard]] lockstep::TensorList model_tensors() {
+    lockstep::TensorList tensors;
+    for (const Parameter& parameter : parameters)
+      tensors.replicated(parameter.name, weights_of(parameter), parameter.shape);
+    return tensors;
+  }
+
+  /// All that a resumed run needs to go on with the same bits.
+  [[nodiscard]] lockstep::TensorList all_tensors() {
+    lockstep::TensorList tensors = model_tensors();
+    if (sharded) {
+      tensors.sliced("adam.means", adam.means(), sharded->slice())
+          .sliced("adam.squares", adam.squares(), sharded->slice());
+    } else {
+      tensors.replicated("adam.means", adam.means()).replicated("adam.squares", adam.squares());
+    }
+    tensors.replicated("adam.clock", adam.clock()).replicated("loss_scale", scaler.state());
+    // On another number of replicas, none has a generator to go on with. New ones start from where the chief's was.
+    tensors.own("dropout", random, [this](const auto& saved) { random = generator_for(replica, saved.front()); });
+    return tensors;
+  }
+
+  /// Returns this replica's mean loss. Buckets travel while the last micro-batch's backward pass goes on.
+  double compute_gradients(const lockstep::DataBatch<Window>& batch) {
+    const lockstep::TraceSpan span{replica, "forward and backward"};
+    // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
+    const double scale =
+        (options.scales_loss ? scaler.scale() : 1) / static_cast<double>(batch.global_size * options.shape.context);
+    std::ranges::fill(gradients.flat(), 0.0F);
+    double loss = 0;
+    for (const auto& micro : batch.micro_batches()) {
+      gradients.accumulate(!micro.is_last);
+      loss += model.forward(micro.examples, {options.dropout, &random}) * static_cast<double>(micro.valid);
+      model.backward(static_cast<float>(scale), [this](std::size_t tensor) { gradients.ready(tensor); });
+    }
+    if (options.scales_loss) scaler.inspect(replica, loss);  // so that a skipped step can name this replica
+    return loss / static_cast<double>(std::max<std::size_t>(batch.valid, 1));
+  }
+
+  /// Unscales and clips. Returns the norm, or nothing if all replicas are to skip the step.
+  std::optional<double> prepare(auto& reduced) {
+    if (options.scales_loss && !scaler.unscale(replica, reduced)) return std::nullopt;
+    const double norm = lockstep::clip_by_global_norm(replica, reduced, options.clip);
+    if (!std::isfinite(norm)) throw std::runtime_error{"the gradients are not finite; try a lower --learning-rate"};
+    adam.begin_step();
+    return norm;
+  }
+
+  std::optional<double> update_sharded() {
+    sharded->reduce();
+    const std::optional<double> norm = prepare(*sharded);
+    if (!norm) return norm;
+    sharded->apply([this](const Sharded::Part& part) {
+      adam.update(part.weights, part.gradients, part.place, parameters[part.tensor].role == Role::matrix);
+    });
+    return norm;
+  }
+
+  std::optional<double> update_plain() {
+    gradients.wait();
+    const std::optional<double> norm = prepare(gradients);
+    if (!norm) return norm;
+    for (std::size_t tensor = 0; const Parameter& parameter : parameters) {
+      adam.update(weights_of(parameter), gradients[tensor++], parameter.offset, parameter.role == Role::matrix);
+    }
+    return norm;
+  }
+
+  StepFacts step(const lockstep::DataBatch<Window>& batch) {
+    const double loss = compute_gradients(batch);
+    const lockstep::TraceSpan span{replica, "update"};
+    const double norm = (sharded ? update_sharded() : update_plain()).value_or(INFINITY);
+    return {.loss = loss, .windows = batch.valid, .gradient_norm = norm, .learning_rate = adam.learning_rate()};
+  }
+
+  double mean_loss(Batches& batches) {
+    lockstep::Metric loss{lockstep::mean};
+    for (const auto& batch : batches) {
+      for (const auto& micro : batch.micro_batches()) loss.add(model.forward(micro.examples), micro.valid);
+    }
+    return loss.read(replica);
+  }
+};
+
+}  // namespace
+
+Result train(Replica& replica, const Windows& windows, const Options& options) {
+  // The last tenth of the windows, up to 256, is kept for validation.
+  const std::size_t split = windows.size() - std::clamp<std::size_t>(windows.size() / 10, 1, 256);
+  const auto distribute = [&](std::size_t first, std::size_t end) {
+    return lockstep::distribute(
+        replica, std::views::iota(first, end),
+        {.global_batch = options.global_batch, .shuffle_seed = options.seed, .micro_batch = options.micro_batch},
+        [&](std::size_t index) { return checked(windows[index], options.shape.vocabulary); });
+  };
+  Batches training = distribute(0, split);
+  Batches validation = distribute(split, windows.size());
+
+  Trainer trainer{replica, options};
+  initialise(trainer.parameters, options.seed, trainer.weights);
+  const lockstep::State state{replica, trainer.all_tensors()};
+
+  std::optional<lockstep::Checkpoints> checkpoints;
+  if (!options.checkpoint.empty())
+    checkpoints.emplace(state, options.checkpoint, lockstep::CheckpointOptions{.background = true});
+  if (const auto saved = checkpoints ? checkpoints->restore() : std::nullopt) {
+    training.restore(saved->position);
+  } else if (!options.init_from.empty()) {
+    // Only the model's tensors: the optimiser starts anew, even if the file is a checkpoint.
+    const auto names = lockstep::load_tensors(lockstep::State{replica, trainer.model_tensors()}, options.init_from);
+    if (replica.is_chief())
+      std::fprintf(stderr, "loaded %zu of %zu tensors\n", names.size(), trainer.parameters.size());
+  }
+
+  const std::size_t first_step = training.position().global_step;
+  Result result{.first_step = first_step, .steps = first_step};
+  Progress progress{replica, options};
+  if (first_step < options.steps) {
+    for (const auto& batch : training.repeat()) {
+      progress.add(trainer.step(batch), batch.global_size);
+      const std::size_t step = ++result.steps;
+      result.was_preempted = checkpoints && common::preemption().requested(replica);
+      const bool is_last = step == options.steps || result.was_preempted;
+      if (is_last || step % options.log_every == 0) {
+        state.check_drift();
+        progress.report(step);
+      }
+      if (checkpoints && (is_last || step % options.checkpoint_every == 0))
+        checkpoints->save(step, training.position());
+      if (is_last) break;
+    }
+  }
+  result.tokens_per_second = progress.tokens_per_second();
+  if (checkpoints) checkpoints->wait();
+  if (result.was_preempted) return result;
+
+  result.validation_loss = trainer.mean_loss(validation);
+  result.weights_hash = common::hash_of(trainer.weights);
+  result.optimiser_bytes = trainer.adam.means().size_bytes() + trainer.adam.squares().size_bytes();
+  if (replica.is_chief()) {
+    result.sample =
+        printable(generate(trainer.model, options.shape.context, windows[split], options.sample, options.seed));
+  }
+  return result;
+}
+
+}  // namespace gpt
