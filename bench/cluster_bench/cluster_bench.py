@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Times how soon local workers finish their first collective, and how soon the survivors of a kill throw.
+"""Times how soon local workers finish their first collective, and how soon the survivors of a kill throw or train on.
 
 Exits with 1 if a job went wrong. A missed aim is reported, and is no error.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -22,9 +23,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Optional
 
-KILL_AIM_MS = 100
+KILL_AIMS_MS = {"kill": 100, "recovery": 1000}
 START_AIMS_MS = {2: 50, 64: 3000}
-KILL_WORKERS = 3
+KILL_WORKERS = {"kill": 3, "recovery": 4}
+WORKER_FLAGS = {"start": [], "kill": ["--until-failure"], "recovery": ["--elastic"]}
 
 
 class JobFailed(Exception):
@@ -33,7 +35,7 @@ class JobFailed(Exception):
 
 @dataclass
 class Case:
-    measure: str  # "start" or "kill"
+    measure: str  # "start", "kill" or "recovery"
     workers: int
     transport: str
     secret: bool
@@ -41,7 +43,7 @@ class Case:
 
     @property
     def aim_ms(self):
-        return KILL_AIM_MS if self.measure == "kill" else START_AIMS_MS.get(self.workers)
+        return KILL_AIMS_MS.get(self.measure, START_AIMS_MS.get(self.workers))
 
 
 class Worker:
@@ -91,18 +93,19 @@ def environments(case, resources):
 def time_round(case, program, timeout):
     """Milliseconds from before the first exec, or from before the kill, to the last worker's report."""
     with contextlib.ExitStack() as resources:
-        command = [program, "--until-failure"] if case.measure == "kill" else [program]
+        command = [program, *WORKER_FLAGS[case.measure]]
         variables = environments(case, resources)
         deadline = time.monotonic() + timeout
         began = time.monotonic_ns()
         workers = [Worker(rank, command, own, resources) for rank, own in enumerate(variables)]
         ends = [worker.event("reduced", deadline)[0] for worker in workers]
-        if case.measure == "kill":
+        if case.victim is not None:
             victim = workers.pop(case.victim)
             time.sleep(random.uniform(0.05, 0.1))  # at no fixed phase of the workers' own timers
             began = time.monotonic_ns()
             victim.process.kill()
-            ends = [blamed_at(worker, victim, deadline) for worker in workers]
+            ends = [blamed_at(worker, victim, deadline) if case.measure == "kill" else worker.event("resumed", deadline)[0]
+                    for worker in workers]
         return (max(ends) - began) / 1e6
 
 
@@ -117,9 +120,8 @@ def cases_of(flags):
     for secret in (False, True):
         for workers in flags.workers:
             yield Case("start", workers, "auto", secret)
-        for transport in ("auto", "tcp"):
-            for victim in (0, 1):
-                yield Case("kill", KILL_WORKERS, transport, secret, victim)
+        for measure, transport, victim in itertools.product(KILL_WORKERS, ("auto", "tcp"), (0, 1)):
+            yield Case(measure, KILL_WORKERS[measure], transport, secret, victim)
 
 
 def result_of(case, flags):
@@ -133,7 +135,9 @@ def as_table(report):
     lines = [f"# {report['cores']} usable cores, load {report['load']}, {report['rounds']} rounds; times in ms",
              row("measure", "workers", "transport", "secret", "median", "worst", "aim", "")]
     for result in report["results"]:
-        name = {None: "first collective", 0: "error after chief's kill"}.get(result["victim"], "error after peer's kill")
+        victim = "chief" if result["victim"] == 0 else "peer"
+        name = {"start": "first collective", "kill": f"error after {victim}'s kill",
+                "recovery": f"step after {victim}'s kill"}[result["measure"]]
         lines.append(row(name, result["workers"], "TCP" if result["transport"] == "tcp" else "shared memory",
                          "yes" if result["secret"] else "no", f"{result['median_ms']:.1f}", f"{result['worst_ms']:.1f}",
                          result["aim_ms"] or "", {None: "", True: "met", False: "MISSED"}[result["met"]]))

@@ -1,6 +1,9 @@
 // One worker of cluster_bench. It prints when its first collective ended and, with --until-failure, when and with what
-// a later one threw. Times are nanoseconds of CLOCK_MONOTONIC, which the driver reads too.
+// a later one threw; or with --elastic, when it first committed and when it trained on in the next group.
+// Times are nanoseconds of CLOCK_MONOTONIC, which the driver reads too.
 #include <chrono>
+#include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <lockstep/lockstep.hpp>
@@ -29,10 +32,28 @@ void work_until_failure(Strategy::replica_type& replica) {
   }
 }
 
+void train_elastically(Strategy::replica_type& replica) {
+  auto weights = lockstep::allocate<float>(replica, std::size_t{4} << 20U);
+  lockstep::Commits commits{{replica, lockstep::TensorList{}.replicated("weights", weights)}};
+  const auto resumed = commits.resume();
+  if (resumed && weights[0] != static_cast<float>(resumed->step)) throw std::runtime_error{"the state is wrong"};
+  for (std::uint64_t step = resumed ? resumed->step + 1 : 1;; ++step) {
+    weights[0] += 1;
+    replica.all_reduce(weights, lockstep::max);
+    if (resumed) return report("resumed");
+    if (step % 3 == 0) commits.commit(step);
+    if (step == 3) report("reduced");
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   try {
+    if (argc > 1 && std::string_view{argv[1]} == "--elastic") {
+      lockstep::ElasticMirrored<lockstep::Cpu>{lockstep::Cluster::from_env()}.run(train_elastically);
+      return 0;
+    }
     Strategy strategy{lockstep::Cluster::from_env()};
     count_replicas(strategy.replica());
     report("reduced");

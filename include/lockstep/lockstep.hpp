@@ -17,6 +17,7 @@
 #include <lockstep/data/mapped_records.hpp>
 #include <lockstep/data/reductions.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/strategy/elastic_mirrored.hpp>
 #include <lockstep/strategy/mirrored.hpp>
 #include <lockstep/strategy/multi_worker_mirrored.hpp>
 #include <lockstep/strategy/one_device.hpp>
@@ -24,6 +25,7 @@
 #include <lockstep/train/batch_statistics.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/clipping.hpp>
+#include <lockstep/train/commits.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
 #include <lockstep/train/load_tensors.hpp>
 #include <lockstep/train/loss_scaler.hpp>

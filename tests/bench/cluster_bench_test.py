@@ -20,7 +20,8 @@ class ClusterBench(unittest.TestCase):
         self.assertEqual((ending.returncode, ending.stderr), (0, ""))
         results = json.loads(ending.stdout)["results"]
         rows = [("start", 2, "auto", None, 50), ("start", 5, "auto", None, None)]
-        rows += [("kill", 3, transport, victim, 100) for transport in ("auto", "tcp") for victim in (0, 1)]
+        rows += [(measure, workers, transport, victim, aim) for measure, workers, aim in (("kill", 3, 100), ("recovery", 4, 1000))
+                 for transport in ("auto", "tcp") for victim in (0, 1)]
         self.assertEqual([(each["secret"], (each["measure"], each["workers"], each["transport"], each["victim"],
                                             each["aim_ms"])) for each in results],
                          list(itertools.product((False, True), rows)))
@@ -33,7 +34,7 @@ class ClusterBench(unittest.TestCase):
 
     def test_the_table_has_a_row_for_each_case(self):
         lines = run("--workers 2 --rounds 1").stdout.splitlines()
-        self.assertEqual(len(lines), 2 + 10)
+        self.assertEqual(len(lines), 2 + 18)
         self.assertRegex(lines[2], r"^first collective +2 +shared memory +no +[\d.]+ +[\d.]+ +50 +(met|MISSED)$")
 
     def test_a_worker_that_fails_or_is_missing_is_an_error_and_no_figure(self):

@@ -22,8 +22,8 @@ done < <(grep -r '^#include <lockstep/' lockstep/*/)
 
 grep -rn '^#include "' lockstep && complain "headers include each other as <lockstep/...>"
 grep -rl '^#include <asio' lockstep | grep -v '^lockstep/net/' && complain "only net/ may include Asio"
-grep -l '^#include <lockstep/net/' lockstep/strategy/* | grep -v multi_worker_mirrored.hpp &&
-  complain "only the multi-worker strategy may include net/"
+grep -l '^#include <lockstep/net/' lockstep/strategy/* | grep -v 'multi_worker_mirrored.hpp\|elastic_' &&
+  complain "only the multi-worker strategies may include net/"
 grep -l '^#include <lockstep/cuda/' lockstep/strategy/* && complain "strategies have no code for one device"
 
 # without HEADER PATTERN: nothing that HEADER pulls in matches PATTERN.

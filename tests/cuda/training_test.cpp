@@ -2,11 +2,13 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstddef>
 #include <limits>
 #include <lockstep/train/batch_statistics.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/clipping.hpp>
+#include <lockstep/train/commits.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/metric.hpp>
 #include <lockstep/train/sharded_update.hpp>
@@ -59,6 +61,27 @@ TEST_CASE("a State in GPU memory is broadcast, compared, saved after its stream,
   }
 }
 
+TEST_CASE("an elastic job on GPUs loses its chief inside a step, and goes on from its last commit") {
+  GpuLayout layout = GpuLayout::processes(3);
+  layout.strategy = "elastic";
+  const auto train = [](GpuReplica& replica) {
+    auto steps = allocate<float>(replica, 1);
+    Commits commits{{replica, TensorList{}.replicated("steps", steps)}};
+    const auto resumed = commits.resume();
+    if (resumed)
+      return detail::text("step ", resumed->step, " holds ", static_cast<int>(download(replica, steps)[0]), " on ",
+                          replica.size());
+    for (int step = 1;; ++step) {
+      replica.device().copy(std::vector{static_cast<float>(step)}, steps);
+      if (step == 5 && replica.is_chief()) static_cast<void>(std::raise(SIGKILL));
+      replica.all_reduce(steps, max);
+      if (step % 3 == 0) commits.commit(step);
+    }
+  };
+  Job job = start_gpu_job(layout, train);
+  for (const std::size_t worker : {1U, 2U}) CHECK(job.worker(worker).finish() == "step 3 holds 3 on 2\n");
+}
+
 TEST_CASE("a sharded update on a GPU is unscaled, clipped and gathered in the order of its stream") {
   for (const GpuLayout& layout : pairs()) {
     check_ok(layout, 2, [](GpuReplica& replica) {
@@ -77,10 +100,9 @@ TEST_CASE("a sharded update on a GPU is unscaled, clipped and gathered in the or
         first.fill(2, stream.get());
         buckets.ready(0);
         update.reduce();
-        must(scaler.unscale(replica, update, stream.get()).culprits ==
-             (is_spoilt ? std::vector{1} : std::vector<int>{}));
+        must(scaler.unscale(replica, update).culprits == (is_spoilt ? std::vector{1} : std::vector<int>{}));
       }
-      must(clip_by_global_norm(replica, update, 2.5, stream.get()) == 10);
+      must(clip_by_global_norm(replica, update, 2.5) == 10);
       delay(stream.get());
       update.apply([&](const auto& part) { replica.device().copy(part.gradients, part.weights, stream.get()); });
       must(weights.holds(0.5F, replica, stream.get()));

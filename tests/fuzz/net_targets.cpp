@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/net/coordinator.hpp>
+#include <lockstep/net/elastic/council.hpp>
 #include <lockstep/net/frame.hpp>
 #include <lockstep/net/handshake.hpp>
 #include <lockstep/net/member.hpp>
@@ -60,6 +61,28 @@ void check_round_trip(const Message& message) {
   std::string_view stream = frame;
   const auto again = take_frame(stream, kMaxBody);
   require(again && stream.empty() && encode(*again, 0) == frame, "what was decoded survives a round trip");
+}
+
+void feed_council(const std::vector<Message>& messages) {
+  const ControlPlan plan = plan_of(1);
+  TimePoint now;
+  Council council{plan, {}, 1, now};
+  int stops = 0;
+  bool is_interrupted = false;
+  const auto check = [&](const Council::Actions& actions) {
+    for (const Council::Action& action : actions) {
+      if (const auto* const enter = std::get_if<Council::Enter>(&action))
+        require(enter->group.has(1), "it enters only its own groups");
+      is_interrupted |= std::holds_alternative<Council::Interrupt>(action);
+      stops += std::holds_alternative<Council::Stop>(action) ? 1 : 0;
+    }
+  };
+  for (const Message& message : messages) {
+    if (const auto* const gossip = std::get_if<Gossip>(&message)) check(council.received(*gossip, now));
+    if (std::exchange(is_interrupted, false)) check(council.left(Gossip::Phase::waiting, {}, 5, now));
+    check(council.tick(now += 500ms));
+  }
+  require(stops <= 1, "a worker stops once");
 }
 
 void feed_member(const std::vector<Message>& messages) {
@@ -153,6 +176,7 @@ void feed_caller(const ControlPlan& plan, const std::vector<Message>& messages) 
 void frames(std::string_view input) {
   const std::vector<Message> messages = messages_in(input);
   for (const Message& message : messages) check_round_trip(message);
+  feed_council(messages);
   feed_member(messages);
   feed_coordinator(messages);
 }

@@ -249,8 +249,8 @@ TEST_CASE("frames carry every message whole, and bad ones are refused") {
     for (std::size_t cut = 0; cut < body.size(); ++cut) CHECK(!decode(header.kind, body.substr(0, cut)).has_value());
   }
   CHECK(encode(profile, 0)
-            .ends_with(
-                "[18446744073709551615,3,64,5,[1,18446744073709551615],true,2,\"quote \\\" and ü\",[\"::1\",9],0,0]"));
+            .ends_with("[18446744073709551615,3,64,5,[1,18446744073709551615],true,2,\"quote \\\" and "
+                       "ü\",[\"::1\",9],0,0,false,false]"));
   check_message(fault_of({.version = 2}, 0, kMaxBody).value().why, {"it speaks version 2", "this worker version 1"});
   CHECK(!decode(99, "[]").has_value());
   const auto departure = static_cast<std::uint16_t>(Message{Departure{}}.index());

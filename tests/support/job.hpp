@@ -8,6 +8,7 @@
 #include <lockstep/core/options.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/network.hpp"
@@ -59,6 +60,11 @@ struct Layout {
 /// Like `run_worker` for a worker of one replica, through `strategy.replica()` and with no `run`.
 [[nodiscard]] std::string use_lone_replica(const std::vector<std::string>& addresses, std::size_t rank,
                                            const Options& options, const Body& body);
+
+/// Runs `body` in this process as a worker of an elastic job. With `is_listed`, the cluster is `addresses`; otherwise
+/// it has as many workers, but names only the first of them, and the others pick their own ports.
+[[nodiscard]] std::string run_elastic(const std::vector<std::string>& addresses, std::size_t rank, bool is_listed,
+                                      std::pair<int, int> least_and_most, const Options& options, const Body& body);
 
 /// Runs `body` in this process under the strategy called `name`. Returns the replicas' results, a line each.
 [[nodiscard]] std::string run_named(const std::string& name, const Options& options, const Body& body);

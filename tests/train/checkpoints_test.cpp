@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -12,8 +13,10 @@
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/load_tensors.hpp>
+#include <map>
 #include <ranges>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "support/refusal.hpp"
@@ -25,6 +28,9 @@ namespace lockstep::test {
 namespace {
 
 using Names = std::vector<std::string>;
+
+/// A sample of this step has a large note.
+constexpr int kHugeStep = 99;
 
 const std::string kFirstFile = "checkpoint-000001-step-1.safetensors";
 const std::string kSecondFile = "checkpoint-000002-step-2.safetensors";
@@ -46,6 +52,11 @@ void save_sample(CpuReplica& replica, const std::string& folder, int step, const
                  std::size_t rows = 2) {
   SampleState sample{replica, step, rows};
   Checkpoints checkpoints{State{replica, sample.list()}, folder, options};
+  if (checkpoints.restore()) {
+    const SampleState next{replica, step, rows};
+    sample = next;  // a copy, which leaves the memory in place
+  }
+  if (step == kHugeStep) sample.note.resize(1'000'000);
   checkpoints.save(step, kSamplePosition);
   std::ranges::fill(sample.weights, 0.0F);  // the trainer goes on
   std::ranges::fill(sample.columns, 0.0F);
@@ -152,7 +163,7 @@ TEST_CASE("the last N and every Kth are kept, over restarts too, and no other fi
               "checkpoint-000007-step-49.safetensors", "checkpoint-000008-step-56.safetensors",
               "checkpoint-1-step-1.safetensors", "notes.partial"});
   check_refused(Layout::threads(2), [&](CpuReplica& replica) { save_sample(replica, scratch.folder(), 55); },
-                {"ConfigError", "cannot save step 55", "step-56", "Restore it first"});
+                {"ConfigError", "cannot save step 55", "step-56", "later step"});
 }
 
 TEST_CASE("a changed bit or a cut anywhere in the newest checkpoint falls back to the one before, with a warning") {
@@ -160,7 +171,9 @@ TEST_CASE("a changed bit or a cut anywhere in the newest checkpoint falls back t
   save_two_steps(scratch.folder());
   const std::string sound = bytes_in(scratch.path(kSecondFile));
   std::string warnings;
-  detail::Archive archive{scratch.folder(), {3, 0, false}, [&](const std::string& line) { warnings = line; }};
+  std::map<std::string, std::uint64_t> known;
+  detail::Archive archive{
+      scratch.folder(), {3, 0, false}, [&](const std::string& line) { warnings = line; }, known, false};
   const auto step_with = [&](const std::string& bytes) {
     warnings.clear();
     std::filesystem::remove(scratch.path(kSecondFile));  // ext4 would flush a file that is truncated
@@ -268,9 +281,9 @@ TEST_CASE("a full disk is an error on every replica, harms no earlier checkpoint
       save_sample(replica, scratch.folder(), 1);
       for (const bool background : {false, true}) {
         const std::string outcome = outcome_of([&] {
-          return save_sample(replica, scratch.folder(), 2, {.keep_last = 1, .background = background}, 60'000), "";
+          return save_sample(replica, scratch.folder(), kHugeStep, {.keep_last = 1, .background = background}), "";
         });
-        expect(outcome.starts_with("DataError") && has(outcome, kSecondFile + "\": No space left"));
+        expect(outcome.starts_with("DataError") && has(outcome, "step-99.safetensors\": No space left"));
         expect(names_in(scratch.folder()) == Names{kFirstFile});
         restore_sample(replica, scratch.folder(), 1);
       }
@@ -283,6 +296,75 @@ TEST_CASE("a full disk is an error on every replica, harms no earlier checkpoint
   } else {
     check_all(lines_of(outcome), 2, "ok");
   }
+}
+
+TEST_CASE("a run that has not restored, and a second job, cannot push another's checkpoints out") {
+  const Scratch scratch;
+  save_two_steps(scratch.folder());
+  for (const bool restores : {false, true}) {
+    check_refused(Layout::threads(2),
+                  [&](CpuReplica& replica) {
+                    SampleState sample{replica, 0};
+                    Checkpoints checkpoints{State{replica, sample.list()}, scratch.folder(), {.keep_last = 1}};
+                    if (restores && checkpoints.restore()) save_sample(replica, scratch.folder(), 3);
+                    checkpoints.save(50);
+                  },
+                  {"ConfigError", restores ? "step-3" : "step-2", "neither saved nor restored"});
+  }
+  CHECK(names_in(scratch.folder()).size() == 3);
+}
+
+TEST_CASE("a chief that was frozen before or inside a save cannot replace a later group's checkpoint") {
+  const Scratch scratch;
+  check_passes(Layout::threads(1), [&](CpuReplica& replica) {
+    const State state{replica, TensorList{}};
+    const detail::CheckpointContents contents{detail::StateAccess::core_of(state)};
+    std::map<std::string, std::uint64_t> known_before;
+    std::map<std::string, std::uint64_t> known_after;
+    detail::Archive frozen{scratch.folder(), {1, 0, false}, {}, known_before, false};
+    detail::Archive successor{scratch.folder(), {1, 0, false}, {}, known_after, true};
+    const auto begin = [&](detail::Archive& archive, std::uint64_t step, std::uint64_t generation) {
+      archive.begin(contents, {.replicas = 1, .step = step, .author = {7, generation}});
+    };
+    const auto refusal = [](const std::function<void()>& call) { return outcome_of([&] { return call(), ""; }); };
+    begin(frozen, 20, 1);
+    frozen.finish();
+    begin(frozen, 30, 1);
+    begin(successor, 15, 2);  // from a commit before the last checkpoint
+    expect(has(refusal([&] { frozen.finish(); }), "it was removed"));
+    begin(frozen, 30, 1);  // leaves its successor's file alone
+    successor.finish();
+    expect(refusal([&] { frozen.finish(); }).starts_with("PeerLost"));
+    expect(has(refusal([&] { begin(frozen, 40, 1); }), "is of group 2"));
+    expect(names_in(scratch.folder()) == Names{"checkpoint-000002-step-15.safetensors"});
+  });
+}
+
+TEST_CASE("a save is made though the one before it failed, and a hook that fails does so on all replicas") {
+  const Scratch scratch;
+  check_passes(Layout::processes(2), [&](CpuReplica& replica) {
+    bool hook_fails = true;
+    const auto save_bytes = [&] {
+      return hook_fails && !replica.is_chief() ? throw DataError{"no bytes"} : std::string(9000, 'x');
+    };
+    const State state{replica, TensorList{}.own("b", {.save = save_bytes, .restore = [](const std::string&) {}})};
+    Checkpoints checkpoints{state, scratch.folder(), {.background = true}};
+    expect(outcome_of([&] { return checkpoints.save(0), ""; }) == "DataError: lockstep: replica 1: no bytes");
+    hook_fails = false;
+    rlimit size{.rlim_cur = 4096, .rlim_max = RLIM_INFINITY};
+    ::setrlimit(RLIMIT_FSIZE, &size);
+    checkpoints.save(0);
+    while (!names_in(scratch.folder()).empty()) std::this_thread::yield();
+    size.rlim_cur = RLIM_INFINITY;
+    ::setrlimit(RLIMIT_FSIZE, &size);
+    expect(has(outcome_of([&] { return checkpoints.save(1), ""; }), "step-0.safetensors\": File too large"));
+    checkpoints.wait();
+  });
+  std::filesystem::create_symlink("nothing", scratch.path(kSecondFile));
+  check_passes(Layout::threads(2), [&](CpuReplica& replica) {
+    std::string bytes(9000, ' ');
+    expect(Checkpoints{State{replica, TensorList{}.own("b", bytes)}, scratch.folder()}.restore().value().step == 1);
+  });
 }
 
 TEST_CASE("a checkpoint that cannot be synced does not appear") {
@@ -306,7 +388,7 @@ TEST_CASE("load_tensors takes a subset by name, converts floats, and leaves the 
     tensors.replicated("weights", weights, {2, 3}).replicated("head", head);
     tensors.sliced("columns", row, Slice::box({2, 7}, {replica.rank(), 0}, {1, 7}));
     const State state{replica, tensors};
-    expect(load_tensors(state, path, {.names = Names{"columns"}}) == Names{"columns"});
+    expect(load_tensors(state, path, {.names = {"columns"}}) == Names{"columns"});
     expect(row[6] == 7 + (7 * replica.rank()) && static_cast<float>(weights[5]) == 0);
     expect(load_tensors(state, replica.is_chief() ? path : "") == Names{"columns", "weights"});
     expect(static_cast<float>(weights[5]) == 1.5F && head[0] == 9);
@@ -335,8 +417,8 @@ TEST_CASE("load_tensors names what keeps it from loading") {
   check_refused(two, loading(sound, "flags", {3}), {"DataError", "but BOOL[3]"});
   check_refused(two, loading(sound, "other", {3}),
                 {"DataError", "none of the state's tensors", R"(names like "columns")"});
-  check_refused(two, loading(sound, "other", {3}, {.names = Names{"other"}}), {"DataError", "but missing in the file"});
-  check_refused(two, loading(sound, "other", {3}, {.names = Names{"typo"}}), {"ConfigError", R"(no tensor "typo")"});
+  check_refused(two, loading(sound, "other", {3}, {.names = {"other"}}), {"DataError", "but missing in the file"});
+  check_refused(two, loading(sound, "other", {3}, {.names = {"typo"}}), {"ConfigError", R"(no tensor "typo")"});
   check_refused(two, loading(scratch.write("damaged", bytes), "scalar", {}),
                 {"DataError", "/damaged", "does not match its checksum"});
   check_refused(two, loading(scratch.path("none"), "a", {}), {"DataError", "/none", "No such file"});

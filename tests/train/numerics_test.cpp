@@ -46,6 +46,7 @@ TEST_CASE("clipping scales all tensors to the global norm, and only if they are 
       buckets[1][0] = 8;
       buckets.ready(1);
       buckets.ready(0);
+      expect(has(outcome_of([&] { return std::to_string(clip_by_global_norm(replica, buckets, 5)); }), "wait() first"));
       buckets.wait();
       expect(clip_by_global_norm(replica, buckets, 5) == 10 && buckets[1][0] == 4);
 
@@ -98,9 +99,11 @@ TEST_CASE("a sum that overflows in one replica's shard makes all skip, and blame
     ShardedUpdate<float, Cpu, fp16> update{replica, weights, gradients};
     LossScaler scaler;
     scaler.inspect(replica, gradients);
+    scaler.inspect(replica, gradients[1]);
     update.reduce();
     const Verdict verdict = scaler.judge(replica, update);
     expect(!verdict && verdict.culprits.empty() && scaler.state()[0] == 32'768);
+    expect(has(outcome_of([&] { return update.apply([](const auto&) {}), ""; }), "apply must follow"));
   });
 }
 
@@ -120,7 +123,7 @@ TEST_CASE("metrics aggregate what uneven replicas have added") {
     }
     for (Metric& metric : metrics) {
       if (replica.rank() == 1) metric.add(nan);
-      metric.add(1);
+      metric.add(true);
       expect(detail::is_nan(metric.read(replica)));
       metric.reset();
       expect(&metric == metrics.data() ? metric.read(replica) == 0 : detail::is_nan(metric.read(replica)));

@@ -24,12 +24,15 @@ TEST_CASE("a safetensors header may have any order, padding, escapes, unknown ty
 
 TEST_CASE("a safetensors header that is wrong is refused with the reason") {
   const std::string first = R"({"a":{"dtype":"U8","shape":[4],"data_offsets":[0,4]})";
+  std::string many_keys = R"({"__metadata__":{)";
+  for (std::size_t key = 0; key < detail::kMostHeaderEntries; ++key) many_keys += detail::text("\"", key, R"(":"",)");
   const std::vector<std::tuple<std::string, std::size_t, std::string>> cases{
       {first + R"(,"b":{"dtype":"U8","shape":[4],"data_offsets":[3,7]}})", 7, R"("a" and "b" overlap)"},
       {first + R"(,"b":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}})", 4, "overlap"},
       {first + R"(,"b":{"dtype":"U8","shape":[1],"data_offsets":[5,6]}})", 6, R"(bytes before "b")"},
       {first + R"(,"b":{"dtype":"?","shape":[1],"data_offsets":[4,2]}})", 2, "does not fit"},
       {first + R"(,"a":{}})", 4, R"(lists "a" twice)"},
+      {many_keys, 0, "more than 400000 entries"},
       {first + "}", 3, "cut short"},
       {first + "}", 5, "too long"},
       {first + "}x", 4, "not valid JSON"},

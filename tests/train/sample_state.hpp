@@ -25,7 +25,7 @@ struct SampleState {
     const auto base = static_cast<std::size_t>(seed);
     for (std::size_t index = 0; index < 6; ++index) weights.push_back(static_cast<float>(base + index) / 4);
     halves = {bf16{static_cast<float>(seed)}, bf16{-0.5F}, bf16{256.0F}};
-    scalar[0] = seed + 0.1;
+    scalar = seed + 0.1;
     flags = {seed != 0, false, true};
     for (std::size_t row = 0; row < rows; ++row) {
       for (std::size_t column = own_columns.offset; column < own_columns.offset + own_columns.count; ++column) {
@@ -45,7 +45,7 @@ struct SampleState {
     TensorList tensors;
     tensors.replicated("weights", weights, {2, 3})
         .replicated(kAwkwardName, halves)
-        .replicated("scalar", scalar, {})
+        .replicated("scalar", scalar)
         .replicated("flags", flags)
         .replicated("empty", std::span<std::int64_t>{}, {0, 5})
         .sliced("columns", columns, Slice::box({rows, kColumns}, {0, own_columns.offset}, {rows, own_columns.count}))
@@ -67,7 +67,7 @@ struct SampleState {
   std::vector<Shard> own_runs;
   std::vector<float> weights;
   std::array<bf16, 3> halves{};
-  std::array<double, 1> scalar{};
+  double scalar = 0;
   std::array<bool, 3> flags{};
   std::vector<float> columns;
   std::vector<std::int16_t> runs;

@@ -6,6 +6,7 @@
 #include <lockstep/data/permutation.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/clipping.hpp>
+#include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/sharded_update.hpp>
 #include <numeric>
 #include <span>
@@ -124,7 +125,7 @@ TEST_CASE("with buckets it does too, whether tensors lie end to end or apart, an
 
 TEST_CASE("buckets are reduce-scattered as they become ready, before reduce()") {
   check_passes(Layout::threads(2), [](CpuReplica& replica) {
-    std::vector<float> weights(4);
+    std::vector<std::vector<float>> weights(2, std::vector<float>(2));
     GradientBuckets<float> buckets{replica, {2, 2}, {.bucket_bytes = 8}};
     Update update{replica, weights, buckets};
     std::ranges::fill(buckets.flat(), 1.0F);
@@ -180,6 +181,25 @@ TEST_CASE("a sharded update refuses what would use gradients that are not reduce
     };
   };
   const Layout two = Layout::threads(2);
+  check_refused(two, misusing(5, [](auto&, auto& buckets, auto&) { buckets.wait(); }),
+                {"ConfigError", "takes the place of wait()"});
+  check_refused(two,
+                misusing(5,
+                         [](auto& replica, auto& buckets, auto&) {
+                           LossScaler{}.inspect(replica, buckets);
+                           buckets.ready(1);
+                           LossScaler{}.inspect(replica, buckets);
+                         }),
+                {"ConfigError", "each tensor before its ready()"});
+  check_refused(two,
+                misusing(5,
+                         [](auto&, auto& buckets, Update& update) {
+                           for (const int tensor : {1, 0}) buckets.ready(tensor);
+                           update.reduce();  // and the step is skipped
+                           buckets.ready(1);
+                           update.apply([](const auto&) {});
+                         }),
+                {"ConfigError", "apply must follow"});
   check_refused(two, misusing(6, {}), {"ConfigError", "6 weights, but gradients for 5"});
   check_refused(two, misusing(5, [](auto&, auto&, Update& update) { update.apply([](const auto&) {}); }),
                 {"ConfigError", "apply must follow"});

@@ -15,7 +15,7 @@ TEST_CASE("a State gives all replicas the chief's replicated tensors, and leaves
     check_passes(layout, [](CpuReplica& replica) {
       SampleState sample{replica, replica.rank() + 1};
       const State state{replica, sample.list()};
-      expect(sample.weights == SampleState(replica, 1).weights && sample.scalar[0] == 1.1);
+      expect(sample.weights == SampleState(replica, 1).weights && sample.scalar == 1.1);
       const SampleState own{replica, replica.rank() + 1};
       expect(sample.columns == own.columns && sample.generator == own.generator);
       state.check_drift();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/cluster/address.hpp>
 #include <lockstep/cluster/role.hpp>
 #include <lockstep/core/error.hpp>
@@ -29,6 +30,8 @@ struct Roster {
   std::string job{};
   /// Where nobody has reserved the chief's port, it takes the first free one of this many from there on.
   int chief_ports = 1;
+  /// Above 0 for a group of an elastic job, whose workers have their ports already.
+  std::uint32_t generation = 0;
 };
 
 /// @throws ConfigError that starts with `origin`, unless a cluster can have `count` workers.

@@ -104,6 +104,10 @@ static_assert(sizeof(Descriptor) == 24 && std::has_unique_object_representations
       return "Checkpoints::wait()";
     case Purpose::restore:
       return "Checkpoints::restore()";
+    case Purpose::commit:
+      return "Commits::commit()";
+    case Purpose::resume:
+      return "Commits::resume()";
     case Purpose::load_tensors:
       return "load_tensors()";
     case Purpose::reproducible_sum:

@@ -14,6 +14,8 @@ struct Failure {
   Kind kind = Kind::system;
   std::string message;
 
+  friend bool operator==(const Failure&, const Failure&) = default;
+
   [[noreturn]] void raise() const {
     switch (kind) {
       case Kind::config:

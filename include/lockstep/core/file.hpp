@@ -21,6 +21,8 @@ class File {
   }
 
   [[nodiscard]] int get() const noexcept { return descriptor_; }
+  /// Gives up the descriptor, which something else now owns.
+  void release() noexcept { descriptor_ = -1; }
   explicit operator bool() const noexcept { return descriptor_ >= 0; }
 
  private:

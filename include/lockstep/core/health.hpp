@@ -23,6 +23,7 @@
 namespace lockstep::detail {
 
 class Background;
+struct ElasticSeat;
 class Recorder;
 struct StepCounter;
 
@@ -68,6 +69,10 @@ class Health {
   [[nodiscard]] const LogSink& log() const noexcept { return log_; }
 
   [[nodiscard]] Activity& activity(int local_rank) { return activities_[static_cast<std::size_t>(local_rank)]; }
+
+  /// Null unless the job is elastic.
+  [[nodiscard]] ElasticSeat* elastic_seat() const noexcept { return elastic_seat_; }
+  void seat_in(ElasticSeat& seat) noexcept { elastic_seat_ = &seat; }
 
   [[nodiscard]] Sections& sections() noexcept { return sections_; }
 
@@ -169,6 +174,7 @@ class Health {
   std::vector<Activity> activities_;
   LogSink log_;
   Onlooker onlooker_;
+  ElasticSeat* elastic_seat_ = nullptr;
   std::function<void(const Failure&)> spread_;
   mutable std::mutex mutex_;
   Failure cause_;

@@ -47,6 +47,8 @@ enum class Purpose : std::uint8_t {
   restore,
   load_tensors,
   reproducible_sum,
+  commit,
+  resume,
   profile
 };
 

@@ -74,6 +74,13 @@ class StatusLines {
     recorders_.push_back(std::move(recorder));
   }
 
+  /// Before the replicas of a new group are watched. The time so far stays counted.
+  [[gnu::cold]] void forget_replicas() {
+    const std::scoped_lock lock{mutex_};
+    recorders_.clear();
+    blocked_before_ = blocked_;
+  }
+
   /// Goes from that state, and from no other, to `running`.
   [[gnu::cold]] void run_after(State before) {
     std::unique_lock lock{mutex_};
@@ -129,7 +136,7 @@ class StatusLines {
   [[nodiscard, gnu::cold]] std::string line() {
     constexpr std::array<std::string_view, 4> names{"joining", "running", "failed", "done"};
     const Nanos now = nanos_now();
-    Nanos blocked = 0;
+    Nanos blocked = blocked_before_;
     for (const auto& recorder : recorders_) blocked += recorder->blocked_until(now) / std::ssize(recorders_);
     blocked_ = std::max(blocked_, blocked);  // a wait may begin between the two readings
     std::string out = "{\"state\":\"";
@@ -148,6 +155,7 @@ class StatusLines {
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Recorder>> recorders_;
   Nanos blocked_ = 0;
+  Nanos blocked_before_ = 0;
   State state_ = State::joining;
   std::string failure_;
   std::uint64_t changes_ = 0;

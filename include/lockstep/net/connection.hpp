@@ -13,6 +13,7 @@
 #include <lockstep/net/frame.hpp>
 #include <lockstep/net/message.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,19 +27,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::function<void(Connection&, Message)> on_message;
     /// Called at most once, and not after `drop` or `release`.
     std::function<void(const Closure&)> on_closed;
+    /// If there is one, it takes over a connection whose frame is of another generation, just after that header.
+    std::function<void(File, const FrameHeader&)> on_other_generation{};
   };
 
   Connection(Socket socket, std::uint32_t generation) : socket_{std::move(socket)}, generation_{generation} {}
 
-  /// Starts reading. May be called again, from a handler too, to replace the handlers.
-  void listen(Handlers handlers) {
+  /// Starts reading. May be called again, from a handler too, to replace the handlers. `header` is the first
+  /// frame's, if another connection has read that.
+  void listen(Handlers handlers, const std::optional<FrameHeader>& header = {}) {
     const bool first = handlers_ == nullptr;
     handlers_ = std::make_shared<Handlers>(std::move(handlers));
-    if (first) read_header();
+    if (!first) return;
+    header_ = header.value_or(FrameHeader{});
+    header ? read_body() : read_header();
   }
 
   /// The other end has passed the handshake, so it may send long messages.
   void trust() noexcept { longest_body_ = kMaxBody; }
+
+  /// Ends the connection if what is sent is not taken for that long. TCP alone would try for minutes, ever more rarely.
+  void give_up_after(Duration limit) {
+    const auto millis = static_cast<int>(
+        std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(limit).count(), INT32_MAX));
+    ::setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_USER_TIMEOUT, &millis, sizeof millis);
+  }
 
   void send(Message message) { send(std::make_shared<const std::string>(encode(std::move(message), generation_))); }
 
@@ -96,6 +109,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void read_body() {
+    if (handlers_->on_other_generation && header_.generation != generation_ &&
+        !fault_of(header_, header_.generation, longest_body_)) {
+      asio::error_code ignored;
+      return handlers_->on_other_generation(File{socket_.release(ignored)}, header_);
+    }
     if (const auto fault = fault_of(header_, generation_, longest_body_)) {
       fault->cause == Closure::Cause::other_version ? show_own_version(*fault) : end(*fault);
       return;

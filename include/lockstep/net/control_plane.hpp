@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
-#include <lockstep/cluster/cluster.hpp>
+#include <lockstep/cluster/roster.hpp>
 #include <lockstep/core/clock.hpp>
 #include <lockstep/core/failure.hpp>
 #include <lockstep/core/health.hpp>
@@ -40,24 +40,22 @@ namespace lockstep::detail {
 /// background thread, which sleeps between heartbeats.
 class ControlPlane {
  public:
-  static constexpr std::uint32_t kGeneration = 0;
-
   /// Starts listening, and joining the chief. @throws what `Port` throws.
-  ControlPlane(const Cluster& cluster, const Settings& settings, Health& health)
-      : first_plan_{roster_of(cluster), settings},
+  ControlPlane(const Roster& roster, const Settings& settings, Health& health)
+      : first_plan_{roster, settings},
         health_{&health},
         port_{context_, plan_},
         member_{plan_, Clock::now()},
-        listener_{port_.take_acceptor(), plan_, kGeneration, listener_handlers()},
-        links_{context_, plan_, kGeneration, [this](const Failure& failure) { perform(member_.fail(failure)); }} {
+        listener_{port_.take_acceptor(), plan_, plan_.generation, listener_handlers()},
+        links_{context_, plan_, plan_.generation, [this](const Failure& failure) { perform(member_.fail(failure)); }} {
     if (plan_.self == 0) {
       if (plan_.chief_ports > 1) plan_.addresses.front().port = port_.number();
-      hub_.emplace(context_, plan_, kGeneration,
+      hub_.emplace(context_, plan_, plan_.generation,
                    [this](Message message) { perform(member_.received(std::move(message), Clock::now())); });
       member_.connected(Clock::now());
       hub_->seat_own();
     } else {
-      finder_.emplace(context_, plan_, kGeneration, port_, finder_handlers());
+      finder_.emplace(context_, plan_, plan_.generation, port_, finder_handlers());
     }
     schedule_tick();
     health.spread_with([this](const Failure& failure) { spread(failure); });
@@ -91,6 +89,18 @@ class ControlPlane {
     asio::post(context_, [this, first_rank] {
       first_rank_ = first_rank;
       member_.formed();
+    });
+  }
+
+  /// Fails the job from outside.
+  void interrupt(const Failure& failure) {
+    asio::post(context_, [this, failure] { perform(member_.fail(failure)); });
+  }
+
+  /// A call that came to the worker's port, of which `header` has been read.
+  void take_call(File socket, const FrameHeader& header) {
+    asio::post(context_, [this, socket = std::make_shared<File>(std::move(socket)), header] {
+      listener_.adopt(std::move(*socket), header);
     });
   }
 
@@ -218,6 +228,8 @@ class ControlPlane {
     } else if (intent == Intent::probe) {
       from.send(doorkeeper.welcome(member_.last_seen()));
       from.finish();
+    } else if (intent == Intent::gossip) {
+      listener_.refuse(from, doorkeeper.hello(), doorkeeper.refusal("it is elastic, but this job is not."));
     } else if (hub_) {
       hub_->admit(from, doorkeeper, listener_);
     } else {

@@ -76,6 +76,9 @@ class Formation {
     return std::move(group_);
   }
 
+  /// After `form`.
+  [[nodiscard]] const Profile& chief() const { return all_.front(); }
+
  private:
   void run_rounds() {
     introduce();
@@ -126,7 +129,9 @@ class Formation {
              .over_quota = settings().replicas > core_quota(),
              .first_on_host = plan_->self,
              .algorithm = settings().algorithm,
-             .sockets = settings().sockets};
+             .sockets = settings().sockets,
+             .wants_trace = !settings().trace.empty(),
+             .wants_summary = settings().summary};
     const std::string boot = first_line_of("/proc/sys/kernel/random/boot_id");
     mine_.machine = boot.empty() ? mine_.token : digest_of(boot);
     for (const int core : allowed_cores()) {
@@ -176,11 +181,8 @@ class Formation {
     for (const Profile& profile : all_) {
       workers.push_back({profile.address.to_string(), profile.replicas, profile.first_on_host});
     }
-    group_ = std::make_unique<GroupResources>(
-        GroupResources{.topology = Topology{std::move(workers), ControlPlane::kGeneration},
-                       .worker = plan_->self,
-                       .tuning = {},
-                       .board = {}});
+    group_ = std::make_unique<GroupResources>(GroupResources{
+        .topology = Topology{std::move(workers), plan_->generation}, .worker = plan_->self, .tuning = {}, .board = {}});
     const std::uint64_t machine = all_[host().workers.front()].machine;
     const auto is_here = [machine](const Profile& profile) { return profile.machine == machine; };
     group_->tuning = tune({.members = host().ranks.size(),

@@ -49,7 +49,7 @@ inline auto fields(Welcome& m) { return std::tie(m.code, m.note); }
 inline auto fields(Refusal& m) { return std::tie(m.why, m.other_job); }
 inline auto fields(Profile& m) {
   return std::tie(m.token, m.replicas, m.segment_bytes, m.machine, m.cores, m.over_quota, m.first_on_host, m.trouble,
-                  m.address, m.algorithm, m.sockets);
+                  m.address, m.algorithm, m.sockets, m.wants_trace, m.wants_summary);
 }
 inline auto fields(Profiles& m) { return std::tie(m.of_workers); }
 inline auto fields(Heartbeat& m) { return std::tie(m.laggard.rank, m.laggard.calls, m.section_micros); }
@@ -58,6 +58,12 @@ inline auto fields(Status& m) { return std::tie(m.job, m.missing, m.missing_coun
 inline auto fields(Notice& m) { return std::tie(m.text); }
 inline auto fields(Failure& m) { return std::tie(m.kind, m.message); }
 inline auto fields(Departure& m) { return std::tie(m.worker, m.calls); }
+inline auto fields(Delegate& m) { return std::tie(m.id, m.address); }
+inline auto fields(Membership& m) { return std::tie(m.generation, m.job, m.floor, m.members); }
+inline auto fields(Gossip& m) {
+  return std::tie(m.from, m.listed_rank, m.listed_size, m.phase, m.cause, m.group, m.stored, m.suspects, m.guests,
+                  m.promised, m.promised_to, m.accepted_in, m.accepted, m.ballot, m.proposal);
+}
 
 template <class T>
 concept Record = requires(T& record) { fields(record); };

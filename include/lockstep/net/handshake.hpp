@@ -114,7 +114,7 @@ class Doorkeeper {
   static constexpr std::string_view kCure = " Give all workers the same cluster, and end those of an earlier job.";
 
   [[nodiscard]] Step greet(const Hello& hello) {
-    if (hello.intent > Intent::probe) return OutOfTurn{};
+    if (hello.intent > Intent::gossip) return OutOfTurn{};
     hello_ = hello;
     if (hello.job != plan_->hello(hello.intent, 0).job) {
       return Refusal{
@@ -135,6 +135,15 @@ class Doorkeeper {
   }
 
   [[nodiscard]] Step admit() const {
+    // Anyone on this host can listen on one of the other ports, and pass a worker's proof on as their own.
+    const bool is_search =
+        hello_.intent == Intent::search || (hello_.intent == Intent::gossip && hello_.searched_port != 0);
+    if (is_search && hello_.searched_port != plan_->addresses[plan_->self].port) {
+      return Refusal{
+          refusal(text("it called port ", hello_.searched_port, ", and something there passed the call on.")).why,
+          true};
+    }
+    if (hello_.intent == Intent::gossip) return Guest{};
     const std::size_t workers = plan_->addresses.size();
     if (hello_.workers != workers || hello_.from >= workers) {
       return refusal(
@@ -145,12 +154,6 @@ class Doorkeeper {
     if (hello_.to != plan_->self) {
       return refusal(text("it wanted worker ", hello_.to,
                           ", whose address leads here. Check that address, and LOCKSTEP_ADVERTISE."));
-    }
-    // Anyone on this host can listen on one of the other ports, and pass a worker's proof on as their own.
-    if (hello_.intent == Intent::search && hello_.searched_port != plan_->addresses.front().port) {
-      return Refusal{
-          refusal(text("it called port ", hello_.searched_port, ", and something there passed the call on.")).why,
-          true};
     }
     return Guest{};
   }

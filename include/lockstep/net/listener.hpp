@@ -18,6 +18,7 @@
 #include <lockstep/net/plan.hpp>
 #include <lockstep/net/sockets.hpp>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -37,6 +38,8 @@ class Listener {
     /// Whether the job has failed or a worker has left it.
     std::function<bool()> is_ending;
     std::function<void(const std::string&)> warn;
+    /// As in `Connection::Handlers`.
+    std::function<void(File, const FrameHeader&)> on_other_generation{};
   };
 
   Listener(Acceptor acceptor, const ControlPlan& plan, std::uint32_t generation, Handlers handlers)
@@ -45,7 +48,17 @@ class Listener {
         plan_{&plan},
         generation_{generation},
         handlers_{std::move(handlers)} {
-    accept();
+    if (acceptor_.is_open()) accept();
+  }
+
+  /// A connection that another listener has accepted, and read `header` from.
+  void adopt(File connected, const FrameHeader& header) {
+    Socket socket{acceptor_.get_executor()};
+    asio::error_code error;
+    socket.assign(Tcp::v4(), connected.get(), error);  // NOLINT(bugprone-unused-return-value); any family will do
+    if (error) return;
+    connected.release();
+    await_handshake(std::move(socket), header);
   }
 
   void stop() {
@@ -130,7 +143,7 @@ class Listener {
     strangers_.pop_front();
   }
 
-  void await_handshake(Socket socket) {
+  void await_handshake(Socket socket, const std::optional<FrameHeader>& header = {}) {
     make_room();
     configure(socket);
     const auto connection = std::make_shared<Connection>(std::move(socket), generation_);
@@ -143,7 +156,9 @@ class Listener {
              [this, host = connection->remote_host()](const Closure& closure) {
                if (closure.cause != Closure::Cause::other_version) return;
                warn_once(text(plan_->name(plan_->self), " refused a worker at ", host, ": ", closure.why, "."));
-             }});
+             },
+         .on_other_generation = handlers_.on_other_generation},
+        header);
   }
 
   void hear(Connection& from, Stranger& stranger, const Message& message) {

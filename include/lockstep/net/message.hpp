@@ -7,6 +7,7 @@
 #include <lockstep/core/failure.hpp>
 #include <lockstep/core/health.hpp>
 #include <lockstep/core/options.hpp>
+#include <lockstep/net/elastic/gossip.hpp>
 #include <string>
 #include <variant>
 #include <vector>
@@ -19,7 +20,8 @@ enum class Intent : std::uint8_t {
   search,   ///< To join, at one of several ports where the chief may be.
   link,     ///< After the handshake the stream belongs to the collectives.
   witness,  ///< A connection beside a link that carries nothing; see `LinkWatch`.
-  probe     ///< The chief wants to know why this worker has not joined.
+  probe,    ///< The chief wants to know why this worker has not joined.
+  gossip    ///< In an elastic job, from any worker to any other, whatever clusters they were started with.
 };
 
 /// The first message on every connection.
@@ -73,6 +75,8 @@ struct Profile {
   Address address = Address();  ///< Where it can be reached. An empty host is wherever the chief is reached.
   Algorithm algorithm = Algorithm::automatic;
   int sockets = 0;
+  bool wants_trace = false;
+  bool wants_summary = false;
 };
 
 /// Sent by the chief once every worker has sent its `Profile` for a round.
@@ -107,7 +111,7 @@ struct Notice {
 
 /// A `Failure` or a `Departure` goes to the chief, who passes it on to everyone.
 using Message = std::variant<Hello, Challenge, Proof, Welcome, Refusal, Profile, Profiles, Heartbeat, Status, Notice,
-                             Failure, Departure>;
+                             Failure, Departure, Gossip>;
 
 template <class... Handlers>
 struct Overloaded : Handlers... {

@@ -29,6 +29,7 @@ struct ControlPlan {
       : addresses{roster.addresses},
         self{static_cast<std::size_t>(roster.rank)},
         chief_ports{roster.chief_ports},
+        generation{roster.generation},
         job{roster.job},
         settings{std::move(own_settings)} {
     // Where workers announce their addresses, each may know the chief by another one.
@@ -42,6 +43,7 @@ struct ControlPlan {
   std::vector<Address> addresses;
   std::size_t self;
   int chief_ports;
+  std::uint32_t generation;
   std::string job;
   Settings settings;
   std::uint64_t cluster = 0;

@@ -30,6 +30,7 @@ class Port {
       throw ConfigError{text("LOCKSTEP_ADVERTISE is ", advertise_.host,
                              ", which no other worker can dial; give this host's address")};
     }
+    if (plan.generation != 0) return;  // the council of an elastic job listens, and passes calls on
     const std::uint16_t first = bind_.port != 0 ? bind_.port : listed_.port;
     const int ports = plan.self == 0 && bind_.port == 0 ? plan.chief_ports : 1;
     asio::error_code error = listen(first);

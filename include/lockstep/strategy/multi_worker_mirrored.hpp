@@ -28,43 +28,57 @@
 namespace lockstep {
 namespace detail {
 
-/// Null for a cluster of one, which needs no socket and no thread.
-[[nodiscard]] inline std::unique_ptr<ControlPlane> start_control_plane(const Cluster& cluster, const Settings& settings,
-                                                                       Health& health) {
-  if (cluster.size() == 1) return nullptr;
+template <Device D>
+[[nodiscard]] Settings worker_settings(const Cluster& cluster, const Options& options) {
+  require_training_role(cluster);
+  return resolve_for<D>(options, 1);
+}
+
+/// Makes a `T` that has sockets and a thread, and words what the system refuses it.
+template <class T, class... Arguments>
+[[nodiscard]] std::unique_ptr<T> with_networking(int worker, Arguments&... arguments) {
   try {
-    return std::make_unique<ControlPlane>(cluster, settings, health);
+    return std::make_unique<T>(arguments...);
   } catch (const std::system_error& error) {
-    throw Error{text("worker ", cluster.rank(), " cannot start its networking: ", error.what())};
+    throw Error{text("worker ", worker, " cannot start its networking: ", error.what())};
   }
 }
 
-/// A round before those of the formation, in which all workers learn what the chief wants recorded. They say it in
-/// words, in a profile's one field of free text.
-[[nodiscard, gnu::cold]] inline Wishes agree_on_wishes(ControlPlane& control, const Settings& settings) {
+/// Null for a cluster of one, which needs no socket and no thread.
+[[nodiscard]] inline std::unique_ptr<ControlPlane> start_control_plane(const Roster& roster, const Settings& settings,
+                                                                       Health& health) {
+  return roster.addresses.size() <= 1 ? nullptr : with_networking<ControlPlane>(roster.rank, roster, settings, health);
+}
+
+struct FormedGroup {
+  std::unique_ptr<GroupResources> resources;
+  Wishes wishes;  ///< The chief's, which hold for all.
+};
+
+[[nodiscard]] inline FormedGroup form_group(ControlPlane* control, const Settings& settings, Health& health) {
   const Wishes own = Wishes::of(settings);
-  Profile offer;
-  offer.trouble.append(own.trace ? "trace " : "").append(own.summary ? "summary" : "");
-  const std::string words = control.exchange(offer).front().trouble;
-  const Wishes chiefs{.trace = words.starts_with("trace"), .summary = words.ends_with("summary")};
+  if (control == nullptr) return {make_thread_group(settings, usable_cores()), own};
+  Formation formation{*control, health};
+  FormedGroup group{formation.form(),
+                    {.trace = formation.chief().wants_trace, .summary = formation.chief().wants_summary}};
   const auto warn_of = [&](std::string variable) {
     write_log(settings.log, LogLevel::warning,
               variable.append(" is set on this worker but not on the chief, which decides, so it has no effect"));
   };
-  if (own.trace && !chiefs.trace) warn_of("LOCKSTEP_TRACE");
-  if (own.summary && !chiefs.summary) warn_of("LOCKSTEP_SUMMARY");
-  return chiefs;
+  if (own.trace && !group.wishes.trace) warn_of("LOCKSTEP_TRACE");
+  if (own.summary && !group.wishes.summary) warn_of("LOCKSTEP_SUMMARY");
+  return group;
 }
 
 /// The start-up line, after the strategy's name.
-[[nodiscard]] inline std::string describe_job(const Cluster& cluster, const Topology& topology,
-                                              const Settings& settings, const std::string& devices) {
-  if (cluster.size() == 1) return text("a cluster of one worker (", cluster.source(), "), ", devices);
+[[nodiscard]] inline std::string describe_job(const Roster& roster, const Topology& topology, const Settings& settings,
+                                              const std::string& devices) {
+  if (roster.addresses.size() <= 1) return text("a cluster of one worker (", roster.source, "), ", devices);
   const std::size_t hosts = topology.hosts().size();
-  const std::size_t neighbours = topology.host_of_worker(static_cast<std::size_t>(cluster.rank())).workers.size() - 1;
+  const std::size_t neighbours = topology.host_of_worker(static_cast<std::size_t>(roster.rank)).workers.size() - 1;
   std::string transports = neighbours == 0 ? "" : text("shared memory with ", counted(neighbours, "worker"));
   if (hosts > 1) transports += text(neighbours == 0 ? "" : ", ", "TCP to ", counted(hosts - 1, "host"));
-  return text("worker ", cluster.rank(), " of ", cluster.size(), " (from ", cluster.source(), "), ", devices, " of ",
+  return text("worker ", roster.rank, " of ", roster.addresses.size(), " (from ", roster.source, "), ", devices, " of ",
               topology.size(), " in all; ", transports, settings.secret.empty() ? "" : "; authenticated");
 }
 
@@ -87,8 +101,8 @@ class MultiWorkerMirrored {
   explicit MultiWorkerMirrored(const Cluster& cluster, const Options& options = {}) : parts_{options, cluster} {
     detail::write_log(
         parts_->settings.log, LogLevel::info,
-        "MultiWorkerMirrored: " + detail::describe_job(cluster, parts_->replicas.topology(), parts_->settings,
-                                                       parts_->replicas.describe_devices()));
+        "MultiWorkerMirrored: " + detail::describe_job(detail::roster_of(cluster), parts_->replicas.topology(),
+                                                       parts_->settings, parts_->replicas.describe_devices()));
   }
 
   /// As `Mirrored::run`, for this worker's replicas. All workers call it, and it returns when all have finished.
@@ -105,25 +119,18 @@ class MultiWorkerMirrored {
   [[nodiscard]] replica_type& replica() { return parts_->replicas.lone_replica(); }
 
  private:
-  [[nodiscard]] static detail::Settings settings_of(const Cluster& cluster, const Options& options) {
-    detail::require_training_role(cluster);
-    return detail::resolve_for<D>(options, 1);
-  }
-
   struct Parts {
     Parts(detail::StatusLines* status, const Options& options, const Cluster& cluster)
-        : settings{settings_of(cluster, options)},
+        : settings{detail::worker_settings<D>(cluster, options)},
           health{detail::make_health(settings, status, cluster.size() == 1)},
-          control{detail::start_control_plane(cluster, settings, health)},
-          wishes{control ? detail::agree_on_wishes(*control, settings) : detail::Wishes::of(settings)},
-          replicas{control ? detail::Formation{*control, health}.form()
-                           : detail::make_thread_group(settings, detail::usable_cores()),
-                   settings, health, wishes, status} {}
+          control{detail::start_control_plane(detail::roster_of(cluster), settings, health)},
+          group{detail::form_group(control.get(), settings, health)},
+          replicas{std::move(group.resources), settings, health, group.wishes, status} {}
 
     detail::Settings settings;
     detail::Health health;
     std::unique_ptr<detail::ControlPlane> control;
-    detail::Wishes wishes;
+    detail::FormedGroup group;
     detail::LocalReplicas<D> replicas;
   };
 

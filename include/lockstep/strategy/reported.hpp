@@ -35,6 +35,7 @@ class Reported {
   explicit Reported(const Options& options, const More&... more) : whole_{std::in_place, options, more...} {}
 
   [[nodiscard]] Parts* operator->() noexcept { return &whole_->parts; }
+  [[nodiscard]] bool in_child() const noexcept { return whole_.in_child(); }
   /// Null in a forked child too.
   [[nodiscard]] StatusLines* status() noexcept { return whole_.in_child() ? nullptr : whole_->status.get(); }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <lockstep/core/elastic_seat.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/fork.hpp>
 #include <lockstep/core/log.hpp>
@@ -17,11 +18,11 @@
 #include <lockstep/train/checkpoint/format.hpp>
 #include <lockstep/train/checkpoint/restore.hpp>
 #include <lockstep/train/state.hpp>
+#include <lockstep/train/state/place.hpp>
 #include <memory>
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 namespace lockstep {
 
@@ -36,12 +37,6 @@ struct CheckpointOptions {
   /// Whether `save` returns once the chief has a copy of the whole state in host memory, which a thread then writes.
   /// That memory is kept for the next save.
   bool background = false;
-};
-
-/// How far a restored job had come.
-struct Restored {
-  std::uint64_t step = 0;   ///< As given to `save`.
-  DataPosition position{};  ///< For `DistributedDataset::restore`.
 };
 
 /// A folder of safetensors files, each with all of a `State`. Only the chief needs to see it, and one job at a time may
@@ -67,7 +62,8 @@ class Checkpoints {
           .in_background = options.background};
       archive_ = std::make_unique<detail::LeakedInChild<detail::Archive>>(
           std::in_place, folder, policy,
-          [log = peers()](const std::string& message) { log.log(LogLevel::warning, message); });
+          [log = peers()](const std::string& message) { log.log(LogLevel::warning, message); },
+          detail::StateAccess::core_of(state_).checkpoints, author().generation > 1);
     });
   }
 
@@ -91,14 +87,22 @@ class Checkpoints {
   }
 
   /// Writes the state as it is now, with `step` and `position`, and then removes the checkpoints that are not kept.
-  /// The file appears whole and synced, or not at all. It first does what `wait` does.
+  /// The file appears whole and synced, or not at all. If the save before it has failed in the background, it
+  /// makes this one and then throws that.
   /// @throws DataError if it cannot be written, which harms no earlier checkpoint; ConfigError if replicas differ in
-  /// `step` or `position`, or the folder's newest checkpoint is of a later step.
+  /// `step` or `position`, or the folder's newest checkpoint is of a later step, or is one that this state was neither
+  /// restored from nor saved as.
   void save(detail::Count step, const DataPosition& position = {}) {
-    const detail::CheckpointFacts facts = agreed_facts(step, position);
+    const Restored place = detail::agree_on_place(peers(), step, position, detail::Purpose::save);
+    const detail::CheckpointFacts facts{
+        .replicas = peers().size(), .step = place.step, .position = place.position, .author = author()};
     peers().synchronize();
     const detail::CheckpointContents contents{detail::StateAccess::core_of(state_)};
-    peers().on_chief(detail::Purpose::save, [&] { archive()->begin(contents, facts); });
+    std::exception_ptr earlier_error;
+    peers().on_chief(detail::Purpose::save, [&] {
+      detail::attempt(earlier_error, [&] { archive()->wait(); });
+      archive()->begin(contents, facts);
+    });
 
     std::exception_ptr error;
     contents.collect(
@@ -107,7 +111,7 @@ class Checkpoints {
       detail::attempt(error, [&] { archive()->finish(); });
       if (error) archive()->abandon();
     }
-    peers().agree(error, detail::Purpose::save);
+    peers().agree(error ? error : earlier_error, detail::Purpose::save);
   }
 
   /// Returns once the last save is on disk. @throws DataError if it failed in the background.
@@ -119,18 +123,9 @@ class Checkpoints {
   [[nodiscard]] const detail::StatePeers& peers() const { return detail::StateAccess::core_of(state_).peers; }
   [[nodiscard]] detail::LeakedInChild<detail::Archive>& archive() { return *archive_; }
 
-  [[nodiscard]] detail::CheckpointFacts agreed_facts(detail::Count step, const DataPosition& position) const {
-    detail::CheckpointFacts own{.replicas = peers().size(), .position = position};
-    std::exception_ptr error;
-    detail::attempt(error, [&] { own.step = step.checked("the step", 0, INT64_MAX); });
-    const std::vector<detail::CheckpointFacts> all = peers().exchange(own, error, detail::Purpose::save);
-    for (std::size_t rank = 1; rank < all.size(); ++rank) {
-      if (all[rank] == all[0]) continue;
-      throw ConfigError{detail::text(
-          "all replicas must save the same step and position, but the chief has step ", all[0].step, " and replica ",
-          rank, " has ", all[rank].step == all[0].step ? "another position" : detail::text("step ", all[rank].step))};
-    }
-    return own;
+  [[nodiscard]] detail::Author author() const {
+    const detail::ElasticSeat* const seat = peers().elastic_seat();
+    return seat == nullptr ? detail::Author{} : detail::Author{seat->job, seat->generation};
   }
 
   State state_;

@@ -146,21 +146,12 @@ class GradientBuckets {
 
   /// Ends the step: starts the buckets that are left, and waits for all. The tensors then hold the reduced gradients,
   /// and the trainer overwrites or clears them for the next step.
-  /// @throws ConfigError, without `allow_unused`, if a tensor was never ready in this step; what a collective throws.
+  /// @throws ConfigError, without `allow_unused`, if a tensor was never ready in this step; if a `ShardedUpdate` has
+  /// taken these buckets; what a collective throws.
   void wait() {
-    for (const std::size_t tensor : readiness_.untouched()) {
-      if (!allow_unused_) {
-        calls_.settle();
-        throw ConfigError{detail::text("tensor ", tensor, " was not marked ready before wait(). If a replica may have ",
-                                       "no gradient for it, as with an empty batch, set the option allow_unused.")};
-      }
-      calls_.zero(tensors_[tensor]);
-    }
-    readiness_.mark_all();
-    start_full_buckets();
-    calls_.finish();
-    readiness_.begin_step();
-    is_accumulating_ = false;
+    if (is_sharded_)
+      throw ConfigError{"these buckets belong to a ShardedUpdate, whose reduce() takes the place of wait()"};
+    end_step();
   }
 
  private:
@@ -233,6 +224,22 @@ class GradientBuckets {
     if (index < size()) return index;
     throw ConfigError{
         detail::text("there is no tensor ", static_cast<std::int64_t>(+index), " in a GradientBuckets of ", size())};
+  }
+
+  void end_step() {
+    for (const std::size_t tensor : readiness_.untouched()) {
+      if (!allow_unused_) {
+        calls_.settle();
+        throw ConfigError{detail::text("tensor ", tensor, " was not marked ready before wait(). If a replica may have ",
+                                       "no gradient for it, as with an empty batch, set the option allow_unused.")};
+      }
+      calls_.zero(tensors_[tensor]);
+    }
+    readiness_.mark_all();
+    start_full_buckets();
+    calls_.finish();
+    readiness_.begin_step();
+    is_accumulating_ = false;
   }
 
   void start_full_buckets() {

@@ -23,8 +23,8 @@ namespace lockstep {
 
 /// Which tensors `load_tensors` sets. Only the chief's count.
 struct LoadOptions {
-  /// The state's names for them; the file must have each. By default, all that it has.
-  std::optional<std::vector<std::string>> names{};
+  /// The state's names for them; the file must have each. With none, all that it has.
+  std::vector<std::string> names{};
 
   /// Turns the state's name for a tensor into the file's. By default they are the same.
   std::function<std::string(const std::string&)> name_in_file{};
@@ -41,8 +41,8 @@ namespace detail {
 /// The file's name for each of the state's tensors that is to be loaded.
 [[nodiscard]] inline std::map<std::string, std::string> choose_tensors(const Listing& listing, const TensorFile& file,
                                                                        const LoadOptions& options) {
-  std::vector<std::string> wanted = options.names.value_or(std::vector<std::string>{});
-  if (!options.names) {
+  std::vector<std::string> wanted = options.names;
+  if (options.names.empty()) {
     for (const auto& entry : listing.tensors) wanted.push_back(entry.first);
   }
   const auto& stored = file.header().tensors;
@@ -56,7 +56,7 @@ namespace detail {
     const auto found = stored.find(source);
     if (found != stored.end() && can_load(found->second, listed->second)) {
       chosen[name] = source;
-    } else if (found != stored.end() || options.names) {
+    } else if (found != stored.end() || !options.names.empty()) {
       differences.add(
           name, text("is ", describe_tensor(listed->second.dtype, listed->second.portion.shape), " in the state, but ",
                      source == name ? "" : name_in_quotes(source) + " is ",

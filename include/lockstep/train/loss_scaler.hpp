@@ -52,7 +52,7 @@ struct Verdict {
 ///     if (scaler.unscale(replica, gradients)) update(weights, gradients);
 ///
 /// `gradients` is what `clip_by_global_norm` takes. A tensor counts as not finite if its squared norm is not. On a GPU,
-/// each call makes the host wait for `stream`.
+/// each call makes the host wait for `stream`, or for that of the buckets or the update.
 class LossScaler {
  public:
   /// @throws ConfigError if an option is out of range.
@@ -74,10 +74,12 @@ class LossScaler {
   /// Call it any number of times in a step: with buckets, on a tensor before its `ready`. It is not collective.
   template <Replica R, class Values>
   void inspect(R& replica, Values&& values, [[maybe_unused]] detail::StreamOf<R> stream = {}) {
-    if constexpr (std::is_floating_point_v<std::remove_cvref_t<Values>>) {
-      is_culprit_ |= !detail::is_finite(static_cast<double>(values));
+    if constexpr (detail::FloatElement<std::remove_cvref_t<Values>>) {
+      is_culprit_ |=
+          !detail::is_finite(static_cast<double>(static_cast<detail::Computed<std::remove_cvref_t<Values>>>(values)));
     } else {
-      is_culprit_ |= !are_finite(replica, detail::GradientAccess::views_of(values, "inspect"), stream);
+      is_culprit_ |=
+          !are_finite(replica, detail::GradientAccess::views_of<detail::Stage::own>(values, stream, "inspect"));
     }
   }
 
@@ -85,10 +87,12 @@ class LossScaler {
   /// moves the scale. The chief logs a skipped step. The gradients stay scaled, as 16-bit ones must until the update.
   template <Replica R, class Gradients>
   [[nodiscard]] Verdict judge(R& replica, Gradients&& gradients, detail::StreamOf<R> stream = {}) {
-    const auto views = detail::GradientAccess::views_of(gradients, "a LossScaler");
-    const Finding own{.inspected = std::exchange(is_culprit_, false), .judged = !are_finite(replica, views, stream)};
+    const auto views = detail::GradientAccess::views_of<detail::Stage::reduced>(gradients, stream, "a LossScaler");
+    const Finding own{.inspected = std::exchange(is_culprit_, false), .judged = !are_finite(replica, views)};
     Verdict verdict = conclude(replica.all_gather(own), views.is_sharded);
-    if (!verdict) detail::DataPeers{replica}.log(LogLevel::warning, describe_skip(verdict));
+    if (verdict) return verdict;
+    detail::GradientAccess::skip_step(gradients);
+    detail::DataPeers{replica}.log(LogLevel::warning, describe_skip(verdict));
     return verdict;
   }
 
@@ -96,7 +100,9 @@ class LossScaler {
   template <Replica R, class Gradients>
   [[nodiscard]] Verdict unscale(R& replica, Gradients&& gradients, detail::StreamOf<R> stream = {}) {
     Verdict verdict = judge(replica, gradients, stream);
-    if (verdict) detail::scale_all(replica, detail::GradientAccess::views_of(gradients, ""), 1 / verdict.scale, stream);
+    if (verdict)
+      detail::scale_all(replica, detail::GradientAccess::views_of<detail::Stage::reduced>(gradients, stream, ""),
+                        1 / verdict.scale);
     return verdict;
   }
 
@@ -108,11 +114,10 @@ class LossScaler {
     bool inspected, judged;
   };
 
-  template <class R, class Span>
-  [[nodiscard]] static bool are_finite(R& replica, const detail::GradientViews<Span>& views,
-                                       detail::StreamOf<R> stream) {
+  template <class R, class Span, class Stream>
+  [[nodiscard]] static bool are_finite(R& replica, const detail::GradientViews<Span, Stream>& views) {
     return std::ranges::all_of(views.tensors, [&](Span tensor) {
-      return detail::is_finite(detail::squared_norm_of(replica, tensor, stream));
+      return detail::is_finite(detail::squared_norm_of(replica, tensor, views.stream));
     });
   }
 

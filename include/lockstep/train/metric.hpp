@@ -7,6 +7,7 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/reductions.hpp>
 #include <lockstep/train/finite.hpp>
+#include <type_traits>
 
 namespace lockstep {
 
@@ -22,8 +23,9 @@ class Metric {
 
   /// Counts `value` `weight` times: for a batch's mean loss, give its size. With a weight of 0 it is ignored, even if
   /// it is NaN; any other NaN makes the result NaN. @throws ConfigError if `weight` is negative or not finite.
-  template <detail::Number Weight = int>
-  void add(detail::Number auto value, Weight weight = 1) {
+  template <class Value, detail::Number Weight = int>
+    requires std::is_arithmetic_v<Value>
+  void add(Value value, Weight weight = 1) {
     const auto added = static_cast<double>(value);
     const auto times = static_cast<double>(weight);
     if (!detail::is_weight(times)) throw ConfigError{"a Metric was given a weight that is negative or not finite"};

@@ -19,41 +19,41 @@ namespace detail {
 class PreemptionSignals {
  public:
   static void hold() {
-    const std::scoped_lock lock{mutex_};
-    if (owner_.exchange(::getpid()) != ::getpid()) was_signalled_.store(false);
-    if (holders_++ != 0) return;
-    was_signalled_.store(false);
+    const std::scoped_lock lock{mutex};
+    if (owner.exchange(::getpid()) != ::getpid()) is_signalled.store(false);
+    if (holders++ != 0) return;
+    is_signalled.store(false);
     struct sigaction action{};
     action.sa_handler = note;
     action.sa_flags = SA_RESTART;
     for (std::size_t index = 0; index < kSignals.size(); ++index)
-      ::sigaction(kSignals[index], &action, &earlier_[index]);
+      ::sigaction(kSignals[index], &action, &earlier[index]);
   }
 
   static void release() noexcept {
-    const std::scoped_lock lock{mutex_};
-    if (--holders_ != 0) return;
+    const std::scoped_lock lock{mutex};
+    if (--holders != 0) return;
     for (std::size_t index = 0; index < kSignals.size(); ++index)
-      ::sigaction(kSignals[index], &earlier_[index], nullptr);
+      ::sigaction(kSignals[index], &earlier[index], nullptr);
   }
 
-  [[nodiscard]] static bool was_signalled() noexcept { return was_signalled_.load(); }
+  [[nodiscard]] static bool was_signalled() noexcept { return is_signalled.load(); }
 
  private:
   static constexpr std::array<int, 2> kSignals{SIGTERM, SIGUSR1};
 
   static void note(int signal) {
-    if (owner_.load() == ::getpid()) return was_signalled_.store(true);
+    if (owner.load() == ::getpid()) return is_signalled.store(true);
     // A forked child has no loop that would ask, and must not become deaf.
-    ::sigaction(signal, &earlier_[signal == kSignals[0] ? 0 : 1], nullptr);
+    ::sigaction(signal, &earlier[signal == kSignals[0] ? 0 : 1], nullptr);
     static_cast<void>(::raise(signal));
   }
 
-  static inline std::mutex mutex_;
-  static inline int holders_ = 0;
-  static inline std::array<struct sigaction, kSignals.size()> earlier_{};
-  static inline std::atomic<pid_t> owner_{0};
-  static inline std::atomic<bool> was_signalled_{false};
+  static inline std::mutex mutex;
+  static inline int holders = 0;
+  static inline std::array<struct sigaction, kSignals.size()> earlier{};
+  static inline std::atomic<pid_t> owner{0};
+  static inline std::atomic<bool> is_signalled{false};
 };
 
 }  // namespace detail

@@ -40,6 +40,9 @@ class Readiness {
     return tensors;
   }
 
+  /// Whether a tensor is ready, so that its bucket may be on its way.
+  [[nodiscard]] bool has_begun() const { return std::ranges::find(states_, State::ready) != states_.end(); }
+
   void mark_all() { std::ranges::fill(states_, State::ready); }
 
   /// The next bucket in order, if it is full.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <lockstep/core/call_group.hpp>
@@ -14,6 +15,7 @@
 #include <lockstep/train/gradient_buckets.hpp>
 #include <lockstep/train/slice.hpp>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
@@ -65,11 +67,16 @@ class ShardedUpdate {
   ShardedUpdate(R& replica, Weights weights, GradientBuckets<Gradient, D, W>& buckets)
       : ShardedUpdate{replica, std::vector{weights}, buckets} {}
 
-  /// The same, with weights of their own for each tensor.
-  template <detail::ReplicaOn<D> R, Wire W>
-  ShardedUpdate(R& replica, const std::vector<Weights>& weights, GradientBuckets<Gradient, D, W>& buckets)
+  /// The same, with weights of their own for each tensor: a range of whatever converts to `Weights`.
+  template <detail::ReplicaOn<D> R, std::ranges::forward_range Tensors, Wire W>
+    requires std::convertible_to<std::ranges::range_reference_t<Tensors>, Weights> &&
+             detail::LendsItsTensors<Tensors, Weights>
+  ShardedUpdate(R& replica, Tensors&& weights, GradientBuckets<Gradient, D, W>& buckets)
       : gathers_{replica, {}, {}, sum, true, buckets.calls_.stream()} {
-    split(replica, weights, buckets);
+    std::vector<Weights> spans;
+    spans.reserve(static_cast<std::size_t>(std::ranges::distance(weights)));
+    for (auto&& tensor : weights) spans.push_back(tensor);
+    split(replica, spans, buckets);
   }
 
   ShardedUpdate(const ShardedUpdate&) = delete;
@@ -117,7 +124,8 @@ class ShardedUpdate {
   friend struct detail::GradientAccess;
 
   void require_reduced(const char* call) const {
-    if (!is_reduced_) throw ConfigError{detail::text(call, " must follow the ShardedUpdate's reduce() in every step")};
+    if (!is_reduced_ || readiness_->has_begun())
+      throw ConfigError{detail::text(call, " must follow the ShardedUpdate's reduce() in every step")};
   }
 
   /// The weights of each tensor.
@@ -174,7 +182,8 @@ class ShardedUpdate {
     gathers_.replace_calls(gathers);
     if constexpr (W == Wire::exact) buckets.calls_.replace_calls(scatters);
     buckets.is_sharded_ = true;
-    wait_for_buckets_ = [&buckets] { buckets.wait(); };
+    wait_for_buckets_ = [&buckets] { buckets.end_step(); };
+    readiness_ = &buckets.readiness_;
   }
 
   /// Cuts `own`, which counts from the start of `tensor`, where tensors end.
@@ -195,6 +204,7 @@ class ShardedUpdate {
 
   std::unique_ptr<OwnBuckets> own_buckets_;
   std::function<void()> wait_for_buckets_;
+  const detail::Readiness* readiness_ = nullptr;
   std::vector<Part> parts_;
   std::vector<std::size_t> part_ends_;    // for each bucket
   std::vector<Gradients> own_gradients_;  // for each segment

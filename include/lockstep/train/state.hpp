@@ -28,6 +28,8 @@ namespace detail {
 struct StateCore {
   StatePeers peers;
   Listing listing;
+  /// On the chief, by folder: the number of the checkpoint that this was last restored from or saved as.
+  mutable std::map<std::string, std::uint64_t> checkpoints{};
 };
 
 /// The ranks whose value is not the most common one. Among equally common ones, the lowest rank's counts as right.
@@ -65,7 +67,8 @@ class State {
   /// @throws Drift, on all replicas, that names each tensor that differs and the replicas that are in the minority.
   /// The job can go on.
   void check_drift() const {
-    const auto& [peers, listing] = *core_;
+    const detail::StatePeers& peers = core_->peers;
+    const detail::Listing& listing = core_->listing;
     peers.agree(nullptr, detail::Purpose::check_drift);
     peers.synchronize();
     detail::Windows windows{peers};

@@ -78,10 +78,14 @@ class TensorList {
     return add<M>(name, values, detail::Portion::whole(std::move(shape.values)), false);
   }
 
-  /// The same, with one axis.
+  /// The same, with one axis; or for a single number in host memory, with none.
   template <class M>
   TensorList& replicated(std::string_view name, M&& values) {
-    return replicated(name, std::forward<M>(values), {std::ranges::size(values)});
+    if constexpr (std::is_lvalue_reference_v<M> && detail::Storable<std::remove_reference_t<M>>) {
+      return replicated(name, std::span{&values, 1}, {});
+    } else {
+      return replicated(name, std::forward<M>(values), {std::ranges::size(values)});
+    }
   }
 
   /// This replica's part of a global tensor. The replicas' slices must cover it, be all boxes or all runs, and overlap

@@ -19,7 +19,10 @@ std::string drive(S&& strategy, const Place& place, const GpuBody& body) {
 std::string run_on_gpus(const Place& place, const Options& options, const GpuBody& body) {
   if (place.strategy == "single") return drive(OneDevice<Cuda>{options}, place, body);
   if (place.strategy == "mirror") return drive(Mirrored<Cuda>{options}, place, body);
-  return drive(MultiWorkerMirrored<Cuda>{Cluster{place.addresses, static_cast<int>(place.rank)}, options}, place, body);
+  const Cluster cluster{place.addresses, static_cast<int>(place.rank)};
+  if (place.strategy == "elastic")
+    return joined(ElasticMirrored<Cuda>{cluster, {}, options}.run([&](GpuReplica replica) { return body(replica); }));
+  return drive(MultiWorkerMirrored<Cuda>{cluster, options}, place, body);
 }
 
 }  // namespace lockstep::test

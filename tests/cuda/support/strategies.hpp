@@ -16,7 +16,7 @@ using GpuBody = std::function<std::string(GpuReplica&)>;
 
 /// Where one worker is.
 struct Place {
-  std::string strategy;  ///< "single", "mirror" or "multi".
+  std::string strategy;  ///< "single", "mirror", "multi" or "elastic".
   std::vector<std::string> addresses{};
   std::size_t rank = 0;
   bool without_run = false;  ///< Through `strategy.replica()`, on a thread other than the one that made the strategy.

@@ -40,6 +40,11 @@ class DataPeers {
     return health_ != nullptr ? health_->steps(local_rank_) : nullptr;
   }
 
+  /// Null unless the job is elastic.
+  [[nodiscard]] ElasticSeat* elastic_seat() const noexcept {
+    return health_ != nullptr ? health_->elastic_seat() : nullptr;
+  }
+
   /// Only the chief speaks, so a job has each line once.
   void log(LogLevel level, const std::string& message) const {
     if (rank_ == 0) write_log(health_ != nullptr ? health_->log() : LogSink{}, level, message);

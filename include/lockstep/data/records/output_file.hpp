@@ -69,16 +69,24 @@ class OutputFile {
     if (::lseek(file_.get(), 0, SEEK_SET) != 0) fail(errno);
   }
 
-  /// Gives the file its name.
-  void commit() {
+  /// Ends the writing. `commit` does this, unless it has been done.
+  void sync() {
     check_owner();
-    if (temporary_.empty()) return;
+    if (temporary_.empty() || !file_) return;
     // Some file systems report a full disk only now. And after a crash, the name must not come back without the data.
     if (retried([&] { return ::fsync(file_.get()); }) != 0 && errno != EINVAL) fail(errno);
     // Others upload at each close. `File` ignores the result of its own.
     if (const int copy = ::fcntl(file_.get(), F_DUPFD_CLOEXEC, 0); copy >= 0 && ::close(copy) != 0) fail(errno);
     file_ = File{};
-    if (::renameat(folder_.get(), temporary_.c_str(), folder_.get(), final_.c_str()) != 0) fail(errno);
+  }
+
+  /// Gives the file its name.
+  void commit() {
+    sync();
+    if (temporary_.empty()) return;
+    if (::renameat(folder_.get(), temporary_.c_str(), folder_.get(), final_.c_str()) != 0) {
+      errno == ENOENT ? fail("it was removed before it was whole; is another job writing there?") : fail(errno);
+    }
     temporary_.clear();
   }
 

@@ -17,8 +17,10 @@
 #include <lockstep/train/checkpoint/contents.hpp>
 #include <lockstep/train/checkpoint/folder.hpp>
 #include <lockstep/train/checkpoint/format.hpp>
+#include <lockstep/train/checkpoint/succession.hpp>
 #include <lockstep/train/checkpoint/tensor_file.hpp>
 #include <lockstep/train/checkpoint/writer.hpp>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -44,7 +46,12 @@ class Archive {
   };
   using Warn = std::function<void(const std::string&)>;
 
-  Archive(const FileName& folder, Policy policy, Warn warn) : folder_{folder}, policy_{policy}, warn_{std::move(warn)} {
+  /// `known` has, by folder, the number of the checkpoint that the state was last restored from or saved as. A state
+  /// that `is_inherited`, from an earlier group, counts as that of the newest.
+  Archive(const FileName& folder, Policy policy, Warn warn, std::map<std::string, std::uint64_t>& known,
+          bool is_inherited)
+      : folder_{folder}, policy_{policy}, warn_{std::move(warn)}, known_{&known[folder_.path()]} {
+    if (const auto names = folder_.newest_first(); is_inherited && !names.empty()) *known_ = names.front().number;
     if (::faccessat(AT_FDCWD, folder_.path().c_str(), W_OK, AT_EACCESS) == 0) return;
     warn_(text("checkpoints cannot be saved in ", path_in_quotes(folder_.path()), ": ", error_text(errno)));
   }
@@ -68,6 +75,11 @@ class Archive {
     std::vector<CheckpointName> passed;
     std::vector<std::string> faults;
     for (const CheckpointName& name : folder_.newest_first()) {
+      if (::access(folder_.path_of(name).c_str(), F_OK) != 0 && errno == ENOENT) {
+        passed.push_back(name);
+        faults.push_back(text(path_in_quotes(folder_.path_of(name)), " is gone, or a link to nothing"));
+        continue;
+      }
       SoundCheckpoint found{.file = TensorFile{folder_.path_of(name)}, .facts = {}};
       const auto holds = [&](const std::function<void()>& check) {
         try {
@@ -84,6 +96,7 @@ class Archive {
       if (!holds([&] { verify_all(found.file); })) continue;
       for (const std::string& fault : faults) warn_(text(fault, ". Going back to step ", found.facts.step, "."));
       damaged_ = std::move(passed);
+      *known_ = name.number;
       return found;
     }
     if (faults.empty()) return std::nullopt;
@@ -92,20 +105,16 @@ class Archive {
                          ". To start anew, move them away")};
   }
 
-  /// Starts a save, whose data `append` takes.
+  /// Starts a save, whose data `append` takes. It must follow `wait`.
   void begin(const CheckpointContents& contents, const CheckpointFacts& facts) {
-    wait();
     writer_.reset();
     for (; !damaged_.empty(); damaged_.pop_back()) folder_.set_aside(damaged_.back());
-    const std::vector<CheckpointName> earlier = folder_.newest_first();
-    const CheckpointName last = earlier.empty() ? CheckpointName{} : earlier.front();
-    if (last.step > facts.step) {
-      throw ConfigError{text("cannot save step ", facts.step, " after ", path_in_quotes(folder_.path_of(last)),
-                             ", which is of a later step. Restore it first, move it away, or use another folder")};
-    }
-    folder_.remove_partial_files();
+    facts_ = facts;
+    previous_ = require_succession(folder_, facts, *known_);
+    folder_.remove_partial_files(facts.author, false);
     if (policy_.in_background) make_room(contents.bytes());
-    writer_.emplace(folder_.path_of({.number = last.number + 1, .step = facts.step}), contents.stored(), facts);
+    writer_.emplace(folder_.path_of({.number = previous_ + 1, .step = facts.step}), contents.stored(), facts);
+    *known_ = previous_ + 1;
   }
 
   void append(std::span<const std::byte> bytes) {
@@ -160,6 +169,10 @@ class Archive {
   }
 
   void commit() {
+    writer_->sync();
+    // This worker may have been frozen meanwhile, and so may a chief before it.
+    static_cast<void>(require_succession(folder_, facts_, previous_));
+    folder_.remove_partial_files(facts_.author, true);
     writer_->commit();
     writer_.reset();
     sync_folder(folder_.path());  // the new name must last before an old one goes
@@ -170,6 +183,9 @@ class Archive {
   CheckpointFolder folder_;
   Policy policy_;
   Warn warn_;
+  std::uint64_t* known_;
+  std::uint64_t previous_ = 0;
+  CheckpointFacts facts_;
   std::vector<CheckpointName> damaged_;  // set aside only by a save, so that a job that only reads changes nothing
   std::optional<CheckpointWriter> writer_;
   std::shared_ptr<std::byte> copy_;

@@ -5,7 +5,7 @@
 #include <lockstep/train/checkpoint/format.hpp>
 #include <lockstep/train/checkpoint/safetensors.hpp>
 #include <lockstep/train/state.hpp>
-#include <lockstep/train/state/differences.hpp>
+#include <lockstep/train/state/own_bytes.hpp>
 #include <lockstep/train/state/windows.hpp>
 #include <map>
 #include <span>
@@ -14,9 +14,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-/// For one name, from all replicas.
-inline constexpr std::size_t kMostOwnBytes = std::size_t{256} << 20U;
 
 class CheckpointContents {
  public:
@@ -29,9 +26,8 @@ class CheckpointContents {
         tensors_.push_back(&tensor);
       }
     }
-    for (const auto& [name, own] : state.listing.own) {
-      std::size_t rank = 0;
-      for (std::string& bytes : peers_->gather(own.access.save(), kMostOwnBytes, "bytes of " + name_in_quotes(name))) {
+    for (auto& [name, all] : gather_own_bytes(state, Purpose::save)) {
+      for (std::size_t rank = 0; std::string & bytes : all) {
         place(own_tensor_name(name, rank++), "U8", {bytes.size()}, bytes.size());
         if (peers_->is_chief()) own_bytes_.push_back(std::move(bytes));
       }

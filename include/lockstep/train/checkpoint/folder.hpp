@@ -24,7 +24,8 @@
 
 namespace lockstep::detail {
 
-inline constexpr std::string_view kPartialCheckpointPrefix = ".checkpoint-";
+/// How the hidden names of the files start that a job is still writing. Its generation follows.
+[[nodiscard]] inline std::string partial_prefix(std::uint64_t job) { return text(".checkpoint-", job, "-"); }
 
 struct CheckpointName {
   std::uint64_t number = 0;  ///< Counts the saves from 1, over restarts too.
@@ -71,11 +72,18 @@ class CheckpointFolder {
     return names;
   }
 
-  /// What a job left that was killed while it saved.
-  void remove_partial_files() const {
+  /// What a job left that was killed while it saved, and what a chief is writing that was frozen and dropped, which
+  /// then cannot give its file a name. Those of later groups stay, and with `keeps_own`, those of `own`.
+  void remove_partial_files(const Author& own, bool keeps_own) const {
+    const std::string prefix = partial_prefix(own.job);
     for (const std::string& entry : entries()) {
-      if (entry.starts_with(kPartialCheckpointPrefix) && entry.ends_with(".partial"))
-        ::unlink((path_ + "/" + entry).c_str());
+      if (!entry.starts_with(".checkpoint-") || !entry.ends_with(".partial")) continue;
+      if (entry.starts_with(prefix)) {
+        const std::string_view rest = std::string_view{entry}.substr(prefix.size());
+        const std::uint64_t generation = whole_number(rest.substr(0, rest.find('-'))).value_or(0);
+        if (generation > own.generation || (generation == own.generation && keeps_own)) continue;
+      }
+      ::unlink((path_ + "/" + entry).c_str());
     }
   }
 

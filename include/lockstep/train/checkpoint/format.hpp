@@ -24,17 +24,32 @@ inline constexpr std::uint64_t kCheckpointVersion = 1;
 inline constexpr const char* kVersionKey = "lockstep.version";
 inline constexpr const char* kHeaderChecksumKey = "lockstep.checksum";
 
+/// The group of an elastic job that saves; zeroes for any other job.
+struct Author {
+  std::uint64_t job = 0;
+  std::uint64_t generation = 0;
+
+  friend bool operator==(const Author&, const Author&) = default;
+
+  [[nodiscard]] bool succeeds(const Author& other) const noexcept {
+    return job == other.job && generation > other.generation;
+  }
+};
+
 /// The numbers in a checkpoint's metadata.
 struct CheckpointFacts {
   std::uint64_t replicas = 0;
   std::uint64_t step = 0;
   DataPosition position{};
+  Author author{};
 
   friend bool operator==(const CheckpointFacts&, const CheckpointFacts&) = default;
 
-  [[nodiscard]] std::array<std::pair<const char*, std::uint64_t*>, 9> by_key() {
+  [[nodiscard]] std::array<std::pair<const char*, std::uint64_t*>, 11> by_key() {
     return {{{"lockstep.replicas", &replicas},
              {"lockstep.step", &step},
+             {"lockstep.job", &author.job},
+             {"lockstep.generation", &author.generation},
              {"lockstep.data.epoch", &position.epoch},
              {"lockstep.data.global_step", &position.global_step},
              {"lockstep.data.step", &position.step},

@@ -45,6 +45,9 @@ class HeaderEvents {
 
   bool key(std::string& name) {
     if (depth_ > 2) return true;
+    if ((depth_ == 1 || is_metadata() || fields_.size() >= 3) && ++entries_ > kMostHeaderEntries) {
+      throw DataError{text("its header has more than ", kMostHeaderEntries, " entries, the limit")};
+    }
     if (depth_ == 1) {
       if (header_.tensors.contains(name) || (name == kMetadataName && std::exchange(has_metadata_, true))) {
         throw DataError{text("its header lists ", name_in_quotes(name), " twice")};
@@ -122,6 +125,7 @@ class HeaderEvents {
 
   SafetensorsHeader header_;
   int depth_ = 0;
+  std::size_t entries_ = 0;
   bool has_metadata_ = false;
   std::string name_;
   std::string field_;

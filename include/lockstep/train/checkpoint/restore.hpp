@@ -125,7 +125,7 @@ inline void require_fit(const StateCore& state, const SoundCheckpoint& saved) {
 inline void deal_checkpoint(const StateCore& state, const TensorFile* file, std::size_t replicas) {
   const StatePeers& peers = state.peers;
   const bool is_resized = replicas != peers.size();
-  std::map<std::string, std::vector<std::string>> saved;
+  OwnBytesOfAll saved;
   Differences differences;
   for (const auto& [name, own] : state.listing.own) {
     const std::vector<std::string>& all = saved[name] = share_own_bytes(peers, file, name, replicas);
@@ -140,11 +140,7 @@ inline void deal_checkpoint(const StateCore& state, const TensorFile* file, std:
   std::map<std::string, std::string> names;
   for (const auto& entry : state.listing.tensors) names[entry.first] = entry.first;
   deal_tensors(state, file, names, Purpose::restore);
-  peers.together(Purpose::restore, [&] {
-    for (const auto& [name, own] : state.listing.own) {
-      is_resized ? own.access.on_resize(saved[name]) : own.access.restore(saved[name][peers.rank()]);
-    }
-  });
+  peers.together(Purpose::restore, [&] { restore_own_bytes(state, saved); });
 }
 
 }  // namespace lockstep::detail

@@ -21,6 +21,9 @@ inline constexpr std::size_t kHeaderLengthBytes = sizeof(std::uint64_t);
 /// The limit of the format's own library.
 inline constexpr std::size_t kMostHeaderBytes = 100'000'000;
 
+/// Tensors and metadata keys together. Within the bytes alone, a header could take gigabytes to hold.
+inline constexpr std::size_t kMostHeaderEntries = 400'000;
+
 struct StoredTensor {
   std::string dtype;
   std::vector<std::size_t> shape;
@@ -51,9 +54,10 @@ struct SafetensorsHeader {
   out += '}';
   out.resize(round_up(out.size(), 8), ' ');
   const std::uint64_t length = out.size() - kHeaderLengthBytes;
-  if (length > kMostHeaderBytes) {
+  if (length > kMostHeaderBytes || header.tensors.size() + header.metadata.size() >= kMostHeaderEntries) {
     throw ConfigError{text("the names of ", header.tensors.size(), " tensors make a header of ", length,
-                           " bytes, and safetensors allows ", kMostHeaderBytes)};
+                           " bytes. The limits are ", kMostHeaderBytes, " bytes, and about ", kMostHeaderEntries / 2,
+                           " tensors")};
   }
   std::memcpy(out.data(), &length, sizeof length);
   return out;

@@ -22,7 +22,7 @@ namespace lockstep::detail {
 class CheckpointWriter {
  public:
   CheckpointWriter(const std::string& path, std::map<std::string, StoredTensor> tensors, CheckpointFacts facts)
-      : file_{path, kPartialCheckpointPrefix},
+      : file_{path, text(partial_prefix(facts.author.job), facts.author.generation, "-")},
         header_{.tensors = std::move(tensors), .metadata = {{kVersionKey, text(kCheckpointVersion)}}},
         order_{in_file_order(header_)},
         checksums_(order_.size()) {
@@ -44,11 +44,14 @@ class CheckpointWriter {
     }
   }
 
-  void commit() {
+  /// Only `commit` is left after this, and that is quick.
+  void sync() {
     file_.rewind();
     file_.write(std::as_bytes(std::span<const char>{sealed_header()}));
-    file_.commit();
+    file_.sync();
   }
+
+  void commit() { file_.commit(); }
 
  private:
   /// Still in the cache when it is written.

@@ -73,7 +73,9 @@ class StatePeers : public DataPeers {
     });
   }
 
-  void broadcast(std::span<std::byte> bytes) const { execute_(request_on(bytes, Collective::broadcast)); }
+  void broadcast(std::span<std::byte> bytes, int root = 0) const {
+    execute_(request_on(bytes, Collective::broadcast, sum, root));
+  }
 
   /// Makes `values`, a string or a vector, the chief's.
   template <class Values>

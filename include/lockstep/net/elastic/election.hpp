@@ -1,0 +1,150 @@
+// Choosing the one successor of a group. It is Paxos for a single value, with generations as its ballots.
+//
+// 1. The leader names a ballot above any that it has seen. A member that has left the group votes for the first who
+//    names a ballot higher than its last: so it votes once a generation, and one leader at most wins each.
+// 2. With the votes of a quorum, the leader proposes a membership: one that a voter has accepted before, if any has,
+//    since that may have been chosen already; and otherwise its own.
+// 3. Members accept it unless they have voted in a higher ballot since. Once a quorum has, it is chosen.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/net/elastic/acquaintances.hpp>
+#include <lockstep/net/elastic/gossip.hpp>
+#include <optional>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// A view of one worker's own position and of what it has heard. All that lasts is in those.
+class Election {
+ public:
+  Election(Gossip& own, const Acquaintances& others) : own_{&own}, others_{&others} {}
+
+  /// What `id` has last said about this group's successor, or null.
+  [[nodiscard]] const Gossip* word_of(std::uint64_t id) const {
+    const Gossip* const word = id == own_->from.id ? own_ : others_->last_of(id);
+    const bool is_current =
+        word != nullptr && word->group.generation == group().generation && word->group.job == group().job;
+    return is_current ? word : nullptr;
+  }
+
+  [[nodiscard]] bool is_heard(std::uint64_t id) const { return !own_->is_suspecting(id); }
+
+  /// As a voter.
+  void answer_leaders() {
+    for (const Delegate& member : group().members) {
+      const Gossip* const leader = word_of(member.id);
+      if (leader == nullptr) continue;
+      if (leader->ballot > own_->promised) {
+        own_->promised = leader->ballot;
+        own_->promised_to = member.id;
+      }
+      if (leader->proposal.generation != 0 && leader->ballot == own_->promised) {
+        own_->accepted_in = leader->ballot;
+        own_->accepted = leader->proposal;
+      }
+    }
+  }
+
+  /// Whether this worker has no ballot that can still win.
+  [[nodiscard]] bool needs_ballot() const {
+    return own_->ballot == 0 || std::ranges::any_of(group().members, [&](const Delegate& member) {
+             const Gossip* const word = word_of(member.id);
+             if (word == nullptr || word->promised < own_->ballot) return false;
+             return word->promised > own_->ballot || (own_->proposal.generation == 0 && !has_voted_for_me(member.id));
+           });
+  }
+
+  void open_ballot() {
+    std::uint32_t highest = std::max(group().generation, own_->ballot);
+    for (const Delegate& member : group().members) {
+      if (const Gossip* const word = word_of(member.id)) highest = std::max(highest, word->promised);
+    }
+    own_->ballot = highest + 1;
+    own_->proposal = {};
+    answer_leaders();
+  }
+
+  void resign() {
+    own_->ballot = 0;
+    own_->proposal = {};
+  }
+
+  [[nodiscard]] bool has_voted_for_me(std::uint64_t id) const {
+    const Gossip* const word = word_of(id);
+    return word != nullptr && word->promised == own_->ballot && word->promised_to == own_->from.id;
+  }
+
+  /// Proposes, if there are the votes and at least `least` workers.
+  void propose(std::size_t least, std::size_t most) {
+    if (own_->proposal.generation != 0) return;
+    if (!group().is_quorum([&](std::uint64_t id) { return has_voted_for_me(id); })) return;
+    const Gossip* latest = own_;
+    std::vector<const Gossip*> team;
+    for (const Delegate& member : group().members) {
+      if (!has_voted_for_me(member.id)) continue;
+      const Gossip* const voter = word_of(member.id);
+      if (voter->accepted_in > latest->accepted_in) latest = voter;
+      if (is_heard(member.id) && fits(*voter, team)) team.push_back(voter);
+    }
+    if (latest->accepted_in != 0) {
+      own_->proposal = latest->accepted;
+    } else if (!team.empty()) {
+      // Every member has stored what the group has committed, so the least of them has.
+      const std::uint64_t floor = std::max(group().floor, std::ranges::min(team, {}, &Gossip::stored)->stored);
+      add_guests(team, most);
+      if (team.size() < least) return;
+      own_->proposal = {.generation = own_->ballot, .job = group().job, .floor = floor};
+      for (const Gossip* const worker : team) own_->proposal.members.push_back(worker->from);
+    }
+    answer_leaders();
+  }
+
+  /// The successor, if a quorum is known to have accepted it in one ballot.
+  [[nodiscard]] std::optional<Membership> chosen() const {
+    const auto agrees = [&](std::uint64_t id) {
+      const Gossip* const word = word_of(id);
+      return word != nullptr && word->accepted_in == own_->accepted_in;
+    };
+    return own_->accepted_in != 0 && group().is_quorum(agrees) ? std::optional{own_->accepted} : std::nullopt;
+  }
+
+  /// The members that are heard, and then the workers who would join them, up to `most` in all.
+  [[nodiscard]] std::size_t count_willing(std::size_t most) const {
+    std::vector<const Gossip*> team;
+    for (const Delegate& member : group().members) {
+      const Gossip* const word = word_of(member.id);
+      if (word != nullptr && is_heard(member.id)) team.push_back(word);
+    }
+    add_guests(team, most);
+    return team.size();
+  }
+
+ private:
+  [[nodiscard]] const Membership& group() const noexcept { return own_->group; }
+
+  /// Two workers who do not hear each other would only break the next group too.
+  [[nodiscard]] bool fits(const Gossip& worker, const std::vector<const Gossip*>& team) const {
+    const bool is_guest = !group().has(worker.from.id);
+    return std::ranges::none_of(team, [&](const Gossip* other) {
+      if (is_guest && group().has(other->from.id) && std::ranges::count(other->guests, worker.from.id) == 0)
+        return true;
+      return worker.is_suspecting(other->from.id) || other->is_suspecting(worker.from.id);
+    });
+  }
+
+  void add_guests(std::vector<const Gossip*>& team, std::size_t most) const {
+    for (const auto& entry : others_->all()) {
+      const Gossip* const guest = word_of(entry.first);
+      if (guest == nullptr || guest->phase != Gossip::Phase::waiting || group().has(entry.first)) continue;
+      if (team.size() < most && is_heard(entry.first) && fits(*guest, team)) team.push_back(guest);
+    }
+  }
+
+  Gossip* own_;
+  const Acquaintances* others_;
+};
+
+}  // namespace lockstep::detail
