@@ -7,7 +7,7 @@ lockstep_own_target(fashion_mnist_common)
 target_include_directories(fashion_mnist_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(fashion_mnist_common PUBLIC examples_common PRIVATE ZLIB::ZLIB)
 
-add_library(fashion_mnist_cpu STATIC gradient_sum.cpp input.cpp model.cpp sgd.cpp tfrecords.cpp train.cpp)
+add_library(fashion_mnist_cpu STATIC gradient_sum.cpp input.cpp model.cpp sgd.cpp shard_gradients.cpp tfrecords.cpp train.cpp)
 lockstep_own_target(fashion_mnist_cpu)
 target_link_libraries(fashion_mnist_cpu PUBLIC fashion_mnist_common PRIVATE lockstep::records)
 lockstep_example_uses_eigen(fashion_mnist_cpu model.cpp)

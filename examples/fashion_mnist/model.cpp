@@ -15,6 +15,14 @@ namespace {
 /// Examples that go through the network together. It bounds the scratch memory.
 constexpr std::size_t kChunkSize = 256;
 
+constexpr float kDropped = 0.1F;
+/// For the units that dropout keeps, so that their sum stays the same on average.
+constexpr float kKeptGain = 1 / (1 - kDropped);
+
+void drop_out(std::span<float> units, lockstep::Philox& random) {
+  for (float& unit : units) unit *= random.uniform() < kDropped ? 0.0F : kKeptGain;
+}
+
 Eigen::Map<Eigen::MatrixXf> matrix(std::span<float> values, std::size_t rows, std::size_t columns) {
   return {values.data(), static_cast<Eigen::Index>(rows), static_cast<Eigen::Index>(columns)};
 }
@@ -46,13 +54,19 @@ Model::Model(std::vector<float> weights) : weights_{std::move(weights)} {
   }
 }
 
-double Model::backward(std::span<const Example> examples, float scale, std::span<float> gradients) {
+double Model::backward(std::span<const Example> examples, float scale, std::span<float> gradients,
+                       lockstep::Philox* dropout) {
   std::ranges::fill(gradients, 0.0F);
+  return accumulate(examples, scale, gradients, dropout);
+}
+
+double Model::accumulate(std::span<const Example> examples, float scale, std::span<float> gradients,
+                         lockstep::Philox* dropout) {
   double loss = 0;
   for_each_chunk(examples, [&](std::span<const Example> chunk) {
-    forward(chunk);
+    forward(chunk, dropout);
     loss += differentiate_loss(chunk, scale);
-    add_gradients(chunk.size(), gradients);
+    add_gradients(chunk.size(), dropout != nullptr ? kKeptGain : 1, gradients);
   });
   return loss;
 }
@@ -68,7 +82,7 @@ std::size_t Model::count_correct(std::span<const Example> examples) {
   return correct;
 }
 
-void Model::forward(std::span<const Example> chunk) {
+void Model::forward(std::span<const Example> chunk, lockstep::Philox* dropout) {
   float* pixels = activations_.front().data();
   for (const Example& example : chunk) pixels = std::ranges::transform(example.image, pixels, normalised).out;
 
@@ -77,7 +91,9 @@ void Model::forward(std::span<const Example> chunk) {
     auto outputs = matrix(activations_[index + 1], layer.outputs, chunk.size());
     outputs.colwise() = biases_of(layer, weights_);
     outputs.noalias() += matrix_of(layer, weights_) * matrix(activations_[index], layer.inputs, chunk.size());
-    if (index + 1 < kLayers.size()) outputs = outputs.cwiseMax(0.0F);
+    if (index + 1 == kLayers.size()) break;
+    outputs = outputs.cwiseMax(0.0F);
+    if (dropout != nullptr) drop_out(std::span{activations_[index + 1]}.first(layer.outputs * chunk.size()), *dropout);
   }
 }
 
@@ -91,7 +107,7 @@ double Model::differentiate_loss(std::span<const Example> chunk, float scale) {
   return loss;
 }
 
-void Model::add_gradients(std::size_t chunk_size, std::span<float> gradients) {
+void Model::add_gradients(std::size_t chunk_size, float hidden_gain, std::span<float> gradients) {
   for (std::size_t index = kLayers.size(); index-- > 0;) {
     const Layer& layer = kLayers[index];
     const auto inputs = matrix(activations_[index], layer.inputs, chunk_size);
@@ -102,9 +118,9 @@ void Model::add_gradients(std::size_t chunk_size, std::span<float> gradients) {
 
     auto earlier = matrix(deltas_[index - 1], layer.inputs, chunk_size);
     earlier.noalias() = matrix_of(layer, weights_).transpose() * deltas;
-    // Back through the ReLU. Eigen's `select` would branch on every element.
+    // Back through dropout and the ReLU. Eigen's `select` would branch on every element.
     std::transform(earlier.data(), earlier.data() + earlier.size(), inputs.data(), earlier.data(),
-                   [](float delta, float input) { return input > 0 ? delta : 0.0F; });
+                   [hidden_gain](float delta, float input) { return input > 0 ? delta * hidden_gain : 0.0F; });
   }
 }
 

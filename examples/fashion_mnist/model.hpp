@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <lockstep/train/philox.hpp>
 #include <span>
 #include <vector>
 
@@ -19,16 +20,21 @@ class Model {
   [[nodiscard]] std::span<float> weights() { return weights_; }
 
   /// Returns the summed loss of `examples`, and overwrites `gradients` with the gradient of `scale`
-  /// times that sum. With no examples, both are zero.
-  double backward(std::span<const Example> examples, float scale, std::span<float> gradients);
+  /// times that sum. With no examples, both are zero. With `dropout`, a tenth of the hidden units are left out.
+  double backward(std::span<const Example> examples, float scale, std::span<float> gradients,
+                  lockstep::Philox* dropout = nullptr);
+
+  /// The same, but it adds to `gradients`.
+  double accumulate(std::span<const Example> examples, float scale, std::span<float> gradients,
+                    lockstep::Philox* dropout = nullptr);
 
   /// How many of `examples` it labels correctly.
   [[nodiscard]] std::size_t count_correct(std::span<const Example> examples);
 
  private:
-  void forward(std::span<const Example> chunk);
+  void forward(std::span<const Example> chunk, lockstep::Philox* dropout = nullptr);
   double differentiate_loss(std::span<const Example> chunk, float scale);
-  void add_gradients(std::size_t chunk_size, std::span<float> gradients);
+  void add_gradients(std::size_t chunk_size, float hidden_gain, std::span<float> gradients);
 
   std::vector<float> weights_;
   // One column an example. Layer i reads activations_[i] and writes activations_[i + 1]; deltas_[i] is the gradient

@@ -26,6 +26,10 @@ void add_choice(common::Flags& flags, const std::string& flag, Choice& target, c
 
 void add_cpu_flags(common::Flags& flags, Options& options) {
   add_choice(flags, "--wire", options.wire, {"exact", "bf16", "int8"}, "What gradients are sent as between hosts");
+  flags.add_switch("--reproducible", options.reproducible,
+                   "Train with dropout, to the same bits on any number of replicas");
+  flags.add_number("--shards", options.shards, 1, 4096, "Micro-batches that each global batch is cut into");
+  flags.needs("--shards", "--reproducible");
   add_choice(flags, "--input", options.input, {"idx", "tfrecord", "generator"},
              "IDX files by index, TFRecord files, or IDX files as a stream");
   flags.add_path("--write-tfrecords", "DIR", options.write_tfrecords,
@@ -53,6 +57,9 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
   flags.add_switch("--json", options.json, "End the output with the result as one line of JSON");
   if (!flags.parse(argc, argv)) return std::nullopt;
 
+  if (options.reproducible && options.wire != lockstep::Wire::exact) {
+    throw common::UsageError{"--reproducible needs --wire exact, since what compression loses depends on the hosts"};
+  }
   common::require_one_layout(options.layout);
   if (options.write_tfrecords.empty()) common::warn_if_cluster_is_ignored(options.layout);
   return options;

@@ -14,7 +14,8 @@ namespace fashion_mnist {
 /// What sets the two programs' command lines apart.
 struct Program {
   const char* name = "";
-  bool uses_gpus = false;  ///< Whether it has `--devices`, or else `--wire` and the flags for other inputs.
+  bool uses_gpus =
+      false;  ///< Whether it has `--devices`, or else `--wire`, `--reproducible` and the flags for other inputs.
 };
 
 /// Where the examples come from.
@@ -28,6 +29,8 @@ struct Options {
   std::uint64_t seed = 0;
   std::string data = "/usr/share/datasets/fashion-mnist";
   lockstep::Wire wire = lockstep::Wire::exact;
+  bool reproducible = false;
+  std::size_t shards = 8;  ///< Logical shards, if `reproducible`.
   Input input = Input::idx;
   std::string write_tfrecords{};     ///< A folder to write, in place of training.
   int files = 8;                     ///< How many files the training set is written to.

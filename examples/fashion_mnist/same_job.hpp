@@ -21,6 +21,8 @@ void require_same_job(R& replica, const Dataset& dataset, const Options& options
                        static_cast<std::uint64_t>(options.input));
   common::require_same(replica, "--wire (0 for exact, 1 for bf16, 2 for int8)",
                        static_cast<std::uint64_t>(options.wire));
+  common::require_same(replica, "--reproducible (1 if given)", options.reproducible);
+  common::require_same(replica, "--shards", options.shards);
   common::require_same(replica, "--checkpoint (1 if given)", !options.checkpoint.empty());
   common::require_same(replica, "--checkpoint-every", options.checkpoint_every);
   common::require_same(replica, "the number of training examples", dataset.train.size());

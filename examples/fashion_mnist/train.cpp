@@ -2,6 +2,7 @@
 #include "train.hpp"
 
 #include <lockstep/core/allocate.hpp>
+#include <optional>
 #include <utility>
 
 #include "common/weights_hash.hpp"
@@ -11,6 +12,7 @@
 #include "progress.hpp"
 #include "saver.hpp"
 #include "sgd.hpp"
+#include "shard_gradients.hpp"
 #include "weights.hpp"
 
 namespace fashion_mnist {
@@ -40,9 +42,15 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   auto gradients = lockstep::allocate<float>(replica, kWeightCount);
   const auto sum_gradients = make_gradient_sum(replica, gradients, options.wire);
 
+  // With --reproducible, each batch is cut into the same shards for any number of replicas, and this sums them.
+  const auto shards = options.reproducible ? std::optional{lockstep::LogicalShards{options.shards}} : std::nullopt;
+  std::optional<ShardGradients> by_shard;
+  if (shards) by_shard.emplace(replica, *shards, options.seed);
+
   // Deals out each batch. A replica's part may be short or empty, but all take the same number of steps.
-  Batches training_set = distribute_split(replica, Split::train, dataset, options,
-                                          {.global_batch = options.global_batch, .shuffle_seed = options.seed});
+  Batches training_set =
+      distribute_split(replica, Split::train, dataset, options,
+                       {.global_batch = options.global_batch, .shuffle_seed = options.seed, .reproducible = shards});
   Batches test_set = distribute_split(replica, Split::test, dataset, options, {.global_batch = 4096});
 
   Saver saver{state, options};
@@ -53,16 +61,20 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   for (auto epoch = start.epoch; std::cmp_less(epoch, options.epochs); ++epoch) {
     double loss = 0;
     for (const auto& batch : training_set) {  // each loop is the next epoch
-      // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
-      loss += model.backward(batch.examples, 1.0F / static_cast<float>(batch.global_size), gradients);
-      sum_gradients();  // replica.all_reduce(gradients), unless --wire compresses them
-      optimiser.update(model.weights(), gradients);
+      if (by_shard) {
+        optimiser.update(model.weights(), by_shard->of(model, batch));
+      } else {
+        // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
+        loss += model.backward(batch.examples, 1.0F / static_cast<float>(batch.global_size), gradients);
+        sum_gradients();  // replica.all_reduce(gradients), unless --wire compresses them
+        optimiser.update(model.weights(), gradients);
+      }
       progress.end_step(batch.global_size);
       const lockstep::DataPosition position = training_set.position();
       if (saver.stops_after_step(replica, position)) return {.steps = position.global_step, .was_preempted = true};
     }
     if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
-    progress.end_epoch(replica.all_reduce(loss));
+    progress.end_epoch(by_shard ? by_shard->take_loss() : replica.all_reduce(loss));
     saver.save(training_set.position());
   }
 

@@ -42,3 +42,10 @@ foreach(name checkpoint_bench cluster_bench records_bench)
                                 "${PROJECT_BINARY_DIR}/bin/${name}")
   set_tests_properties(${name} PROPERTIES LABELS bench DISABLED $<NOT:$<BOOL:${Python3_FOUND}>>)
 endforeach()
+
+if(TARGET reproducible_bench_worker)
+  add_test(NAME reproducible_bench
+           COMMAND "${PROJECT_SOURCE_DIR}/bench/reproducible-bench" --rounds 1 --steps 1 --global-batch 8)
+  set_tests_properties(reproducible_bench PROPERTIES LABELS bench ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;WORKERS=3"
+                       PASS_REGULAR_EXPRESSION "3 shared +[0-9.]+ +[0-9.]+ .*3 tcp +[0-9.]+ +[0-9.]+ +[-+][0-9.]+%")
+endif()

@@ -1,0 +1,5 @@
+# It times the example's model, and shares the examples' compiled strategies.
+if(TARGET fashion_mnist_cpu)
+  lockstep_add_program(reproducible_bench_worker worker.cpp)
+  target_link_libraries(reproducible_bench_worker PRIVATE fashion_mnist_cpu examples_strategies)
+endif()
