@@ -61,6 +61,7 @@ class SparseRows {
     requires std::integral<std::ranges::range_value_t<Rows>>
   std::span<const std::size_t> all_reduce(Rows&& touched, Op op = sum) {
     std::vector<std::size_t> own;
+    if constexpr (std::ranges::sized_range<Rows>) own.reserve(static_cast<std::size_t>(std::ranges::size(touched)));
     for (const auto row : touched) own.push_back(static_cast<std::size_t>(row));
     sort_once(own);
     rows_.clear();

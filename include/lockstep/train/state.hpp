@@ -60,8 +60,10 @@ class State {
   /// `stream` is the one that the tensors are computed on: this and all later uses of the state wait for it.
   /// @throws ConfigError, on all replicas, that lists the differences, or names a tensor whose slices do not add up.
   template <Replica R>
-  State(R& replica, TensorList tensors, detail::StreamOf<R> stream = {})
-      : core_{agreed({detail::StatePeers{replica, stream}, std::move(tensors.listing_)})} {}
+  State(R& replica, TensorList tensors, detail::StreamOf<R> stream = {}) {
+    detail::StatePeers peers{replica, stream};  // as a temporary in the braces, clang's analyzer takes it for a leak
+    core_ = agreed({std::move(peers), std::move(tensors.listing_)});
+  }
 
   /// Collective: compares the bits of the replicated tensors, by their CRC-32C. It reads them all once.
   /// @throws Drift, on all replicas, that names each tensor that differs and the replicas that are in the minority.
