@@ -1,6 +1,7 @@
 lockstep_add_program(hello_all_reduce hello_all_reduce.cpp)
 target_compile_options(hello_all_reduce PRIVATE -O0)  # it takes far longer to optimise than to run
 add_subdirectory(common)
+add_subdirectory(launcher)
 add_subdirectory(fashion_mnist)
 add_subdirectory(gpt)
 lockstep_add_program(recommender recommender.cpp)

@@ -1,0 +1,15 @@
+lockstep_add_program(lockstep-run main.cpp)
+# It sends itself to the other hosts, so it is small, and needs nothing there but the C library.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize|-O0")
+  target_compile_options(lockstep-run PRIVATE -Os)
+  target_link_options(lockstep-run PRIVATE -s)
+endif()
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static-libstdc++ LOCKSTEP_HAS_STATIC_LIBSTDCXX)
+if(LOCKSTEP_HAS_STATIC_LIBSTDCXX AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_options(lockstep-run PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+target_link_options(lockstep-run PRIVATE LINKER:--as-needed,--gc-sections)
+
+include(GNUInstallDirs)
+install(TARGETS lockstep-run RUNTIME COMPONENT launcher)

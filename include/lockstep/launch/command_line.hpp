@@ -1,0 +1,271 @@
+// From lockstep-run's arguments to its options.
+#pragma once
+
+#include <getopt.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <filesystem>
+#include <lockstep/cluster/files.hpp>
+#include <lockstep/cluster/slurm_lists.hpp>
+#include <lockstep/cluster/sources.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/launch/hosts.hpp>
+#include <lockstep/launch/options.hpp>
+#include <lockstep/launch/this_host.hpp>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail::launcher {
+
+inline constexpr std::string_view kUsage = R"(Starts the workers of a lockstep job, here or over ssh, and watches them.
+
+  lockstep-run [OPTION...] PROGRAM [ARGUMENT...]
+  lockstep-run doctor [OPTION...] [PROGRAM]     checks the hosts and the links between them
+
+  -n, -np N              the number of workers (default: one for each slot)
+  -H, --hosts a:2,b:2    hosts, as [user@]host[:slots] (default: this machine)
+  --hostfile FILE        the same from a file, with lines such as "a slots=2"
+  -x NAME[=VALUE]        give the workers this variable; LOCKSTEP_ settings go by themselves
+  --copy                 send PROGRAM to the other hosts first
+  --dry-run              print each host's commands, and start nothing
+  --watch                show a live table of the workers
+  --output-dir DIR       also keep each worker's output, in DIR/RANK.out and DIR/RANK.err
+  --max-restarts N       start a failed job again, up to N times (default: 0)
+  --grace SECONDS        how long workers get to end after a signal (default: 30)
+  --port N               workers listen from this port up on each host (default: any free ones)
+  --ssh COMMAND          what to run for ssh, such as "ssh -p 2222 -i key"
+  --connect-timeout S    how long ssh may take to reach a host (default: 7)
+  --model-size SIZE      for doctor: float32 parameters, as 25M or 7B, or bytes, as 100MB (default: 25M)
+
+Example: lockstep-run -H localhost,desk,attic --copy --watch ./trainer --epochs 5
+)";
+
+/// The bytes of "25M" or "7B" float32 parameters, or of "100 MB".
+[[nodiscard]] inline double parse_model_size(std::string_view raw) {
+  const std::map<std::string, double> units{{"", 4},         {"k", 4e3},      {"m", 4e6},     {"b", 4e9},  {"g", 4e9},
+                                            {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},    {"e6", 4e6}, {"e9", 4e9},
+                                            {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
+  const std::string_view whole = trimmed(raw);
+  const std::size_t end = std::min(whole.find_first_not_of("0123456789."), whole.size());
+  const auto unit = units.find(lowered(trimmed(whole.substr(end))));
+  const double bytes = unit == units.end() ? 0 : parse_seconds(whole.substr(0, end)).value_or(0) * unit->second;
+  if (bytes >= 1 && bytes <= 1e15) return bytes;
+  throw ConfigError{text("--model-size is ", in_quotes(raw),
+                         ", but must be a number of parameters, such as 25M or 1.5B, or of bytes, such as 100MB")};
+}
+
+/// The hosts that a cluster's variables list, with their ports where they give them. None if there is no cluster.
+[[nodiscard]] inline std::vector<Host> hosts_of_cluster(const Variables& variables, std::string& source) {
+  std::vector<Address> addresses;
+  if (variables.has("SLURM_JOB_NODELIST") && !variables.has_any({"TF_CONFIG", "CLUSTER_SPEC"})) {
+    source = "SLURM_JOB_NODELIST";  // also in a batch script, which is not a worker of any cluster
+    for (const std::string& node : expand_node_list(variables.get("SLURM_JOB_NODELIST"), source)) {
+      addresses.push_back({node, 0});
+    }
+  } else if (const Roster roster = roster_from_sources(variables, machine_files); !roster.addresses.empty()) {
+    source = roster.source;
+    addresses = roster.addresses;
+    // Where only the chief is listed, this machine is the one other host that is known.
+    if (Address& own = addresses.at(roster.role == Role::worker ? static_cast<std::size_t>(roster.rank) : 0);
+        own.host.empty()) {
+      own.host = "localhost";
+    }
+  }
+  std::vector<Host> hosts;
+  for (const Address& address : addresses) {
+    if (!address.host.empty()) add_host(hosts, {.name = address.host, .ports = {address.port}});
+  }
+  return hosts;
+}
+
+class CommandLine {
+ public:
+  /// `arguments` lacks the program's name. @throws ConfigError that names the mistake.
+  [[nodiscard]] static LaunchOptions parse(std::vector<std::string> arguments, VariableMap variables) {
+    CommandLine line{std::move(variables)};
+    if (!arguments.empty() && arguments.front() == "doctor") {
+      line.options_.task = LaunchOptions::Task::doctor;
+    } else {
+      arguments.insert(arguments.begin(), "lockstep-run");
+    }
+    line.read_flags(std::move(arguments));
+    if (line.options_.task != LaunchOptions::Task::help) line.finish();
+    return std::move(line.options_);
+  }
+
+ private:
+  explicit CommandLine(VariableMap variables) : variables_{std::move(variables)} {}
+
+  /// Everything from the program's name on is the program's.
+  void read_flags(std::vector<std::string> arguments) {
+    static constexpr std::array<option, 20> flags{{{"np", 1, nullptr, 'n'},
+                                                   {"num-proc", 1, nullptr, 'n'},
+                                                   {"host", 1, nullptr, 'H'},
+                                                   {"hosts", 1, nullptr, 'H'},
+                                                   {"hostfile", 1, nullptr, 'f'},
+                                                   {"machinefile", 1, nullptr, 'f'},
+                                                   {"copy", 0, nullptr, 'c'},
+                                                   {"dry-run", 0, nullptr, 'd'},
+                                                   {"watch", 0, nullptr, 'w'},
+                                                   {"output-dir", 1, nullptr, 'o'},
+                                                   {"max-restarts", 1, nullptr, 'r'},
+                                                   {"grace", 1, nullptr, 'g'},
+                                                   {"port", 1, nullptr, 'p'},
+                                                   {"ssh", 1, nullptr, 's'},
+                                                   {"connect-timeout", 1, nullptr, 't'},
+                                                   {"model-size", 1, nullptr, 'm'},
+                                                   {"help", 0, nullptr, 'h'},
+                                                   {"grace-period", 1, nullptr, 'g'}}};
+    const std::vector<char*> pointers = pointers_to(arguments);
+    const auto count = static_cast<int>(arguments.size());
+    optind = 0;
+    for (std::size_t at = 1;; at = static_cast<std::size_t>(optind)) {
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet
+      const int flag = ::getopt_long_only(count, pointers.data(), "+:n:H:x:h", flags.data(), nullptr);
+      if (flag == -1) break;
+      if (flag == ':') throw ConfigError{text(arguments[at], " needs a value")};
+      // To horovodrun, -p is ssh's port. It must not pass for a short --port.
+      if (flag == '?' || arguments[at] == "-p") {
+        throw ConfigError{text("there is no option ", in_quotes(arguments[at]), "; see lockstep-run --help")};
+      }
+      take(flag, optarg == nullptr ? "" : optarg);
+    }
+    options_.command.assign(arguments.begin() + optind, arguments.end());
+  }
+
+  void take(int flag, const std::string& value) {
+    has_host_flag_ |= flag == 'H' || flag == 'f';
+    switch (flag) {
+      case 'n':
+        workers_ = number("-n", value, 1, kMaxWorkers);
+        break;
+      case 'H':
+        add_host_list(hosts_, value, "-H");
+        break;
+      case 'f':
+        read_host_file(value);
+        break;
+      case 'x':
+        forward(value);
+        break;
+      case 'c':
+        options_.copies = true;
+        break;
+      case 'd':
+        options_.task = LaunchOptions::Task::dry_run;
+        break;
+      case 'w':
+        options_.watches = true;
+        break;
+      case 'o':
+        options_.output_folder = value;
+        break;
+      case 'r':
+        options_.max_restarts = number("--max-restarts", value, 0, 1'000'000);
+        break;
+      case 'g':
+        options_.grace = parse_seconds(value) == 0.0 ? Duration{} : seconds("--grace", value);
+        break;
+      case 'p':
+        first_port_ = number("--port", value, 1, UINT16_MAX);
+        break;
+      case 's':
+        options_.ssh = split(value, " \t");
+        break;
+      case 't':
+        options_.connect_timeout = seconds("--connect-timeout", value);
+        break;
+      case 'm':
+        options_.model_bytes = parse_model_size(value);
+        break;
+      default:
+        options_.task = LaunchOptions::Task::help;
+    }
+  }
+
+  [[nodiscard]] static int number(std::string_view flag, const std::string& value, int least, int most) {
+    const auto parsed = parse_whole_number(value);
+    if (parsed && *parsed >= least && *parsed <= most) return static_cast<int>(*parsed);
+    throw ConfigError{text(flag, " is ", in_quotes(value), ", but must be a whole number from ", least, " to ", most)};
+  }
+
+  [[nodiscard]] static Duration seconds(std::string_view flag, const std::string& value) {
+    if (const auto time = valid_timeout(parse_seconds(trimmed(value)).value_or(0))) return *time;
+    throw ConfigError{text(flag, " is ", in_quotes(value), ", but must be a number of seconds, such as 30 or 0.5")};
+  }
+
+  void read_host_file(const std::string& path) {
+    const std::string origin = "the host file " + path_in_quotes(path);
+    if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+      throw ConfigError{origin + " is a folder"};
+    std::optional<std::string> contents = machine_files(path);
+    if (!contents) throw ConfigError{text("cannot read ", origin, ": ", error_text(errno))};
+    add_host_file(hosts_, *std::move(contents), origin);
+  }
+
+  void forward(const std::string& both) {
+    const std::size_t equals = both.find('=');
+    const std::string name = both.substr(0, equals);
+    if (!is_host_name(name) || name.find_first_of(".-") != std::string::npos) {
+      throw ConfigError{text("-x takes a variable's name, or NAME=VALUE, but got ", in_quotes(name))};
+    }
+    if (is_per_worker(name)) throw ConfigError{text("-x cannot give ", name, ", which lockstep-run sets itself")};
+    if (equals == std::string::npos && !variables_.contains(name)) {
+      throw ConfigError{text("-x names ", name, ", which is not set here; export it, or write -x ", name, "=VALUE")};
+    }
+    options_.forwarded[name] = equals == std::string::npos ? variables_[name] : both.substr(equals + 1);
+  }
+
+  [[nodiscard]] static bool is_per_worker(const std::string& name) {
+    constexpr std::array<std::string_view, 11> names{"LOCKSTEP_RANK",          "LOCKSTEP_WORLD_SIZE", "LOCKSTEP_CHIEF",
+                                                     "LOCKSTEP_LOCAL_RANK",    "LOCKSTEP_JOB",        "TF_CONFIG",
+                                                     "LOCKSTEP_BIND",          "LOCKSTEP_ADVERTISE",  "LOCKSTEP_STATUS",
+                                                     "LOCKSTEP_RESTART_COUNT", "LOCKSTEP_SECRET"};
+    return std::ranges::count(names, name) > 0;
+  }
+
+  [[nodiscard]] static Environment environment_of(const VariableMap& variables) {
+    return [&variables](const char* name) {
+      return variables.contains(name) ? std::optional{variables.at(name)} : std::nullopt;
+    };
+  }
+
+  void finish() {
+    const bool is_doctor = options_.task == LaunchOptions::Task::doctor;
+    if (options_.command.empty() && (!is_doctor || options_.copies)) {
+      throw ConfigError{"name a program to run, as in: lockstep-run -n 2 ./trainer; see lockstep-run --help"};
+    }
+    if (options_.ssh.empty()) throw ConfigError{"--ssh is empty"};
+    if (has_host_flag_ && hosts_.empty()) throw ConfigError{"the list of hosts is empty"};
+    for (const auto& [name, value] : variables_) {
+      if (name.starts_with("LOCKSTEP_") && !is_per_worker(name)) options_.forwarded.emplace(name, value);
+    }
+    options_.liveness_timeout =
+        std::max<Duration>(resolve_timeout({}, "", environment_of(options_.forwarded), "LOCKSTEP_LIVENESS_TIMEOUT",
+                                           options_.liveness_timeout),
+                           std::chrono::seconds{2});
+    if (is_doctor && !has_host_flag_) {
+      options_.hosts =
+          with_local_marked(hosts_of_cluster(Variables{environment_of(variables_)}, options_.hosts_source));
+      if (!options_.hosts.empty()) return;
+    }
+    if (hosts_.empty()) hosts_.push_back({.name = "localhost"});
+    options_.hosts = place_workers(with_local_marked(hosts_), workers_, first_port_);
+  }
+
+  VariableMap variables_;
+  LaunchOptions options_;
+  std::vector<Host> hosts_;
+  bool has_host_flag_ = false;
+  std::optional<int> workers_;
+  int first_port_ = 0;
+};
+
+}  // namespace lockstep::detail::launcher

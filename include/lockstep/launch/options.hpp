@@ -1,0 +1,36 @@
+// What the user has asked the launcher for.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <lockstep/core/clock.hpp>
+#include <lockstep/launch/hosts.hpp>
+#include <lockstep/launch/process.hpp>
+#include <string>
+#include <vector>
+
+namespace lockstep::detail::launcher {
+
+struct LaunchOptions {
+  enum class Task : std::uint8_t { run, dry_run, doctor, help };
+
+  Task task = Task::run;
+  std::vector<Host> hosts{};  ///< With their workers placed.
+  /// The cluster variable that listed `hosts`, whose names and ports must then work as they are. Empty if flags did.
+  std::string hosts_source{};
+  std::vector<std::string> command{};
+  VariableMap forwarded{};
+  bool copies = false;
+  bool watches = false;
+  std::string output_folder{};
+  int max_restarts = 0;
+  Duration grace = std::chrono::seconds{30};
+  Duration connect_timeout = std::chrono::seconds{7};
+  Duration liveness_timeout = std::chrono::seconds{10};
+  std::vector<std::string> ssh{"ssh"};
+  double model_bytes = 100e6;
+  /// A program that calls `run_launcher`. It is started on each host as the agent.
+  std::string agent = "/proc/self/exe";
+};
+
+}  // namespace lockstep::detail::launcher

@@ -1,0 +1,111 @@
+// The table of --watch.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/core/text.hpp>
+#include <lockstep/launch/lines.hpp>
+#include <lockstep/launch/record.hpp>
+#include <string>
+#include <vector>
+
+namespace lockstep::detail::launcher {
+
+class Table {
+ public:
+  /// Rows that fit a terminal of this size, with one row and one column to spare. Where not all workers fit, those that
+  /// have failed come first.
+  [[nodiscard]] static std::vector<std::string> rows(const std::vector<WorkerRecord>& workers, std::size_t columns,
+                                                     std::size_t height) {
+    const std::size_t room = std::max<std::size_t>(height, 5) - 2;
+    const std::size_t shown = workers.size() <= room ? workers.size() : room - 1;
+    std::vector<Cells> cells{{"rank", "host", "state", "step", "rate", "wait", "last line"}};
+    for (const bool is_first_pass : {true, false}) {
+      for (const WorkerRecord& worker : workers) {
+        const bool has_failed = worker.report.has_failed() || (worker.ending && worker.ending->is_failure());
+        const bool goes_first = has_failed && shown < workers.size();
+        if (goes_first == is_first_pass && cells.size() <= shown) cells.push_back(cells_of(worker));
+      }
+    }
+    const std::size_t width = std::max<std::size_t>(columns, 2) - 1;
+    const Widths widths = widths_of(cells, width);
+    std::vector<std::string> lines;
+    lines.reserve(cells.size() + 1);
+    for (const Cells& row : cells) lines.push_back(line_of(row, widths, width));
+    if (shown < workers.size()) lines.push_back(fit(text("and ", workers.size() - shown, " more"), width).text);
+    return lines;
+  }
+
+ private:
+  enum Column : std::uint8_t { rank, host, state, step, rate, wait, last, count };
+  using Cells = std::array<std::string, count>;
+  using Widths = std::array<std::size_t, count>;
+  static constexpr std::size_t kGap = 2;
+
+  [[nodiscard]] static std::string state_of(const WorkerRecord& worker) {
+    if (!worker.ending) return worker.report.state.empty() ? "started" : fit(worker.report.state, 10).text;
+    if (worker.ending->kind == Ending::Kind::lost) return "lost";
+    if (worker.ending->kind == Ending::Kind::killed) return signal_name(worker.ending->number);
+    if (worker.ending->is_failure()) return text("exit ", worker.ending->number);
+    return worker.ending->number == 0 ? "done" : "saved";
+  }
+
+  [[nodiscard]] static std::string with_prefix(double value) {
+    return value >= 1e6 ? rounded(value / 1e6) + "M" : value >= 1e3 ? rounded(value / 1e3) + "k" : rounded(value);
+  }
+
+  /// While a worker runs, rates are of the last few seconds; afterwards, of all its time.
+  [[nodiscard]] static Cells cells_of(const WorkerRecord& worker) {
+    Cells cells{text(worker.rank), worker.host, state_of(worker), "-", "-", "-", worker.latest};
+    const Report& now = worker.report;
+    if (now.state.empty() || now.state == "joining") return cells;
+    cells[step] = text(static_cast<std::int64_t>(now.step));
+    const Report before = now.state == "running" && !worker.earlier.empty() ? worker.earlier.front() : Report{};
+    const double seconds = now.seconds - before.seconds;
+    if (seconds < 0.001) return cells;
+    cells[rate] = now.examples > 0 ? with_prefix(std::max(now.examples - before.examples, 0.0) / seconds) + " ex/s"
+                                   : with_prefix(std::max(now.step - before.step, 0.0) / seconds) + " st/s";
+    cells[wait] =
+        text(std::lround(100 * std::clamp((now.waiting_seconds - before.waiting_seconds) / seconds, 0.0, 1.0)), "%");
+    return cells;
+  }
+
+  /// A narrow terminal loses the last line, then some of the host's name, then whole columns.
+  [[nodiscard]] static Widths widths_of(const std::vector<Cells>& cells, std::size_t room) {
+    Widths widths{0, 0, 7, 5, 9, 0, 0};  // so that they seldom shift
+    for (const Cells& row : cells) {
+      for (std::size_t column = 0; column < last; ++column)
+        widths[column] = std::max(widths[column], row[column].size());
+    }
+    const auto used = [&] {
+      std::size_t sum = 0;
+      for (const std::size_t width : widths) sum += width == 0 ? 0 : width + kGap;
+      return sum;
+    };
+    widths[host] = std::min<std::size_t>(widths[host], 24);
+    while (widths[host] > 8 && used() > room + kGap) --widths[host];
+    if (room >= used() + cells.front()[last].size()) widths[last] = room - used();
+    for (const Column column : {rate, wait, host}) {
+      if (used() > room + kGap) widths[column] = 0;
+    }
+    return widths;
+  }
+
+  [[nodiscard]] static std::string line_of(const Cells& row, const Widths& widths, std::size_t room) {
+    std::string line;
+    for (std::size_t column = 0; column < count; ++column) {
+      if (widths[column] == 0) continue;
+      const Fitted cell = fit(row[column], widths[column]);
+      const std::string padding(widths[column] - cell.width, ' ');
+      const bool is_number = column != host && column != state && column != last;
+      line += text(is_number ? padding + cell.text : cell.text + padding, std::string(kGap, ' '));
+    }
+    line = fit(line, room).text;
+    return line.substr(0, line.find_last_not_of(' ') + 1);
+  }
+};
+
+}  // namespace lockstep::detail::launcher
