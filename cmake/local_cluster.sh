@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs the workers of a cluster on this machine. Source it, then:
+# Starts workers by hand with TF_CONFIG, for tests that give each its own command or go without lockstep-run. Source it, then:
 #   trap stop_workers EXIT
 #   start_local_workers 2 "$folder" bin/hello_all_reduce
 #   wait_for_workers

@@ -3,7 +3,7 @@
 # Usage: layering.sh COMPILER
 set -euo pipefail
 cd "$(dirname "$0")/../../include"
-declare -A row=([core]=0 [cluster]=1 [cpu]=2 [net]=3 [cuda]=4 [strategy]=5 [data]=6 [train]=7)
+declare -A row=([core]=0 [cluster]=1 [cpu]=2 [net]=3 [cuda]=4 [strategy]=5 [data]=6 [train]=7 [launch]=7)
 status=0
 complain() {
   echo "$*" >&2
@@ -15,7 +15,7 @@ while IFS=: read -r file line; do
   IFS=/ read -r _ to _ <<<"$line"
   if [[ -z ${row[$from]:-} || -z ${row[$to]:-} ]]; then
     complain "$file, or its '$line', is in no row of this script"
-  elif ((row[$to] > row[$from])) || [[ $from == data && $to != data && $to != core ]]; then
+  elif ((row[$to] >= row[$from])) && [[ $to != "$from" ]] || [[ $from == data && $to != data && $to != core ]]; then
     complain "$file may not have '$line'"
   fi
 done < <(grep -r '^#include <lockstep/' lockstep/*/)
@@ -36,6 +36,7 @@ compiler=$1
 without strategy/one_device.hpp 'asio|nlohmann|sys/socket\.h|lockstep/cpu/kernels'
 without strategy/mirrored.hpp 'asio|nlohmann|sys/socket\.h'
 without core/any_replica.hpp 'asio|nlohmann|lockstep/cpu/'
-without lockstep.hpp 'lockstep/cuda|cuda_runtime|nccl\.h'
+without launch/launcher.hpp 'asio|openssl|lockstep/strategy/'
+without lockstep.hpp 'lockstep/launch|lockstep/cuda|cuda_runtime|nccl\.h'
 without cuda/device.hpp 'asio|nlohmann|lockstep/cuda/kernels/(launch|gpu_thread)'
 exit "$status"

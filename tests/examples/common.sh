@@ -36,8 +36,10 @@ refused() {
 
 # run_workers N ARGUMENT... leaves worker i's standard output in $scratch/i.out.
 run_workers() {
-  start_local_workers "$1" "$scratch" "$program" "${@:2}"
-  wait_for_workers || fail "a worker ended with status $?"
+  local rank
+  "${program%/*}/lockstep-run" -n "$1" --output-dir "$scratch" "$program" "${@:2}" >"$scratch/launcher.log" 2>&1 ||
+    fail "the job ended with status $?: $(<"$scratch/launcher.log")"
+  for ((rank = 0; rank < $1; ++rank)); do cat "$scratch/$rank.err" >&2; done
 }
 
 # read_result FILE checks the form of the last line, and sets accuracy, hash and steps from it.

@@ -85,12 +85,13 @@ class Table {
       for (const std::size_t width : widths) sum += width == 0 ? 0 : width + kGap;
       return sum;
     };
-    widths[host] = std::min<std::size_t>(widths[host], 24);
-    while (widths[host] > 8 && used() > room + kGap) --widths[host];
-    if (room >= used() + cells.front()[last].size()) widths[last] = room - used();
+    const std::size_t whole_name = std::min<std::size_t>(widths[host], 24);
+    widths[host] = std::min<std::size_t>(whole_name, 8);
     for (const Column column : {rate, wait, host}) {
       if (used() > room + kGap) widths[column] = 0;
     }
+    while (widths[host] != 0 && widths[host] < whole_name && used() < room + kGap) ++widths[host];
+    if (room >= used() + cells.front()[last].size()) widths[last] = room - used();
     return widths;
   }
 

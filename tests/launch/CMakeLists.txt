@@ -1,0 +1,13 @@
+add_executable(launch_test launch_test.cpp)
+lockstep_own_target(launch_test)
+lockstep_leave_unoptimised(launch_test)
+target_link_libraries(launch_test PRIVATE lockstep_test_main)
+add_test(NAME launch.units COMMAND launch_test)
+
+set(programs $<TARGET_FILE:lockstep-run> $<TARGET_FILE:hello_all_reduce>)
+add_test(NAME launch.local COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/local_test.sh" ${programs})
+set_tests_properties(launch.units launch.local PROPERTIES LABELS launch TIMEOUT 300)
+if(TARGET fashion_mnist)
+  add_test(NAME launch.ssh COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/ssh_test.sh" ${programs} $<TARGET_FILE:fashion_mnist>)
+  set_tests_properties(launch.ssh PROPERTIES LABELS "launch;training" TIMEOUT 420 SKIP_RETURN_CODE 77)
+endif()

@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# What the launcher's tests share. Source it with the launcher's path in $run and a scratch folder in $work.
+: "${work:?}" "${run:?}"
+
+fail() {
+  echo "FAILED: $*"
+  tail -n 40 "$work/out" "$work/err" | cut -c 1-400
+  exit 1
+}
+
+# wait_until COMMAND... fails after a minute.
+wait_until() {
+  local deadline=$((SECONDS + 60))
+  until "$@"; do
+    ((SECONDS < deadline)) || fail "this never came true: $*"
+    sleep 0.05
+  done
+}
+
+# start ARGUMENT... runs the launcher in the background, and finish STATUS waits for it.
+start() {
+  : >"$work/out"
+  : >"$work/err"
+  "$run" "$@" >"$work/out" 2>"$work/err" &
+  launcher=$!
+}
+has_ended() { ! kill -0 "$1" 2>/dev/null; }
+finish() {
+  local status=0
+  wait_until has_ended "$launcher"
+  wait "$launcher" || status=$?
+  ((status == $1)) || fail "the status is $status, not $1"
+}
+
+# expect STATUS ARGUMENT...
+expect() {
+  start "${@:2}"
+  finish "$1"
+}
+
+# has out|err TEXT
+has() { grep -qaF -- "$2" "$work/$1" || fail "'$2' is not in $1"; }
+lacks() { ! grep -qaF -- "$2" "$work/$1" || fail "'$2' is in $1"; }
+
+# The processes that any job of this test has left: all inherit MARK, which jobs get with -x.
+mark=MARK=$work
+survivors() { grep -lszxF -- "$mark" /proc/[0-9]*/environ || true; }
+is_clean() { [[ -z $(survivors) ]] && ! compgen -G "$work/tmp/lockstep-run.*" >/dev/null; }
+has_lines() { (($(grep -ac -- "$2" "$work/$1") >= $3)); }
+
+# A worker with a child and a daemon, neither of which heeds a signal. It "saves" when it gets one itself.
+cat >"$work/family" <<'SCRIPT'
+#!/bin/sh
+trap '' INT TERM USR1
+setsid sh -c 'sleep 300 &'
+exec env --default-signal sh -c '
+  for name in INT TERM USR1; do trap "echo got $name; exit 75" $name; done
+  echo "up $PPID"
+  while :; do sleep 0.1; done'
+SCRIPT
+chmod +x "$work/family"
+mkdir "$work/tmp"
+
+# check_signals WORKERS FLAG...: each signal reaches all workers, and nothing is left, even after SIGKILL.
+check_signals() {
+  local name
+  for name in INT TERM USR1 KILL; do
+    start "${@:2}" -x "$mark" --max-restarts 2 "$work/family"
+    wait_until has_lines out up "$1"
+    (($(survivors | wc -l) >= 2 * $1)) || fail "the workers and their daemons are not to be seen"
+    kill "-$name" "$launcher"
+    if [[ $name == KILL ]]; then
+      finish 137 2>/dev/null
+      wait_until is_clean
+    else
+      finish 75
+      has_lines out "got $name" "$1" || fail "not all workers got SIG$name"
+      lacks err restart
+      is_clean || fail "SIG$name left something: $(survivors)"
+    fi
+  done
+}
+
+# check_arguments RANK FLAG...: that worker gets awkward arguments and variables as they are.
+check_arguments() {
+  # shellcheck disable=SC2016
+  local words=('' 'a b' "it's" '"q"' '$HOME' '`id`' '!1' '*' $'two\nlines\r' $'\xff\xfe' "\\" '-n' '--' '~' '; exit 9')
+  # shellcheck disable=SC2016
+  AWKWARD="${words[*]}" expect 0 "${@:2}" -x AWKWARD --output-dir "$work/files" sh -c 'printf "%s\0" "$AWKWARD" "$@"' - "${words[@]}"
+  cmp "$work/files/$1.out" <(printf '%s\0' "${words[*]}" "${words[@]}") || fail "the arguments changed on their way"
+}

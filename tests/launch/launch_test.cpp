@@ -1,0 +1,134 @@
+// The launcher's decisions and parsers. The scripts beside this file run the program.
+#include <doctest/doctest.h>
+
+#include <chrono>
+#include <csignal>
+#include <lockstep/launch/forecast.hpp>
+#include <lockstep/launch/hosts.hpp>
+#include <lockstep/launch/lines.hpp>
+#include <lockstep/launch/policy.hpp>
+#include <lockstep/launch/ports.hpp>
+#include <lockstep/launch/table.hpp>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace {
+
+using namespace lockstep::detail::launcher;
+using namespace std::chrono_literals;
+using lockstep::detail::text;
+using lockstep::detail::TimePoint;
+using Lines = std::vector<std::string>;
+
+constexpr TimePoint kStart{1h};
+
+std::string placed(const std::string& file, std::optional<int> workers = {}) {
+  std::vector<Host> hosts;
+  add_host_file(hosts, file, "f");
+  std::string out;
+  for (const Host& host : place_workers(hosts, workers, 0))
+    out += text(host.user, "@", host.name, "=", host.ports.size(), " ");
+  return out;
+}
+
+WorkerRecord ended(std::size_t rank, Ending ending, const Report& report = {}) {
+  WorkerRecord worker{.rank = rank, .host = "a-host-with-a-long-name.example"};
+  worker.hear(report, kStart + rank * 1s);
+  worker.end(ending, kStart + rank * 1s);
+  return worker;
+}
+
+TEST_CASE("host files give the same hosts however they were saved") {
+  for (const char* file :
+       {"a slots=2\nb slots=1\n", "a:2\nb", "\xEF\xBB\xBF# ours\r\n\r\n a\tSlots = 2 # big\r\nb\r\n", "a\rb\ra\r",
+        "a:2, b:1,", "a\xC2\xA0slots=2 max_slots=4\nb max-slots=1\nc slots=0", "a 2\nb // small"}) {
+    CAPTURE(file);
+    CHECK(placed(file) == "@a=2 @b=1 ");
+  }
+  CHECK(placed({"\xFF\xFE"
+                "a\0:\0"
+                "2\0\r\0\n\0",
+                12}) == "@a=2 ");
+  CHECK(placed("me@[fd00::1]:2\nfd00::2\nb username=you") == "me@fd00::1=2 @fd00::2=1 you@b=1 ");
+}
+
+TEST_CASE("workers fill the slots, or spread where none are given") {
+  CHECK(placed("a:2,b:2,c:2", 3) == "@a=2 @b=1 ");
+  CHECK(placed("a,b,c", 7) == "@a=3 @b=2 @c=2 ");
+  CHECK_THROWS_WITH(placed("a:2,b", 4), doctest::Contains("the hosts have 3 slots"));
+}
+
+TEST_CASE("a mistake in a host file is named with its line") {
+  for (const char* line : {"-oProxyCommand=x", "-l@a", "a slots=two", "a:2222", "a b", "a:2 slots=2", "$HOST", "4",
+                           "a slots=3 max_slots=2", ":2"}) {
+    CAPTURE(line);
+    CHECK_THROWS_WITH(placed(text("ok\r\n", line)), doctest::Contains("f, line 2, has"));
+  }
+}
+
+TEST_CASE("output is cut into whole lines of bounded length") {
+  LineSplitter splitter;
+  CHECK(splitter.feed("one\r", kStart).empty());
+  CHECK(splitter.feed("\n\ntw", kStart) == Lines{"one", ""});
+  CHECK(splitter.feed("o\n\r1%\r2%\r3%", kStart) == Lines{"two", "1%"});
+  CHECK(splitter.feed("\r4%\r5%\n", kStart + 3s) == Lines{"3%", "5%"});
+  const std::string full = std::string(kMaxLineBytes - 1, 'x') + "\xC3\xA9";
+  CHECK((splitter.feed(full + "y\n", kStart) == Lines{full, "y"}));
+}
+
+TEST_CASE("a cell has no escape sequence, and fits in columns") {
+  CHECK(fit("\x1b[1;31mred\x1b[0m\x1b]0;title\a\t\xff\b\x1b(B.", 80).text == "red ??.");
+  CHECK(fit("a\xE6\x97\xA5\xE6\x9C\xAC", 4).text == "a\xE6\x97\xA5");
+}
+
+TEST_CASE("the table fits any terminal, and shows a failed worker") {
+  std::vector<WorkerRecord> workers(30, {.host = "a", .latest = std::string(500, 'x')});
+  workers.push_back(ended(30, {Ending::Kind::killed, SIGSEGV}));
+  for (std::size_t columns = 2; columns < 130; ++columns) {
+    const Lines rows = Table::rows(workers, columns, 10);
+    CHECK(rows.size() < 11);
+    for (const std::string& row : rows) CHECK(row.size() < columns);
+    if (columns > 20) CHECK(rows[1].find("SIGSEGV") != std::string::npos);
+  }
+}
+
+TEST_CASE("the first cause is blamed, whenever it ends") {
+  using enum Ending::Kind;
+  const std::vector workers{ended(0, {exited, kSavedStatus}), ended(1, {killed, SIGKILL, true}),
+                            ended(2, {exited, 1}, {.state = "failed"}), ended(3, {killed, SIGABRT}),
+                            ended(4, {killed, SIGKILL})};
+  std::string ranks;
+  for (const WorkerRecord* worker : by_blame(workers)) ranks += text(worker->rank);
+  CHECK(ranks == "43210");
+}
+
+TEST_CASE("a signal starts the grace period, and a second Ctrl-C ends it") {
+  StopPolicy policy{30s};
+  CHECK(policy.on_signal(SIGINT, kStart) == SIGINT);
+  CHECK_FALSE(policy.on_signal(SIGINT, kStart + 1ms));
+  CHECK_FALSE(policy.on_time(kStart + 29s));
+  CHECK(StopPolicy{policy}.on_time(kStart + 30s) == SIGKILL);
+  CHECK_FALSE(policy.on_signal(SIGINT, kStart + 2s));
+  CHECK(policy.on_time(kStart + 2s) == SIGKILL);
+  CHECK(policy.gives_up(kStart + 13s));
+}
+
+TEST_CASE("held ports differ, and only one socket listens on each") {
+  std::vector<HeldPort> ports;
+  std::set<int> numbers;
+  while (ports.size() < 500) numbers.insert(ports.emplace_back(0).number());
+  CHECK(numbers.size() == 500);
+  const lockstep::detail::File listener = ports.front().listen();
+  CHECK_THROWS_WITH(HeldPort{ports.front().number()}, doctest::Contains("is in use"));
+}
+
+TEST_CASE("the forecast follows the bytes that a host sends") {
+  const Forecast slow{.hosts = 4, .round_trip = 0.01, .bytes_per_second = 10e6, .bytes = 100e6};
+  CHECK(slow.seconds() == doctest::Approx(15.01));
+  CHECK(slow.words().find("would pay: 7.51 s with Wire::bf16") != std::string::npos);
+  CHECK(Forecast{2, 0.0001, 5e9, 100e6}.words().find("would not pay") != std::string::npos);
+  CHECK(Forecast{2, 0.01, 10e6, 1000}.words().find("latency") != std::string::npos);
+}
+
+}  // namespace

@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# lockstep-run over a real sshd on each of three hosts.
+#   ssh_test.sh PATH/TO/lockstep-run PATH/TO/hello_all_reduce PATH/TO/fashion_mnist
+# shellcheck disable=SC2016 # the workers' scripts are expanded by the workers
+set -euo pipefail
+run=$(realpath "$1") hello=$(realpath "$2") trainer=$(realpath "$3")
+here=$(dirname "$(realpath "$0")")
+# shellcheck source=tests/launchers/sandbox.sh
+source "$here/../launchers/sandbox.sh"
+[[ -x /usr/sbin/sshd ]] || skip "${0##*/} needs openssh-server"
+((EUID == 0)) || skip "${0##*/} needs root, for sshd"
+sandbox_seconds=400
+enter_sandbox "$@"
+# shellcheck source=tests/launch/common.sh
+source "$here/common.sh"
+# shellcheck source=tests/launch/three_hosts.sh
+source "$here/three_hosts.sh"
+export TMPDIR=$work/tmp
+ssh=(--ssh "ssh -F $work/ssh_config -i $work/key")
+three=("${ssh[@]}" -H "ann,bob,cat")
+cd "$work"
+
+# refused STATUS TEXT ARGUMENT...
+refused() {
+  local began=$SECONDS
+  expect "$1" "${@:3}"
+  has err "$2"
+  ((SECONDS - began <= 10)) || fail "it took $((SECONDS - began)) s to say: $2"
+}
+
+echo "== this machine, a name and an alias that only ssh knows; the program is copied"
+printf '\xef\xbb\xbf# ours\r\nlocalhost slots=1\r\nann slots=2\r\nattic\r\n' >hostfile
+expect 0 "${ssh[@]}" --hostfile hostfile --copy "$hello"
+has out "[3] replica 3 of 4: 10 100 1000"
+is_clean || fail "files are left"
+check_arguments 0 "${ssh[@]}" -H bob
+
+echo "== no command line has the secret, the job or a forwarded value"
+TOKEN=hush$RANDOM expect 0 "${ssh[@]}" -H bob -x TOKEN --copy sh -c 'printf "%s\n" "$TOKEN" "$LOCKSTEP_SECRET" "$LOCKSTEP_JOB" >secrets
+  cat /proc/[0-9]*/cmdline >lines 2>/dev/null; echo "$0 on $(hostname)"'
+has out "/bin/sh on bob"
+has out "$work/tmp/lockstep-run."
+has lines BatchMode
+{ (($(grep -c ........ secrets) >= 2)) && ! grep -qaFf secrets lines; } || fail "one of these is on a command line: $(<secrets)"
+
+echo "== signals (at $SECONDS s)"
+check_signals 3 "${three[@]}"
+
+echo "== a connection that drops in silence"
+LOCKSTEP_LIVENESS_TIMEOUT=3 start "${three[@]}" -x "$mark" "$work/family"
+wait_until has_lines out up 3
+ip link set to-cat nomaster
+finish 1
+has err "the job failed: worker 2 on cat is lost: nothing was heard from it for 3 s"
+wait_until is_clean
+ip link set to-cat master lan
+
+echo "== mistakes (at $SECONDS s)"
+refused 1 "bbo: no such host name" "${ssh[@]}" -H ann,bbo true
+refused 1 "bob: it refused your key" --ssh "ssh -F $work/ssh_config -i $work/other_key" -H bob true
+refused 1 "bob: its host key is not known yet" --ssh "ssh -F $work/ssh_config -o UserKnownHostsFile=/dev/null" -H bob true
+refused 127 'bob: there is no program "./trainer"' "${ssh[@]}" -H bob ./trainer
+on bob nft -f - <<<'table inet wall { chain input { type filter hook input priority 0; tcp dport 29401 drop; }; }'
+refused 1 "ann cannot reach bob on port 29401 of 10.78.0.2: no answer" "${ssh[@]}" -H ann,bob:2 --port 29400 "$hello"
+on bob nft 'flush chain inet wall input; add rule inet wall input tcp dport 29401 reject with tcp reset'
+
+echo "== doctor (at $SECONDS s)"
+TF_CONFIG='{"cluster": {"worker": ["ann:29401", "bob:29401", "bbo:1"]}, "task": {"type": "worker", "index": 0}}' \
+  expect 1 doctor "${ssh[@]}" ./trainer
+has out "from TF_CONFIG"
+has out "- ann cannot reach bob on port 29401 of 10.78.0.2: refused, so a firewall blocks the port. Open it on bob"
+has out "- bbo: no such host name"
+has out '- ann: there is no program "./trainer"'
+expect 0 doctor "${three[@]}" --model-size 25M "$hello"
+cat out
+has_lines out 'round trip .* Mb/s' 6 || fail "not all pairs were measured"
+has out "An all-reduce of 100 MB"
+has out "Compression would pay"
+
+echo "== fashion_mnist survives a killed worker (at $SECONDS s)"
+(
+  # shellcheck source=tests/examples/common.sh
+  source "$here/../examples/common.sh" "$trainer"
+  cut_dataset "$work/data" 2048 500
+)
+training=("$trainer" --distribute multi --data data --epochs 4 --json --checkpoint saved)
+start "${three[@]}" -x "$mark" --max-restarts 1 sh -c 'echo $$ >"pid$LOCKSTEP_RANK"; exec "$@"' - "${training[@]}"
+wait_until has_lines err 'epoch 2' 1
+kill -KILL "$(<pid1)"
+finish 0
+cat err out
+has err "the job failed: worker 1 on bob was killed by SIGKILL"
+has_lines out '"accuracy": 0\.[5-9].*"first_step": [1-9]' 3 || fail "not all workers resumed and learned"
+(($(grep -o '"weights_hash": "[^"]*"' out | uniq | wc -l) == 1)) || fail "the workers' weights differ"
+is_clean || fail "training left something"
+echo "== passed in $SECONDS s"
