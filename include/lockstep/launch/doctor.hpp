@@ -32,7 +32,7 @@ if [ -n "$1" ]; then
   nccl=$(ldd "$1" 2>/dev/null | sed -n 's/.*libnccl.so.2 => \(\/[^ ]*\).*/\1/p')
 fi
 [ -n "$nccl" ] || nccl=$(PATH=$PATH:/sbin ldconfig -p 2>/dev/null | sed -n 's/.*libnccl.so.2 .*=> //p' | head -n 1)
-[ -z "$nccl" ] || echo "nccl=$(readlink -f "$nccl" | sed 's/.*libnccl.so.//')"
+[ -z "$nccl" ] || readlink -f "$nccl" | sed -e 's/.*libnccl.so./nccl=/' -e "s/=2$/=2.x, of $(wc -c <"$nccl") bytes/"
 if command -v nvidia-smi >/dev/null; then
   if gpus=$(nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader 2>&1); then key=gpu; else key=driver; fi
   printf '%s\n' "$gpus" | sed -n "s/^./$key=&/p"
