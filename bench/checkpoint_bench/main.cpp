@@ -50,6 +50,7 @@ Words noise(lockstep::Shard part) {
 
 void write_plainly(const std::string& path, std::span<const std::byte> tensor, std::size_t piece) {
   const lockstep::detail::File file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+  if (!file) throw std::system_error{errno, std::generic_category(), path};
   for (std::size_t copy = 0; copy < kTensors; ++copy) {
     for (auto rest = tensor; !rest.empty();) {
       const ssize_t written = ::write(file.get(), rest.data(), std::min(piece, rest.size()));

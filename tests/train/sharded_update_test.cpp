@@ -25,7 +25,7 @@ constexpr std::size_t kAllWeights = 3714;
 
 /// Values whose sum depends on its order. `first` is the place among all weights.
 void own_gradients(std::span<float> into, std::size_t first, CpuReplica& replica, int step) {
-  const auto seed = static_cast<std::uint64_t>((step * 100) + replica.rank());
+  const auto seed = (static_cast<std::uint64_t>(step) * 100) + static_cast<std::uint64_t>(replica.rank());
   for (float& value : into) value = static_cast<float>(detail::split_mix(seed, first++) % 1000) / 777.0F;
 }
 

@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include <array>
 #include <cstddef>
 #include <lockstep/train/state.hpp>
 #include <string>
@@ -69,8 +70,8 @@ TEST_CASE("the runs of a box are its elements in row-major order") {
   for (std::size_t choice = 0; choice < 27; ++choice) {  // each axis whole, its inside, or its last place
     detail::Portion box{.shape = {4, 5, 6}};
     for (std::size_t rest = choice; const std::size_t size : box.shape) {
-      box.start.push_back(rest % 3 == 0 ? 0 : rest % 3 == 1 ? 1 : size - 1);
-      box.count.push_back(rest % 3 == 0 ? size : rest % 3 == 1 ? size - 2 : 1);
+      box.start.push_back(std::array<std::size_t, 3>{0, 1, size - 1}[rest % 3]);
+      box.count.push_back(std::array<std::size_t, 3>{size, size - 2, 1}[rest % 3]);
       rest /= 3;
     }
     const auto holds = [&](std::size_t axis, std::size_t at) { return at - box.start[axis] < box.count[axis]; };

@@ -26,6 +26,8 @@ namespace lockstep {
 namespace detail {
 
 struct StateCore {
+  StateCore(StatePeers own_peers, Listing own_listing) : peers{std::move(own_peers)}, listing{std::move(own_listing)} {}
+
   StatePeers peers;
   Listing listing;
   /// On the chief, by folder: the number of the checkpoint that this was last restored from or saved as.
@@ -60,10 +62,8 @@ class State {
   /// `stream` is the one that the tensors are computed on: this and all later uses of the state wait for it.
   /// @throws ConfigError, on all replicas, that lists the differences, or names a tensor whose slices do not add up.
   template <Replica R>
-  State(R& replica, TensorList tensors, detail::StreamOf<R> stream = {}) {
-    detail::StatePeers peers{replica, stream};  // as a temporary in the braces, clang's analyzer takes it for a leak
-    core_ = agreed({std::move(peers), std::move(tensors.listing_)});
-  }
+  State(R& replica, TensorList tensors, detail::StreamOf<R> stream = {})
+      : core_{agreed(detail::StatePeers{replica, stream}, std::move(tensors.listing_))} {}
 
   /// Collective: compares the bits of the replicated tensors, by their CRC-32C. It reads them all once.
   /// @throws Drift, on all replicas, that names each tensor that differs and the replicas that are in the minority.
@@ -98,17 +98,18 @@ class State {
  private:
   friend struct detail::StateAccess;
 
-  [[nodiscard]] static std::shared_ptr<const detail::StateCore> agreed(detail::StateCore core) {
-    core.peers.synchronize();
-    detail::require_same_listing(core.peers, core.listing);
-    for (auto& [name, tensor] : core.listing.tensors) {
-      if (tensor.is_sliced) detail::require_tiling(core.peers, name, tensor);
+  [[nodiscard]] static std::shared_ptr<const detail::StateCore> agreed(const detail::StatePeers& peers,
+                                                                       detail::Listing listing) {
+    peers.synchronize();
+    detail::require_same_listing(peers, listing);
+    for (auto& [name, tensor] : listing.tensors) {
+      if (tensor.is_sliced) detail::require_tiling(peers, name, tensor);
     }
-    for (const auto& [name, tensor] : core.listing.tensors) {
-      if (!tensor.is_sliced) core.peers.broadcast(tensor);
+    for (const auto& [name, tensor] : listing.tensors) {
+      if (!tensor.is_sliced) peers.broadcast(tensor);
     }
-    core.peers.synchronize();
-    return std::make_shared<const detail::StateCore>(std::move(core));
+    peers.synchronize();
+    return std::make_shared<const detail::StateCore>(peers, std::move(listing));
   }
 
   std::shared_ptr<const detail::StateCore> core_;
