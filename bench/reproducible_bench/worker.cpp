@@ -85,7 +85,7 @@ class Trainer {
 
   std::span<const float> tree_gradients() {
     for (std::size_t shard = first_shard_; const auto& micro : micro_batches_) {
-      model_.backward(micro, scale_, tree_.term(shard++));
+      model_.accumulate(micro, scale_, tree_.term(shard++));
     }
     return tree_.all_reduce();
   }

@@ -54,10 +54,9 @@ Model::Model(std::vector<float> weights) : weights_{std::move(weights)} {
   }
 }
 
-double Model::backward(std::span<const Example> examples, float scale, std::span<float> gradients,
-                       lockstep::Philox* dropout) {
+double Model::backward(std::span<const Example> examples, float scale, std::span<float> gradients) {
   std::ranges::fill(gradients, 0.0F);
-  return accumulate(examples, scale, gradients, dropout);
+  return accumulate(examples, scale, gradients);
 }
 
 double Model::accumulate(std::span<const Example> examples, float scale, std::span<float> gradients,

@@ -20,11 +20,10 @@ class Model {
   [[nodiscard]] std::span<float> weights() { return weights_; }
 
   /// Returns the summed loss of `examples`, and overwrites `gradients` with the gradient of `scale`
-  /// times that sum. With no examples, both are zero. With `dropout`, a tenth of the hidden units are left out.
-  double backward(std::span<const Example> examples, float scale, std::span<float> gradients,
-                  lockstep::Philox* dropout = nullptr);
+  /// times that sum. With no examples, both are zero.
+  double backward(std::span<const Example> examples, float scale, std::span<float> gradients);
 
-  /// The same, but it adds to `gradients`.
+  /// The same, but it adds to `gradients`. With `dropout`, a tenth of the hidden units are left out.
   double accumulate(std::span<const Example> examples, float scale, std::span<float> gradients,
                     lockstep::Philox* dropout = nullptr);
 

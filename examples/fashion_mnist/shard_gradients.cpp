@@ -20,7 +20,7 @@ std::span<const float> ShardGradients::of(Model& model, const lockstep::DataBatc
     // The same numbers on whichever replica has this shard, and after a restart.
     lockstep::Philox dropout{seed_, batch.global_step, micro.shard};
     own_losses_[micro.shard - own_shards_.offset] +=
-        model.backward(micro.examples, scale, gradients_.term(micro.shard), &dropout);
+        model.accumulate(micro.examples, scale, gradients_.term(micro.shard), &dropout);
   }
   return gradients_.all_reduce();
 }

@@ -28,8 +28,11 @@ void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t cou
   const Shard own = replica.shard_of(shards);
   for (std::size_t step = 0; step < 2; ++step) {
     for (std::size_t shard = own.offset; shard < own.offset + own.count; ++shard) {
-      replica.device().copy(device_span(inputs).subspan(((step * shards) + shard) * count, count), on_gpu.term(shard),
-                            stream.get());
+      const DeviceSpan<T> term = on_gpu.term(shard);
+      std::vector<T> found(count, 1);
+      if (step == 1) replica.device().copy(term, found, stream.get());
+      must(step == 0 || same_bits<T>(found, std::vector<T>(count)));
+      replica.device().copy(device_span(inputs).subspan(((step * shards) + shard) * count, count), term, stream.get());
       std::ranges::copy(term_of<T>(step, shard, count), on_host.term(shard).begin());
     }
     std::vector<T> total(count);

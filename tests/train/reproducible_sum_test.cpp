@@ -22,7 +22,9 @@ void check_tree_sum(R& replica, std::size_t shards, std::size_t count, std::size
   const Shard own = replica.shard_of(shards);
   for (std::size_t step = 0; step < steps; ++step) {
     for (std::size_t shard = own.offset; shard < own.offset + own.count; ++shard) {
-      std::ranges::copy(term_of<T>(step, shard, count), total.term(shard).begin());
+      const std::span<T> term = total.term(shard);
+      expect(same_bits<T>(term, std::vector<T>(count)));
+      std::ranges::copy(term_of<T>(step, shard, count), term.begin());
     }
     std::vector<T> expected = replica.is_chief() ? tree_sum<T>(step, 0, shards, count) : std::vector<T>(count);
     replica.broadcast(expected);
@@ -97,7 +99,7 @@ TEST_CASE("a reproducible sum has them with every algorithm and segment size") {
 }
 
 TEST_CASE("a reproducible sum goes through several windows") {
-  check_passes(Layout::mixed(), [](CpuReplica& replica) { check_tree_sum<double>(replica, 5, 70'001, 1); });
+  check_passes(Layout::mixed(), [](CpuReplica& replica) { check_tree_sum<double>(replica, 5, 70'001); });
   check_passes(Layout::tcp(3), [](CpuReplica& replica) { check_tree_sum<double>(replica, 8, 70'001, 1); });
 }
 

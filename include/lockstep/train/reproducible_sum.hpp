@@ -111,15 +111,15 @@ class ReproducibleSum {
   ReproducibleSum& operator=(const ReproducibleSum&) = delete;
   ~ReproducibleSum() = default;
 
-  /// The buffer for this shard's term. **Overwrite all of it**, with zeroes if the shard is empty, before the next
-  /// call: it holds leftovers. A step asks for each of the replica's shards once, in rising order.
+  /// Zeroes, for this shard's term to be added to or written over, until the next call of either member. A step asks
+  /// for each of the replica's shards once, in rising order, and for empty ones too.
   /// @throws ConfigError if another shard is next.
   [[nodiscard]] Span term(detail::Count shard) {
     if (given_ == own_.count || shard != own_.offset + given_) {
       refuse(detail::text("term(", static_cast<std::int64_t>(+shard), ")"));
     }
     add_latest();
-    ++given_;
+    if (given_++ == 0) clear_leftovers();
     return Span{buffer(height_++), count_};
   }
 
@@ -148,6 +148,11 @@ class ReproducibleSum {
   [[nodiscard]] std::size_t buffers() const { return std::max<std::size_t>(local_.depth(), 1); }
   [[nodiscard]] T* buffer(std::size_t level) const { return reinterpret_cast<T*>(bytes_.get()) + (level * stride_); }
 
+  /// A step ends with its subtrees at the bottom of the stack, and all above them drained.
+  void clear_leftovers() {
+    for (std::size_t level = 0; level < local_.roots().size(); ++level) memory_.clear(buffer(level), count_);
+  }
+
   /// Sums the nodes that the latest term completes, in one pass.
   void add_latest() {
     const std::size_t merges = given_ == 0 ? 0 : local_.terms()[given_ - 1].merges;
@@ -155,7 +160,7 @@ class ReproducibleSum {
     terms_.clear();
     for (std::size_t below = 0; below <= merges; ++below) terms_.push_back(buffer(height_ - 1 - below));
     height_ -= merges;
-    memory_.add(terms_, terms_.back(), count_);
+    memory_.drain(terms_, count_);
   }
 
   [[noreturn]] void refuse(const std::string& call) const {

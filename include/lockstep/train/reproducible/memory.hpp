@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <lockstep/core/arguments.hpp>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
@@ -41,6 +43,19 @@ class TermMemory {
     adder_(inputs_, std::span{&output, 1}, count);
   }
 
+  /// Adds `terms` into the last, and clears the others while they are in the cache, which costs far less than later. It
+  /// goes backwards, since the end of the latest term is most likely still there.
+  void drain(std::span<T* const> terms, std::size_t count) {
+    for (std::size_t run = divide_up(count, kRun); run-- > 0;) {
+      const std::size_t length = std::min(kRun, count - (run * kRun));
+      places_.clear();
+      for (T* const term : terms) places_.push_back(term + (run * kRun));
+      add(places_, places_.back(), length);
+      for (T* const place : std::span{places_}.first(terms.size() - 1)) clear(place, length);
+    }
+  }
+
+  static void clear(T* values, std::size_t count) { std::memset(values, 0, count * sizeof(T)); }
   static void copy(const T* from, T* to, std::size_t count) { std::copy_n(from, count, to); }
 
   /// Collective: each from its holder.
@@ -51,9 +66,12 @@ class TermMemory {
   }
 
  private:
+  static constexpr std::size_t kRun = 8 * kKiB / sizeof(T);
+
   Execute execute_;
   Reducer adder_ = adder_of<T>();
   std::vector<const std::byte*> inputs_;
+  std::vector<T*> places_;
 };
 
 template <class T, class D>
@@ -74,6 +92,12 @@ class TermMemory<T, D> {
     DeviceAccess::add(*device_, terms, Span{sum, count}, stream_);
   }
 
+  void drain(std::span<T* const> terms, std::size_t count) {
+    add(terms, terms.back(), count);
+    for (T* const term : terms.first(terms.size() - 1)) clear(term, count);
+  }
+
+  void clear(T* values, std::size_t count) { DeviceAccess::zero(*device_, Span{values, count}, stream_); }
   void copy(T* from, T* to, std::size_t count) { device_->copy(Span{from, count}, Span{to, count}, stream_); }
 
   void broadcast(std::span<const Merging::Term> terms, const auto& locate, std::size_t count) {
