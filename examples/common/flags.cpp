@@ -61,4 +61,6 @@ bool Flags::parse(int argc, const char* const* argv) {
   return true;
 }
 
+bool Flags::was_given(const std::string& flag) const { return app_->count(flag) != 0; }
+
 }  // namespace common

@@ -75,6 +75,9 @@ class Flags {
   /// Fills the targets. For `--help` it prints the help and returns false. @throws UsageError
   [[nodiscard]] bool parse(int argc, const char* const* argv);
 
+  /// After `parse`.
+  [[nodiscard]] bool was_given(const std::string& flag) const;
+
  private:
   std::unique_ptr<CLI::App> app_;
 };

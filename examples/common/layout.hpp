@@ -13,6 +13,7 @@ struct Layout {
   std::string distribute = "single";
   std::optional<int> replicas{};  ///< In this process. Absent: the strategy decides.
   std::vector<int> devices{};     ///< The GPU of each. Empty: the strategy decides.
+  bool elastic = false;           ///< With "multi": workers may come and go.
 };
 
 /// Adds `--distribute` and `--replicas`, and for GPUs `--devices`.

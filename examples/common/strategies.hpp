@@ -18,7 +18,8 @@ using Replica = lockstep::AnyReplica<lockstep::Cpu>;
 /// `lockstep::with_strategy`, compiled once for all trainers. A program with one trainer calls that directly.
 [[nodiscard]] std::vector<std::any> run_any(const Layout& layout, const std::function<std::any(Replica&)>& function);
 
-/// Calls `function` on every replica of this process at once, and returns the results.
+/// Calls `function` on every replica of this process at once, and returns the results. In an elastic job, it does so
+/// in each new group.
 template <class Function, class Result = std::invoke_result_t<const Function&, Replica&>>
 [[nodiscard]] std::vector<Result> run_replicas(const Layout& layout, const Function& function) {
   std::vector<Result> results;

@@ -16,8 +16,10 @@ std::vector<Result> train_local_replicas(const Options& options) {
     return {};
   }
   Dataset dataset;
+  // An elastic job calls the function again in each new group, which should not wait for a newcomer's data.
+  if (options.layout.elastic) prepare(dataset, options);
   return common::run_replicas(options.layout, [&](Replica& replica) {
-    load_same_job(replica, dataset, options);
+    options.layout.elastic ? require_same_job(replica, dataset, options) : load_same_job(replica, dataset, options);
     return train(replica, dataset, options);
   });
 }

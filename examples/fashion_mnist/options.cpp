@@ -30,6 +30,8 @@ void add_cpu_flags(common::Flags& flags, Options& options) {
                    "Train with dropout, to the same bits on any number of replicas");
   flags.add_number("--shards", options.shards, 1, 4096, "Micro-batches that each global batch is cut into");
   flags.needs("--shards", "--reproducible");
+  flags.add_switch("--elastic", options.layout.elastic,
+                   "Go on when workers are lost, and take new ones; implies --distribute multi");
   add_choice(flags, "--input", options.input, {"idx", "tfrecord", "generator"},
              "IDX files by index, TFRecord files, or IDX files as a stream");
   flags.add_path("--write-tfrecords", "DIR", options.write_tfrecords,
@@ -60,7 +62,11 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
   if (options.reproducible && options.wire != lockstep::Wire::exact) {
     throw common::UsageError{"--reproducible needs --wire exact, since what compression loses depends on the hosts"};
   }
+  if (options.layout.elastic && !flags.was_given("--distribute")) options.layout.distribute = "multi";
   common::require_one_layout(options.layout);
+  if (options.layout.elastic && options.layout.distribute != "multi") {
+    throw common::UsageError{"--elastic needs --distribute multi, since only processes can come and go"};
+  }
   if (options.write_tfrecords.empty()) common::warn_if_cluster_is_ignored(options.layout);
   return options;
 }

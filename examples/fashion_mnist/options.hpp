@@ -14,8 +14,8 @@ namespace fashion_mnist {
 /// What sets the two programs' command lines apart.
 struct Program {
   const char* name = "";
-  bool uses_gpus =
-      false;  ///< Whether it has `--devices`, or else `--wire`, `--reproducible` and the flags for other inputs.
+  /// Whether it has `--devices`, or else `--wire`, `--reproducible`, `--elastic` and the flags for other inputs.
+  bool uses_gpus = false;
 };
 
 /// Where the examples come from.

@@ -29,12 +29,17 @@ void require_same_job(R& replica, const Dataset& dataset, const Options& options
   common::require_same(replica, "the number of test examples", dataset.test.size());
 }
 
-/// Collective. Fills `dataset`, which the replicas of a process share, unless the input is TFRecord files. Requires the
+/// What a process does once. Fills `dataset`, unless the input is TFRecord files.
+inline void prepare(Dataset& dataset, const Options& options) {
+  if (!options.checkpoint.empty()) common::preemption();  // a signal counts while the data loads, too
+  if (options.input != Input::tfrecord) dataset = load_dataset(options.data);
+}
+
+/// Collective. Prepares `dataset`, which the replicas of a process share, and requires the
 /// same job of all workers. It is called inside the run so that a bad file stops the other workers too.
 template <lockstep::Replica R>
 void load_same_job(R& replica, Dataset& dataset, const Options& options) {
-  if (!options.checkpoint.empty()) common::preemption();  // a signal counts while the data loads, too
-  if (replica.local_rank() == 0 && options.input != Input::tfrecord) dataset = load_dataset(options.data);
+  if (replica.local_rank() == 0) prepare(dataset, options);
   replica.barrier();
   require_same_job(replica, dataset, options);
 }

@@ -1,8 +1,10 @@
-// What --checkpoint does, on any device. Both programs save the same tensors, so each resumes from the other.
+// What --checkpoint and --elastic keep, on any device. Both programs save the same tensors, so each resumes from the
+// other.
 #pragma once
 
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/commits.hpp>
 #include <optional>
 #include <string>
 
@@ -26,33 +28,40 @@ template <class Span>
   return tensors;
 }
 
-/// All its calls are collective. Without --checkpoint they do nothing.
+/// All its calls are collective. Without --checkpoint it writes no file, and without --elastic its commits do nothing.
 class Saver {
  public:
-  Saver(const lockstep::State& state, const Options& options) : every_{options.checkpoint_every} {
+  Saver(const lockstep::State& state, const Options& options) : every_{options.checkpoint_every}, commits_{state} {
     if (!options.checkpoint.empty()) checkpoints_.emplace(state, options.checkpoint);
   }
 
-  /// Sets the state from the newest checkpoint, if there is one, and returns where the data goes on.
+  /// Sets the state from the last commit, or else the newest checkpoint, and returns where the data goes on.
   [[nodiscard]] lockstep::DataPosition restore() {
-    return checkpoints_ ? checkpoints_->restore().value_or(lockstep::Restored{}).position : lockstep::DataPosition{};
+    if (const auto resumed = commits_.resume()) return resumed->position;
+    const auto saved = checkpoints_ ? checkpoints_->restore() : std::nullopt;
+    if (!saved) return {};
+    commits_.commit(saved->step, saved->position);  // the next chief may not see the folder
+    return saved->position;
   }
 
   void save(const lockstep::DataPosition& position) {
     if (checkpoints_) checkpoints_->save(position.global_step, position);
   }
 
-  /// Saves if it is time to. Returns whether a signal has asked the job to stop, which is such a time.
+  /// Saves and commits if it is time to. Returns whether a signal has asked the job to stop, which is a time to save.
   template <lockstep::Replica R>
   [[nodiscard]] bool stops_after_step(R& replica, const lockstep::DataPosition& position) {
-    if (!checkpoints_) return false;
-    const bool stops = common::preemption().requested(replica);
+    const bool stops = checkpoints_ && common::preemption().requested(replica);
     if (stops || (every_ != 0 && position.global_step % every_ == 0)) save(position);
+    if (!stops && position.global_step % kStepsPerCommit == 0) commits_.commit(position.global_step, position);
     return stops;
   }
 
  private:
+  static constexpr std::size_t kStepsPerCommit = 10;
+
   std::size_t every_;
+  lockstep::Commits commits_;
   std::optional<lockstep::Checkpoints> checkpoints_;
 };
 

@@ -52,6 +52,7 @@ class MembershipWorld {
     Worker& worker = workers.emplace_back(roster, Settings{.join_timeout = 20s, .liveness_timeout = kLiveness}, limits_,
                                           workers.size() + 1, agenda.now());
     on_host[host] = &worker;
+    worker.council.begin(agenda.now());
     tick(worker);
   }
 

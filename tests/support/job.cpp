@@ -64,11 +64,13 @@ std::string use_lone_replica(const std::vector<std::string>& addresses, std::siz
 }
 
 std::string run_elastic(const std::vector<std::string>& addresses, std::size_t rank, bool is_listed,
-                        std::pair<int, int> least_and_most, const Options& options, const Body& body) {
+                        std::pair<int, int> least_and_most, const Options& options, const Body& body,
+                        const std::function<void()>& before_run) {
   const auto own = static_cast<int>(rank);
   const Cluster cluster =
       is_listed ? Cluster{addresses, own} : Cluster::from_chief(addresses[0], own, static_cast<int>(addresses.size()));
   ElasticMirrored<Cpu> strategy{cluster, {least_and_most.first, least_and_most.second}, options};
+  if (before_run) before_run();
   return joined(strategy.run([&](CpuReplica replica) { return body(replica); }));
 }
 

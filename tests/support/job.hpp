@@ -64,7 +64,8 @@ struct Layout {
 /// Runs `body` in this process as a worker of an elastic job. With `is_listed`, the cluster is `addresses`; otherwise
 /// it has as many workers, but names only the first of them, and the others pick their own ports.
 [[nodiscard]] std::string run_elastic(const std::vector<std::string>& addresses, std::size_t rank, bool is_listed,
-                                      std::pair<int, int> least_and_most, const Options& options, const Body& body);
+                                      std::pair<int, int> least_and_most, const Options& options, const Body& body,
+                                      const std::function<void()>& before_run = {});
 
 /// Runs `body` in this process under the strategy called `name`. Returns the replicas' results, a line each.
 [[nodiscard]] std::string run_named(const std::string& name, const Options& options, const Body& body);

@@ -172,8 +172,7 @@ TEST_CASE("a changed bit or a cut anywhere in the newest checkpoint falls back t
   const std::string sound = bytes_in(scratch.path(kSecondFile));
   std::string warnings;
   std::map<std::string, std::uint64_t> known;
-  detail::Archive archive{
-      scratch.folder(), {3, 0, false}, [&](const std::string& line) { warnings = line; }, known, false};
+  detail::Archive archive{scratch.folder(), {3, 0, false}, [&](const std::string& line) { warnings = line; }, known};
   const auto step_with = [&](const std::string& bytes) {
     warnings.clear();
     std::filesystem::remove(scratch.path(kSecondFile));  // ext4 would flush a file that is truncated
@@ -321,8 +320,8 @@ TEST_CASE("a chief that was frozen before or inside a save cannot replace a late
     const detail::CheckpointContents contents{detail::StateAccess::core_of(state)};
     std::map<std::string, std::uint64_t> known_before;
     std::map<std::string, std::uint64_t> known_after;
-    detail::Archive frozen{scratch.folder(), {1, 0, false}, {}, known_before, false};
-    detail::Archive successor{scratch.folder(), {1, 0, false}, {}, known_after, true};
+    detail::Archive frozen{scratch.folder(), {1, 0, false}, {}, known_before};
+    detail::Archive successor{scratch.folder(), {1, 0, false}, {}, known_after};
     const auto begin = [&](detail::Archive& archive, std::uint64_t step, std::uint64_t generation) {
       archive.begin(contents, {.replicas = 1, .step = step, .author = {7, generation}});
     };

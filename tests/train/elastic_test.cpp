@@ -7,11 +7,14 @@
 #include <cstddef>
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/commits.hpp>
 #include <memory>
+#include <optional>
 #include <ranges>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
@@ -68,14 +71,29 @@ class ElasticJob {
     for (std::size_t rank = 0; rank < listed; ++rank) start(rank);
   }
 
-  void start(std::size_t rank, int replicas = 1) {
-    workers_.resize(std::max(workers_.size(), rank + 1));
-    workers_[rank] = nullptr;
-    workers_[rank] = std::make_unique<Process>([&] {
-      if (hosts_ != nullptr) hosts_->enter(rank);
-      options_.replicas = replicas;
-      return run_elastic(addresses, rank, is_listed_, limits_, options_,
-                         [&](CpuReplica& replica) { return count_examples(replica, scratch_); });
+  /// How one worker is started, where that differs from the others.
+  struct Way {
+    int replicas = 1;
+    std::optional<std::size_t> as_rank{};
+    std::optional<Algorithm> algorithm{};
+    Trial first{};
+    std::function<void()> before_run{};
+  };
+
+  void start(std::size_t seat) { start(seat, Way{}); }
+
+  void start(std::size_t seat, const Way& way) {
+    workers_.resize(std::max(workers_.size(), seat + 1));
+    workers_[seat] = nullptr;
+    workers_[seat] = std::make_unique<Process>([&] {
+      if (hosts_ != nullptr) hosts_->enter(seat);
+      options_.replicas = way.replicas;
+      options_.algorithm = way.algorithm;
+      const Body body = [&](CpuReplica& replica) {
+        if (way.first) way.first(replica);
+        return count_examples(replica, scratch_);
+      };
+      return run_elastic(addresses, way.as_rank.value_or(seat), is_listed_, limits_, options_, body, way.before_run);
     });
   }
 
@@ -116,7 +134,7 @@ TEST_CASE("an elastic job loses its chief and another worker, takes both back, a
     job.await(1, "size 3");
     job[0].signal(SIGKILL);
     job.await(1, "size 2");
-    job.start(0, 2);
+    job.start(0, {.replicas = 2});
     job.await(0, "size 4");
     job[1].signal(SIGKILL);
     job.await(0, "size 3");
@@ -162,6 +180,67 @@ TEST_CASE("a worker that stood by takes a lost one's place, and one that still d
   job.await(1, "takes new workers when it commits, up to 2");
   job.finish({0, 2});
   CHECK(job[1].finish().empty());
+}
+
+TEST_CASE("a worker that was started wrongly leaves alone, and one that is not ready holds nobody up") {
+  ElasticJob job{2, false};
+  job.await(0, "size 2");
+  job.addresses.resize(4);
+  job.start(3, {.before_run = [] { Process::say("made"), ::pause(); }});
+  job.await(3, "made");
+
+  job.start(2, {.algorithm = Algorithm::star});
+  check_message(job[2].finish(), {"ConfigError", "LOCKSTEP_ALGORITHM"});
+  job.await(0, "size 2");
+  job.start(2, {.first = [](CpuReplica& replica) { replica.barrier(); }});
+  check_message(job[2].finish(), {"Mismatch", "barrier"});
+  job.await(0, "size 2");
+  job.start(2, {.first = [](CpuReplica&) { throw std::runtime_error{"no such file"}; }});
+  check_message(job[2].finish(), {"exception", "no such file"});
+
+  job.start(2);
+  job.await(2, "size 3");
+  job.finish({0, 1, 2});
+}
+
+TEST_CASE("all commands, started again beside the survivors, join them and found no second job") {
+  ElasticJob job{3, false};
+  job.await(1, "size 3");
+  job[0].signal(SIGKILL);
+  job.await(1, "size 2");
+  std::this_thread::sleep_for(1500ms);  // by now they call the chief's address at their slowest
+  job.start(3, {.as_rank = 1});
+  job.start(4, {.as_rank = 2});
+  job.start(0);
+  job.await(0, "size 5");
+  job.finish({0, 1, 2, 3, 4});
+}
+
+TEST_CASE("a later group follows the checkpoint that the job restored, and no other run's") {
+  for (const bool restores : {true, false}) {
+    const Scratch scratch;
+    std::vector<int> weights(4);
+    const auto tensors = [&] { return TensorList{}.replicated("weights", weights); };
+    check_passes(Layout::threads(1),
+                 [&](CpuReplica& replica) { Checkpoints{{replica, tensors()}, scratch.path("saved")}.save(7); });
+    const Body body = [&](CpuReplica& replica) {
+      const State state{replica, tensors()};
+      Checkpoints checkpoints{state, scratch.path("saved")};
+      Commits commits{state};
+      if (!commits.resume()) {
+        expect(!restores || checkpoints.restore().has_value());
+        commits.commit(7);
+      }
+      if (replica.size() == 3 && replica.is_chief()) static_cast<void>(::raise(SIGKILL));
+      checkpoints.save(8);
+      return "is on disk";
+    };
+    Job job{3, [&](const std::vector<std::string>& addresses, std::size_t rank) {
+              return run_elastic(addresses, rank, true, {1, 256}, {.log = ignore_log}, body);
+            }};
+    for (const std::size_t rank : {1U, 2U})
+      CHECK(has(job.worker(rank).finish(), restores ? "is on disk" : "neither saved nor restored"));
+  }
 }
 
 TEST_CASE("on a tie the half without the chief stops, though the chief's port refuses it") {

@@ -12,8 +12,10 @@ namespace lockstep::detail {
 struct ElasticSeat {
   std::uint64_t job = 0;  ///< Random, and the same in all of a job's groups.
   std::uint64_t generation = 0;
-  std::uint64_t floor = 0;   ///< The least `stored` that this group may go on from.
-  std::uint64_t stored = 0;  ///< 1 more than the step of `snapshot`; 0 for none.
+  std::uint64_t floor = 0;  ///< The least `stored` that this group may go on from.
+  /// Which of the job's commits `snapshot` is, from 1; 0 for none. Two may be of one step, and yet differ.
+  std::uint64_t stored = 0;
+  bool has_committed = false;  ///< In this group.
   std::vector<std::byte> snapshot;
   std::vector<std::byte> spare;  ///< For a snapshot that may be cut short.
   std::atomic<bool> has_guests{false};

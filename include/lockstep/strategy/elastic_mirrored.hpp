@@ -1,6 +1,7 @@
 // The strategy of processes that may come and go.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -21,6 +22,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -70,7 +72,7 @@ class ElasticMirrored {
   /// The model of `Replica` that `run` hands out.
   using replica_type = typename detail::LocalReplicas<D>::replica_type;
 
-  /// Starts looking for the other workers, and returns. The first group is all of `cluster`, up to `max_workers`. To
+  /// Takes this worker's port; `run` looks for the others. The first group is all of `cluster`, up to `max_workers`. To
   /// join a running job, a worker needs a cluster that lists the address of any worker in it. A cluster of one stays
   /// alone.
   /// @throws ConfigError if an option is not valid, or this task is not one that trains; Error if this worker's port is
@@ -83,7 +85,8 @@ class ElasticMirrored {
   /// made inside. It logs a start-up line for each group. Returns the results of the last call in a `std::vector`,
   /// which is empty if the job ended while this worker was standing by. It can be called once.
   /// @throws PeerLost if this worker is left without a majority; Timeout if no group forms within the join limit; and
-  /// as `MultiWorkerMirrored::run` for any other failure, which ends the job.
+  /// as `MultiWorkerMirrored::run` for any other failure. That ends the job, unless the group has workers who have
+  /// joined since the last commit: then it ends only their runs.
   template <class F>
   auto run(F&& function) {
     using Result = std::decay_t<std::invoke_result_t<F&, replica_type&>>;
@@ -91,13 +94,13 @@ class ElasticMirrored {
       run_groups([&](replica_type& replica) { function(replica); });
     } else {
       std::vector<std::optional<Result>> slots(static_cast<std::size_t>(parts_->settings.replicas));
-      run_groups([&](replica_type& replica) {
+      const bool is_member = run_groups([&](replica_type& replica) {
         auto& slot = slots[static_cast<std::size_t>(replica.local_rank())];
         slot.reset();
         slot.emplace(function(replica));
       });
       std::vector<Result> results;
-      if (!std::ranges::all_of(slots, [](const auto& slot) { return slot.has_value(); })) return results;
+      if (!is_member || !std::ranges::all_of(slots, [](const auto& slot) { return slot.has_value(); })) return results;
       for (auto& slot : slots) results.push_back(std::move(*slot));
       return results;
     }
@@ -123,11 +126,13 @@ class ElasticMirrored {
     detail::Settings settings;
     detail::ElasticSeat seat;
     std::unique_ptr<detail::CouncilThread> council;  // null for a cluster of one
+    std::vector<detail::Delegate> proven;            // the founders, or the last group that has committed
     bool has_run = false;
     int fruitless = 0;
   };
 
-  void run_groups(const Task& task) {
+  /// Whether this worker was in the last group.
+  bool run_groups(const Task& task) {
     if (std::exchange(parts_->has_run, true))
       throw ConfigError{"an ElasticMirrored runs once; make another for another job"};
     try {
@@ -135,6 +140,7 @@ class ElasticMirrored {
       detail::ElasticGroup<D>{detail::roster_of(parts_->cluster), parts_->settings, parts_->seat, nullptr,
                               parts_.status()}
           .run(task);
+      return true;
     } catch (const std::exception& error) {
       const bool is_own =
           dynamic_cast<const ReplicaFailed*>(&error) == nullptr && dynamic_cast<const PeerLost*>(&error) == nullptr;
@@ -143,16 +149,21 @@ class ElasticMirrored {
     }
   }
 
-  void follow_council(const Task& task) {
+  bool follow_council(const Task& task) {
+    try {
+      parts_->council->start();
+    } catch (const std::system_error& error) {
+      throw Error{detail::text("worker ", parts_->cluster.rank(), " cannot start its networking: ", error.what())};
+    }
     for (;;) {
       const detail::CouncilThread::Turn turn = parts_->council->next_turn();
       if (const auto* const enter = std::get_if<detail::Council::Enter>(&turn)) {
         take_part(*enter, task);
-      } else if (const auto& failure = std::get<detail::Council::Stop>(turn).failure) {
-        failure->raise();
-      } else {
-        return;
+        continue;
       }
+      const auto& stop = std::get<detail::Council::Stop>(turn);
+      if (stop.failure) stop.failure->raise();
+      return stop.is_member;
     }
   }
 
@@ -163,29 +174,52 @@ class ElasticMirrored {
     seat.job = enter.group.job;
     seat.generation = enter.group.generation;
     seat.floor = enter.group.floor;
-    if (enter.is_new) seat.stored = 0;
-    const std::uint64_t stored = seat.stored;
+    seat.has_committed = false;
+    if (enter.is_new) {
+      seat.stored = 0;
+      parts_->proven.clear();
+    }
+    if (enter.group.generation == 1) parts_->proven = enter.group.members;
 
     detail::ElasticGroup<D> group{detail::roster_of(enter.group, council.id(), parts_->cluster), parts_->settings, seat,
                                   &council, parts_.status()};
     try {
       const bool has_finished = group.run(task);
-      parts_->fruitless = 0;
+      note_progress(enter.group);
       council.leave_group(has_finished ? Phase::finished : Phase::waiting, {});
     } catch (...) {
       if (parts_.in_child()) throw;
-      const auto [cause, may_be_mended] = group.diagnosis();
-      parts_->fruitless = seat.stored > stored ? 0 : parts_->fruitless + 1;
-      if (!may_be_mended || parts_->fruitless >= kMostFruitless) {
-        council.leave_group(Phase::failed, cause);
-        if (!may_be_mended) throw;
-        throw PeerLost{detail::text(
-            kMostFruitless, " groups in a row failed before they had committed a step. The last: ", cause.message)};
-      }
-      detail::write_log(parts_->settings.log, LogLevel::warning,
-                        detail::text("group ", seat.generation, " has ended: ", cause.message));
-      council.leave_group(Phase::waiting, cause);
+      note_progress(enter.group);
+      leave_failed(enter.group, group.diagnosis());
     }
+  }
+
+  void note_progress(const detail::Membership& group) {
+    parts_->fruitless = parts_->seat.has_committed ? 0 : parts_->fruitless + 1;
+    if (parts_->seat.has_committed) parts_->proven = group.members;
+  }
+
+  /// While the group's exception is being handled. Any fault may be that of a worker who was started wrongly, so those
+  /// who have not committed yet leave first. If it was not theirs, it comes again.
+  void leave_failed(const detail::Membership& group, const typename detail::ElasticGroup<D>::Diagnosis& diagnosis) {
+    detail::CouncilThread& council = *parts_->council;
+    const auto is_proven = [&](std::uint64_t id) {
+      return std::ranges::count(parts_->proven, id, &detail::Delegate::id) != 0;
+    };
+    const auto& [cause, may_be_mended] = diagnosis;
+    const bool is_hopeless = parts_->fruitless >= kMostFruitless;
+    const bool ends_own_run =
+        is_hopeless || (!may_be_mended && (!is_proven(council.id()) ||
+                                           std::ranges::all_of(group.members, is_proven, &detail::Delegate::id)));
+    if (!ends_own_run) {
+      detail::write_log(parts_->settings.log, LogLevel::warning,
+                        detail::text("group ", group.generation, " has ended: ", cause.message));
+      return council.leave_group(Phase::waiting, cause);
+    }
+    is_proven(council.id()) ? council.leave_group(Phase::failed, cause) : council.withdraw(cause);
+    if (!may_be_mended) throw;
+    throw PeerLost{detail::text(kMostFruitless,
+                                " groups in a row failed before they had committed a step. The last: ", cause.message)};
   }
 
   detail::Reported<Parts> parts_;

@@ -63,7 +63,7 @@ class Checkpoints {
       archive_ = std::make_unique<detail::LeakedInChild<detail::Archive>>(
           std::in_place, folder, policy,
           [log = peers()](const std::string& message) { log.log(LogLevel::warning, message); },
-          detail::StateAccess::core_of(state_).checkpoints, author().generation > 1);
+          detail::StateAccess::core_of(state_).checkpoints);
     });
   }
 
@@ -79,11 +79,12 @@ class Checkpoints {
       archive()->wait();
       found = archive()->open_newest([&](const detail::SoundCheckpoint& saved) { detail::require_fit(state, saved); });
     });
-    detail::CheckpointFacts facts = found ? found->facts : detail::CheckpointFacts{};
-    peers().broadcast(std::as_writable_bytes(std::span{&facts, 1}));
-    if (facts.replicas == 0) return std::nullopt;
-    detail::deal_checkpoint(state, found ? &found->file : nullptr, facts.replicas);
-    return Restored{.step = facts.step, .position = facts.position};
+    Finding finding = found ? Finding{found->facts, found->number} : Finding{};
+    peers().broadcast(std::as_writable_bytes(std::span{&finding, 1}));
+    if (finding.facts.replicas == 0) return std::nullopt;
+    detail::deal_checkpoint(state, found ? &found->file : nullptr, finding.facts.replicas);
+    state.origin = finding.number;
+    return Restored{.step = finding.facts.step, .position = finding.facts.position};
   }
 
   /// Writes the state as it is now, with `step` and `position`, and then removes the checkpoints that are not kept.
@@ -101,7 +102,7 @@ class Checkpoints {
     std::exception_ptr earlier_error;
     peers().on_chief(detail::Purpose::save, [&] {
       detail::attempt(earlier_error, [&] { archive()->wait(); });
-      archive()->begin(contents, facts);
+      archive()->begin(contents, facts, facts.author.generation > 1 ? detail::StateAccess::core_of(state_).origin : 0);
     });
 
     std::exception_ptr error;
@@ -120,6 +121,11 @@ class Checkpoints {
   }
 
  private:
+  struct Finding {
+    detail::CheckpointFacts facts{};
+    std::uint64_t number = 0;
+  };
+
   [[nodiscard]] const detail::StatePeers& peers() const { return detail::StateAccess::core_of(state_).peers; }
   [[nodiscard]] detail::LeakedInChild<detail::Archive>& archive() { return *archive_; }
 

@@ -62,8 +62,9 @@ class Commits {
         peers.exchange(Holding{seat_->stored, seat_->snapshot.size()}, nullptr, detail::Purpose::resume);
     const auto newest = std::ranges::max_element(all, {}, &Holding::stored);
     if (newest->stored < seat_->floor) {
-      throw Error{detail::text("the workers that held the state of step ", seat_->floor - 1,
-                               " were lost before they could pass it on. Start the job again from its checkpoint.")};
+      throw Error{
+          "the workers that held the last commit were lost before they could pass it on. Start the job again from its "
+          "checkpoint."};
     }
     if (newest->stored == 0) return std::nullopt;
     if (std::ranges::min(all, {}, &Holding::stored).stored < newest->stored)
@@ -72,6 +73,7 @@ class Commits {
     std::optional<Restored> resumed;
     peers.agree(nullptr, detail::Purpose::resume);  // the worker's other replicas read what its first has received
     peers.together(detail::Purpose::resume, [&] { resumed = detail::read_snapshot(core(), seat_->snapshot); });
+    if (resumed) last_step_ = resumed->step;
     return resumed;
   }
 
@@ -84,10 +86,10 @@ class Commits {
     if (!has_resumed_) throw ConfigError{"call resume() before the first commit(), or a new group would start anew"};
     if (seat_ == nullptr) return;
     const detail::StatePeers& peers = core().peers;
-    const std::uint64_t before = seat_->stored;
     const Restored place = detail::agree_on_place(peers, step, position, detail::Purpose::commit);
-    if (place.step + 1 < before)
-      throw ConfigError{detail::text("cannot commit step ", place.step, " after step ", before - 1)};
+    if (place.step < last_step_)
+      throw ConfigError{detail::text("cannot commit step ", place.step, " after step ", last_step_)};
+    last_step_ = place.step;
     peers.synchronize();
     const detail::OwnBytesOfAll own = detail::gather_own_bytes(core(), detail::Purpose::commit);
     if (peers.local_rank() == 0) {
@@ -96,10 +98,12 @@ class Commits {
           std::ranges::any_of(core().listing.tensors, [](const auto& each) { return each.second.is_on_device; });
       detail::write_snapshot(core(), place, own, may_be_cut ? seat_->spare : seat_->snapshot);
       if (may_be_cut) seat_->snapshot.swap(seat_->spare);
-      seat_->stored = place.step + 1;
+      ++seat_->stored;
     }
     const std::uint64_t has_guests = seat_->has_guests.load() ? 1 : 0;
-    if (peers.exchange(has_guests, nullptr, detail::Purpose::commit).front() != 0) throw detail::Regroup{};
+    const bool regroups = peers.exchange(has_guests, nullptr, detail::Purpose::commit).front() != 0;
+    if (peers.local_rank() == 0) seat_->has_committed = true;
+    if (regroups) throw detail::Regroup{};
   }
 
  private:
@@ -125,6 +129,7 @@ class Commits {
 
   State state_;
   detail::ElasticSeat* seat_;
+  std::uint64_t last_step_ = 0;
   bool has_resumed_ = false;
 };
 

@@ -32,6 +32,8 @@ struct StateCore {
   Listing listing;
   /// On the chief, by folder: the number of the checkpoint that this was last restored from or saved as.
   mutable std::map<std::string, std::uint64_t> checkpoints{};
+  /// On all replicas: the number of the checkpoint that this was restored from, by this group or one before it.
+  mutable std::uint64_t origin = 0;
 };
 
 /// The ranks whose value is not the most common one. Among equally common ones, the lowest rank's counts as right.

@@ -146,7 +146,7 @@ template <class E>
     }
     if (held->empty()) return std::nullopt;
     const std::size_t place = split_mix(key, draws++) % held->size();
-    Item drawn = std::move((*held)[place]);
+    Item drawn{std::in_place, std::move(*(*held)[place])};  // moving the optional makes g++ 12 warn falsely
     if (place + 1 != held->size()) (*held)[place].emplace(std::move(*held->back()));
     held->pop_back();
     return drawn;

@@ -51,6 +51,7 @@ class Council {
   /// The job is over for this worker; well, if there is no failure.
   struct Stop {
     std::optional<Failure> failure;
+    bool is_member = false;  ///< Of the last group.
   };
   using Action = std::variant<Send, Enter, Interrupt, Stop, Notice>;
   using Actions = std::vector<Action>;
@@ -63,6 +64,9 @@ class Council {
         waiting_{now},
         stalled_{now},
         outvoted_{now} {}
+
+  /// The worker is heard, and hears, from here on.
+  void begin(TimePoint now) { founding_ = now + founding_delay(*plan_); }
 
   /// Where the others reach this worker, which may be known only once it has reached one of them.
   void place(const Address& address) { own_.from.address = address; }
@@ -82,7 +86,8 @@ class Council {
   }
 
   [[nodiscard]] Actions received(Gossip gossip, TimePoint now) {
-    if (!concerns_me(gossip)) return {};
+    if (is_of_another_run(gossip)) return warn_of_another_run(gossip);
+    if (gossip.from.id == own_.from.id || gossip.group.members.size() > kMaxElasticWorkers) return {};
     const bool is_news = gossip.group.generation > own_.group.generation && !gossip.group.members.empty();
     if (is_news && !has_stopped_ && is_worth_following(gossip)) adopt(gossip.group, now);
     if (gossip.has_ended() && gossip.group.job == own_.group.job && gossip.group.generation >= own_.group.generation) {
@@ -152,10 +157,22 @@ class Council {
     return worker_name(own_.group.rank_of(member.id), member.address.to_string());
   }
 
-  /// Not its own echo, and not from another job on the same ports.
-  [[nodiscard]] bool concerns_me(const Gossip& gossip) const {
-    return gossip.from.id != own_.from.id && gossip.group.members.size() <= kMaxElasticWorkers &&
-           (gossip.group.job == own_.group.job || gossip.group.job == 0 || own_.group.job == 0);
+  /// Where workers take any free port, a whole new set can start beside the survivors of the old. Those call the
+  /// chief's address four times a second, so a new chief hears of them if it waits this long.
+  [[nodiscard]] static Duration founding_delay(const ControlPlan& plan) {
+    const bool is_listed = std::ranges::none_of(plan.addresses, [](const Address& each) { return each.port == 0; });
+    return is_listed ? Duration{} : std::chrono::milliseconds{700};
+  }
+
+  [[nodiscard]] bool is_of_another_run(const Gossip& gossip) const {
+    return gossip.group.job != own_.group.job && gossip.group.job != 0 && own_.group.job != 0;
+  }
+
+  [[nodiscard]] Actions warn_of_another_run(const Gossip& gossip) {
+    if (gossip.phase != Phase::training || !is_member() || std::exchange(has_warned_of_another_run_, true)) return {};
+    return {
+        Notice{text("the worker at ", gossip.from.address.to_string(),
+                    " trains in another run of this job, which was started apart from this one. End one of the two.")}};
   }
 
   /// A new worker does not attach itself to a job that has ended, or of which only a rumour is left.
@@ -198,6 +215,7 @@ class Council {
   }
 
   void stop(Stop how) {
+    how.is_member = is_member();
     if (!std::exchange(has_stopped_, true)) actions_.emplace_back(std::move(how));
   }
 
@@ -237,7 +255,8 @@ class Council {
     }
     if (own_.group.generation == 0 && plan_->self == 0) {
       const std::vector<Delegate> founders = listed_workers();
-      if (missing_among(founders).empty()) adopt({.generation = 1, .job = own_.from.id, .members = founders}, now);
+      if (now >= founding_ && missing_among(founders).empty())
+        adopt({.generation = 1, .job = own_.from.id, .members = founders}, now);
     } else if (is_member()) {
       vote(now);
     }
@@ -267,7 +286,9 @@ class Council {
   void vote(TimePoint now) {
     Election poll = election();
     poll.answer_leaders();
-    const auto leader = std::ranges::find_if(members(), [&](const Delegate& each) { return poll.is_heard(each.id); });
+    const auto leader = std::ranges::find_if(members(), [&](const Delegate& each) {
+      return poll.is_heard(each.id) && !(is_out_of_patience_ && is_busy(each));
+    });
     if (leader->id != own_.from.id) {
       poll.resign();
     } else if (poll.needs_ballot() && (own_.ballot == 0 || now >= next_ballot_)) {
@@ -282,12 +303,14 @@ class Council {
     if (const std::optional<Membership> successor = poll.chosen()) adopt(*successor, now);
   }
 
-  /// A member that is heard, and has not yet left the group: it is in a long step.
+  /// It is heard, and has not yet left the group: it is in a long step.
+  [[nodiscard]] bool is_busy(const Delegate& member) {
+    const Gossip* const word = election().word_of(member.id);
+    return word != nullptr && word->phase == Phase::training && election().is_heard(member.id);
+  }
+
   [[nodiscard]] const Delegate* busy_member() {
-    const auto busy = std::ranges::find_if(members(), [&](const Delegate& member) {
-      const Gossip* const word = election().word_of(member.id);
-      return word != nullptr && word->phase == Phase::training && election().is_heard(member.id);
-    });
+    const auto busy = std::ranges::find_if(members(), [&](const Delegate& member) { return is_busy(member); });
     return busy == members().end() ? nullptr : &*busy;
   }
 
@@ -384,6 +407,8 @@ class Council {
   bool has_stopped_ = false;
   bool is_interrupted_ = false;
   bool is_out_of_patience_ = false;
+  bool has_warned_of_another_run_ = false;
+  TimePoint founding_;
   SilenceMeter waiting_;
   SilenceMeter stalled_;
   SilenceMeter outvoted_;

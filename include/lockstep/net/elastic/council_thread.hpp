@@ -32,7 +32,7 @@ class CouncilThread {
  public:
   using Turn = std::variant<Council::Enter, Council::Stop>;
 
-  /// Starts listening, and looking for the others. @throws what `Port` throws.
+  /// Takes the port. @throws what `Port` throws.
   CouncilThread(const Roster& roster, const Settings& settings, WorkerLimits limits, ElasticSeat& seat)
       : listed_{roster, settings},
         seat_{&seat},
@@ -42,8 +42,6 @@ class CouncilThread {
         links_{context_, listed_, link_handlers()} {
     if (plan_.self == 0 && plan_.chief_ports > 1) plan_.addresses.front().port = port_.number();
     if (plan_.addresses[plan_.self].port != 0) place(asio::ip::address{});
-    asio::post(context_, [this] { tick(); });
-    thread_ = std::thread{[this] { serve(); }};
   }
 
   CouncilThread(const CouncilThread&) = delete;
@@ -51,11 +49,19 @@ class CouncilThread {
 
   /// Waits a bounded time for the others to have heard how the job ended.
   ~CouncilThread() {
+    if (!thread_.joinable()) return;
     asio::post(context_, [this] { linger(Clock::now() + std::chrono::seconds{1}); });
     thread_.join();
   }
 
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
+
+  /// Starts looking for the others. A worker that did so before it is ready to train would hold up its first group.
+  void start() {
+    council_.begin(Clock::now());
+    asio::post(context_, [this] { tick(); });
+    thread_ = std::thread{[this] { serve(); }};
+  }
 
   /// The council keeps the deadlines.
   [[nodiscard]] Turn next_turn() {
@@ -77,6 +83,11 @@ class CouncilThread {
     });
   }
 
+  /// In place of `leave_group`: the others go on without this worker.
+  void withdraw(Failure cause) {
+    asio::post(context_, [this, cause = std::move(cause)] { perform(council_.give_up(cause)); });
+  }
+
  private:
   [[nodiscard]] std::uint64_t fresh_id() {
     std::random_device entropy;
@@ -88,7 +99,7 @@ class CouncilThread {
     if (std::exchange(is_placed_, true)) return;
     Address address = port_.announced(route);
     if (address.host.empty()) address.host = plan_.addresses.front().host;
-    if (plan_.self == 0) address = plan_.addresses.front();
+    if (plan_.self == 0 && address.port == listed_.addresses.front().port) address.port = plan_.addresses.front().port;
     council_.place(address);
   }
 

@@ -26,8 +26,8 @@ struct Delegate {
 struct Membership {
   std::uint32_t generation = 0;
   std::uint64_t job = 0;  ///< The founder's id, in all generations.
-  std::uint64_t floor =
-      0;  ///< As `Gossip::stored`: an earlier group may have committed this, so none may start before it.
+  /// As `Gossip::stored`: an earlier group may have committed this, so none may start before it.
+  std::uint64_t floor = 0;
   std::vector<Delegate> members{};
 
   friend bool operator==(const Membership&, const Membership&) = default;
@@ -61,7 +61,7 @@ struct Gossip {
   Phase phase = Phase::waiting;
   Failure cause{};           ///< Why it left its group, unless that was planned.
   Membership group{};        ///< The newest that it knows. The members are left out for one who knows them.
-  std::uint64_t stored = 0;  ///< 1 more than the step of the state that it holds; 0 for none.
+  std::uint64_t stored = 0;  ///< Which of the job's commits it holds, from 1; 0 for none.
   std::vector<std::uint64_t> suspects{};  ///< Those whom it does not hear,
   std::vector<std::uint64_t> guests{};    ///< and those outside the group whom it does.
 

@@ -68,6 +68,7 @@ class GossipLinks {
 
   /// Lets go of the connections that nothing has used for long.
   void tick(TimePoint now) {
+    retired_.clear();
     const auto is_idle = [&](SilenceMeter& idleness) {
       return idleness.tick(now, plan_->heartbeat_interval()) >= 3 * plan_->settings.liveness_timeout;
     };
@@ -155,7 +156,7 @@ class GossipLinks {
   const ControlPlan* plan_;
   Handlers handlers_;
   std::map<std::string, std::unique_ptr<Outlet>> outlets_;
-  std::deque<std::unique_ptr<Outlet>> retired_;  // a cancelled handler may still name one
+  std::deque<std::unique_ptr<Outlet>> retired_;  // for a tick, since a cancelled handler may still name one
   std::deque<std::shared_ptr<Inlet>> inlets_;
 };
 

@@ -35,6 +35,7 @@ namespace lockstep::detail {
 struct SoundCheckpoint {
   TensorFile file;
   CheckpointFacts facts;
+  std::uint64_t number;
 };
 
 class Archive {
@@ -46,12 +47,9 @@ class Archive {
   };
   using Warn = std::function<void(const std::string&)>;
 
-  /// `known` has, by folder, the number of the checkpoint that the state was last restored from or saved as. A state
-  /// that `is_inherited`, from an earlier group, counts as that of the newest.
-  Archive(const FileName& folder, Policy policy, Warn warn, std::map<std::string, std::uint64_t>& known,
-          bool is_inherited)
+  /// `known` has, by folder, the number of the checkpoint that the state was last restored from or saved as.
+  Archive(const FileName& folder, Policy policy, Warn warn, std::map<std::string, std::uint64_t>& known)
       : folder_{folder}, policy_{policy}, warn_{std::move(warn)}, known_{&known[folder_.path()]} {
-    if (const auto names = folder_.newest_first(); is_inherited && !names.empty()) *known_ = names.front().number;
     if (::faccessat(AT_FDCWD, folder_.path().c_str(), W_OK, AT_EACCESS) == 0) return;
     warn_(text("checkpoints cannot be saved in ", path_in_quotes(folder_.path()), ": ", error_text(errno)));
   }
@@ -80,7 +78,7 @@ class Archive {
         faults.push_back(text(path_in_quotes(folder_.path_of(name)), " is gone, or a link to nothing"));
         continue;
       }
-      SoundCheckpoint found{.file = TensorFile{folder_.path_of(name)}, .facts = {}};
+      SoundCheckpoint found{.file = TensorFile{folder_.path_of(name)}, .facts = {}, .number = name.number};
       const auto holds = [&](const std::function<void()>& check) {
         try {
           check();
@@ -105,12 +103,13 @@ class Archive {
                          ". To start anew, move them away")};
   }
 
-  /// Starts a save, whose data `append` takes. It must follow `wait`.
-  void begin(const CheckpointContents& contents, const CheckpointFacts& facts) {
+  /// Starts a save, whose data `append` takes. It must follow `wait`. It may follow the checkpoint with the number
+  /// `inherited` too, which an earlier group has restored.
+  void begin(const CheckpointContents& contents, const CheckpointFacts& facts, std::uint64_t inherited = 0) {
     writer_.reset();
     for (; !damaged_.empty(); damaged_.pop_back()) folder_.set_aside(damaged_.back());
     facts_ = facts;
-    previous_ = require_succession(folder_, facts, *known_);
+    previous_ = require_succession(folder_, facts, std::max(*known_, inherited));
     folder_.remove_partial_files(facts.author, false);
     if (policy_.in_background) make_room(contents.bytes());
     writer_.emplace(folder_.path_of({.number = previous_ + 1, .step = facts.step}), contents.stored(), facts);

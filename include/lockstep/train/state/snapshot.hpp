@@ -23,6 +23,7 @@ struct SnapshotHead {
   Restored place;
   std::uint64_t replicas;
   std::uint64_t layout;
+  std::uint64_t origin;
 };
 
 [[nodiscard]] inline std::uint64_t layout_digest(const Listing& listing) {
@@ -36,7 +37,8 @@ struct SnapshotHead {
 
 inline void write_snapshot(const StateCore& state, const Restored& place, const OwnBytesOfAll& own,
                            std::vector<std::byte>& into) {
-  const SnapshotHead head{.place = place, .replicas = state.peers.size(), .layout = layout_digest(state.listing)};
+  const SnapshotHead head{
+      .place = place, .replicas = state.peers.size(), .layout = layout_digest(state.listing), .origin = state.origin};
   std::size_t bytes = sizeof head;
   for (const auto& entry : state.listing.tensors) bytes += entry.second.held_bytes();
   for (const auto& entry : own) {
@@ -82,6 +84,7 @@ inline void write_snapshot(const StateCore& state, const Restored& place, const 
     }
   }
   restore_own_bytes(state, own);
+  state.origin = head.origin;
   return head.place;
 }
 
