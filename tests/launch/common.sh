@@ -81,6 +81,20 @@ check_signals() {
   done
 }
 
+# check_scheduler WORKERS FLAG...: workers can still save when SIGTERM goes to the agents and to ssh as well, as it does
+# from systemd and Slurm.
+check_scheduler() {
+  start "${@:2}" -x "$mark" "$work/family"
+  wait_until has_lines out up "$1"
+  local links
+  mapfile -t links < <(pgrep -P "$launcher" && cut -d ' ' -f 3 "$work/out")
+  kill -TERM "${links[@]}"
+  sleep 0.3
+  kill -TERM "$launcher"
+  finish 75
+  has_lines out "got TERM" "$1" || fail "not all workers could save"
+}
+
 # check_arguments RANK FLAG...: that worker gets awkward arguments and variables as they are.
 check_arguments() {
   # shellcheck disable=SC2016

@@ -82,6 +82,7 @@ lacks err failed
 
 echo "== signals"
 check_signals 2 -n 2
+check_scheduler 2 -n 2
 start --grace 0.2 -x "$mark" sh -c 'trap "" TERM; echo up; sleep 300'
 wait_until has_lines out up 1
 kill -TERM "$launcher"

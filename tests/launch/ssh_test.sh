@@ -45,6 +45,7 @@ has lines BatchMode
 
 echo "== signals (at $SECONDS s)"
 check_signals 3 "${three[@]}"
+check_scheduler 1 "${ssh[@]}" -H bob
 
 echo "== a connection that drops in silence"
 LOCKSTEP_LIVENESS_TIMEOUT=3 start "${three[@]}" -x "$mark" "$work/family"

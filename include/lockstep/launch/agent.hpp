@@ -32,17 +32,25 @@
 
 namespace lockstep::detail::launcher {
 
+/// Other signals are for the workers: a scheduler or a shutdown sends them to every process, and expects a checkpoint.
+[[nodiscard]] inline bool has_got_hangup(const SignalQueue& signals) {
+  while (const auto number = signals.take()) {
+    if (number == SIGHUP || number == SIGQUIT) return true;
+  }
+  return false;
+}
+
 class Agent {
  public:
   /// Talks over standard input and output, and keeps its files in `folder`.
   explicit Agent(const std::string& folder)
       : folder_{folder}, line_{File{STDIN_FILENO}, File{STDOUT_FILENO}}, crew_{line_, folder} {}
 
-  /// Returns when the launcher has hung up or fallen silent, or on a signal.
+  /// Returns when the launcher has hung up or fallen silent, or on SIGHUP.
   void serve() {
     line_.send_text(kGreeting);
     SilenceMeter silence{Clock::now()};
-    while (line_.is_open() && !signals_.take()) {
+    while (line_.is_open() && !has_got_hangup(signals_)) {
       line_.flush();
       wait();
       const TimePoint now = Clock::now();
@@ -198,15 +206,15 @@ class Agent {
   const std::string folder = make_agent_folder();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   if (const pid_t child = ::fork(); child > 0) {
-    while (::waitpid(child, nullptr, WNOHANG) == 0 && !blocked.take()) {
-      if (::waitpid(child, nullptr, WNOHANG) != 0) break;  // `take` may have just passed over its SIGCHLD
+    while (::waitpid(child, nullptr, WNOHANG) == 0 && !has_got_hangup(blocked)) {
+      if (::waitpid(child, nullptr, WNOHANG) != 0) break;  // its SIGCHLD may have just been passed over
       Waiter waiter;
       waiter.add(blocked.file());
       waiter.wait(std::chrono::seconds{1});
     }
   } else {
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    ::prctl(PR_SET_PDEATHSIG, SIGHUP);
     Agent{folder}.serve();
   }
   kill_descendants();

@@ -66,8 +66,7 @@ class HostLink {
                {"lockstep-agent", "--agent"},
                own_variables(),
                {input.reader.get(), output.writer.get(), errors.writer.get()},
-               true,
-               SIGTERM};
+               true};
     line_ = Line{std::move(output.reader), std::move(input.writer)};
     errors_file_ = non_blocking(std::move(errors.reader));
     if (!host.is_local) {
@@ -138,7 +137,7 @@ class HostLink {
     line_ = Line{};
     errors_file_ = File{};
     if (has_ended()) return;
-    ::kill(-pid_, host_->is_local ? SIGTERM : SIGKILL);
+    ::kill(-pid_, host_->is_local ? SIGHUP : SIGKILL);
     ::waitpid(std::exchange(pid_, 0), nullptr, host_->is_local ? WNOHANG : 0);
   }
 

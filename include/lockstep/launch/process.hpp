@@ -131,13 +131,17 @@ inline rlimit lift_file_limit() {
   return original;
 }
 
+inline constexpr std::array kForwardedSignals{SIGINT, SIGTERM, SIGUSR1};
+
 struct Spawn {
   std::string path{};
   std::vector<std::string> arguments{};
   VariableMap variables{};
   std::array<int, 3> streams{};
-  bool has_own_session = false;  ///< If not, it has a process group of its own. Either keeps Ctrl-C from it.
-  int signal_when_orphaned = SIGKILL;
+  /// ssh or an agent, which must outlast the workers' grace even where a scheduler signals every process of the job. It
+  /// ignores `kForwardedSignals`, has a session of its own, and gets SIGHUP when its parent dies. Any other child has a
+  /// process group of its own, and gets SIGKILL.
+  bool is_link = false;
 };
 
 [[nodiscard]] inline std::vector<char*> pointers_to(std::vector<std::string>& strings) {
@@ -148,7 +152,7 @@ struct Spawn {
   return pointers;
 }
 
-/// Starts a child with every signal at its default. @throws Error if the program cannot be run.
+/// Starts a child that inherits nothing of how signals are handled here. @throws Error if the program cannot be run.
 [[nodiscard]] inline pid_t spawn(Spawn plan) {
   std::vector<std::string> assignments;
   assignments.reserve(plan.variables.size());
@@ -161,9 +165,10 @@ struct Spawn {
   const pid_t child = ::fork();
   if (child < 0) fail_with_errno("start a process");
   if (child == 0) {  // other threads may have held locks, so only system calls from here on
-    static_cast<void>(plan.has_own_session ? ::setsid() : ::setpgid(0, 0));
+    static_cast<void>(plan.is_link ? ::setsid() : ::setpgid(0, 0));
     for (int number = 1; number < NSIG; ++number) static_cast<void>(::signal(number, SIG_DFL));
-    ::prctl(PR_SET_PDEATHSIG, plan.signal_when_orphaned);
+    for (const int number : kForwardedSignals) static_cast<void>(::signal(number, plan.is_link ? SIG_IGN : SIG_DFL));
+    ::prctl(PR_SET_PDEATHSIG, plan.is_link ? SIGHUP : SIGKILL);
     if (::getppid() != parent) ::_exit(1);
     const sigset_t none{};
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
