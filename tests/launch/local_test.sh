@@ -104,6 +104,18 @@ expect 2 -H -oProxyCommand=x true
 has err "cannot start with a hyphen"
 expect 2 --wacth true
 has err 'no option "--wacth"'
+for flag in -p -d --max=3; do
+  expect 2 "$flag" 2222 true
+  has err "no option \"$flag\""
+done
+expect 2 --output-dir "" true
+has err "--output-dir is empty"
+expect 1 --ssh "sh -c 'echo \"[\$0]\" >&2' \"my key\"" -H me@localhost true
+has err "ssh ended ([my key])"
+expect 2 --ssh "ssh -i 'key" true
+has err "not closed"
+expect 0 -H localhost doctor -n 2
+has out "No problem found."
 
 echo "== the table, in a terminal"
 command -v tmux >/dev/null || { echo "SKIPPED: --watch, which needs tmux" && exit 0; }

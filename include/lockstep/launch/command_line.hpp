@@ -17,6 +17,7 @@
 #include <lockstep/launch/this_host.hpp>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -61,6 +62,24 @@ Example: lockstep-run -H localhost,desk,attic --copy --watch ./trainer --epochs 
                          ", but must be a number of parameters, such as 25M or 1.5B, or of bytes, such as 100MB")};
 }
 
+/// The words of a command. Blanks stay inside '...' and "...", as with rsync's -e; nothing is expanded.
+[[nodiscard]] inline std::vector<std::string> parse_ssh_command(std::string_view raw) {
+  std::vector<std::string> words;
+  char quote = 0;
+  for (bool is_in_word = false; const char letter : raw) {
+    const bool is_gap = quote == 0 && (letter == ' ' || letter == '\t');
+    if (!std::exchange(is_in_word, !is_gap) && !is_gap) words.emplace_back();
+    if (quote == 0 ? letter == '\'' || letter == '"' : letter == quote) {
+      quote = quote == 0 ? letter : '\0';
+    } else if (!is_gap) {
+      words.back() += letter;
+    }
+  }
+  if (quote != 0) throw ConfigError{text("--ssh has a ", std::string(1, quote), " that is not closed")};
+  if (words.empty()) throw ConfigError{"--ssh is empty"};
+  return words;
+}
+
 /// The hosts that a cluster's variables list, with their ports where they give them. None if there is no cluster.
 [[nodiscard]] inline std::vector<Host> hosts_of_cluster(const Variables& variables, std::string& source) {
   std::vector<Address> addresses;
@@ -90,13 +109,14 @@ class CommandLine {
   /// `arguments` lacks the program's name. @throws ConfigError that names the mistake.
   [[nodiscard]] static LaunchOptions parse(std::vector<std::string> arguments, VariableMap variables) {
     CommandLine line{std::move(variables)};
-    if (!arguments.empty() && arguments.front() == "doctor") {
-      line.options_.task = LaunchOptions::Task::doctor;
-    } else {
-      arguments.insert(arguments.begin(), "lockstep-run");
-    }
+    arguments.insert(arguments.begin(), "lockstep-run");
     line.read_flags(std::move(arguments));
-    if (line.options_.task != LaunchOptions::Task::help) line.finish();
+    const bool is_doctor = !line.options_.command.empty() && line.options_.command.front() == "doctor";
+    if (is_doctor) line.read_flags(line.options_.command);
+    if (line.wants_help_) return {.task = LaunchOptions::Task::help};
+    if (is_doctor && line.options_.task == LaunchOptions::Task::dry_run) throw ConfigError{"doctor has no --dry-run"};
+    if (is_doctor) line.options_.task = LaunchOptions::Task::doctor;
+    line.finish();
     return std::move(line.options_);
   }
 
@@ -105,7 +125,7 @@ class CommandLine {
 
   /// Everything from the program's name on is the program's.
   void read_flags(std::vector<std::string> arguments) {
-    static constexpr std::array<option, 20> flags{{{"np", 1, nullptr, 'n'},
+    static constexpr std::array<option, 19> flags{{{"np", 1, nullptr, 'n'},
                                                    {"num-proc", 1, nullptr, 'n'},
                                                    {"host", 1, nullptr, 'H'},
                                                    {"hosts", 1, nullptr, 'H'},
@@ -131,13 +151,25 @@ class CommandLine {
       const int flag = ::getopt_long_only(count, pointers.data(), "+:n:H:x:h", flags.data(), nullptr);
       if (flag == -1) break;
       if (flag == ':') throw ConfigError{text(arguments[at], " needs a value")};
-      // To horovodrun, -p is ssh's port. It must not pass for a short --port.
-      if (flag == '?' || arguments[at] == "-p") {
+      if (flag == '?' || is_abbreviation(arguments[at], flags)) {
         throw ConfigError{text("there is no option ", in_quotes(arguments[at]), "; see lockstep-run --help")};
       }
       take(flag, optarg == nullptr ? "" : optarg);
     }
     options_.command.assign(arguments.begin() + optind, arguments.end());
+  }
+
+  /// getopt takes any start of a name. But other launchers' flags would pass for ours: horovodrun's -p, ssh's port, for
+  /// --port, and mpirun's -d for --dry-run.
+  [[nodiscard]] static bool is_abbreviation(std::string_view argument, std::span<const option> flags) {
+    argument = argument.substr(0, argument.find('='));
+    argument.remove_prefix(argument.starts_with("--") ? 2 : 1);
+    bool starts_one = false;
+    for (const option& flag : flags.first(flags.size() - 1)) {
+      if (argument == flag.name) return false;
+      starts_one |= std::string_view{flag.name}.starts_with(argument);
+    }
+    return starts_one && argument != "n" && argument != "h";
   }
 
   void take(int flag, const std::string& value) {
@@ -165,6 +197,7 @@ class CommandLine {
         options_.watches = true;
         break;
       case 'o':
+        if (value.empty()) throw ConfigError{"--output-dir is empty"};
         options_.output_folder = value;
         break;
       case 'r':
@@ -177,7 +210,7 @@ class CommandLine {
         first_port_ = number("--port", value, 1, UINT16_MAX);
         break;
       case 's':
-        options_.ssh = split(value, " \t");
+        options_.ssh = parse_ssh_command(value);
         break;
       case 't':
         options_.connect_timeout = seconds("--connect-timeout", value);
@@ -186,7 +219,7 @@ class CommandLine {
         options_.model_bytes = parse_model_size(value);
         break;
       default:
-        options_.task = LaunchOptions::Task::help;
+        wants_help_ = true;
     }
   }
 
@@ -242,7 +275,6 @@ class CommandLine {
     if (options_.command.empty() && (!is_doctor || options_.copies)) {
       throw ConfigError{"name a program to run, as in: lockstep-run -n 2 ./trainer; see lockstep-run --help"};
     }
-    if (options_.ssh.empty()) throw ConfigError{"--ssh is empty"};
     if (has_host_flag_ && hosts_.empty()) throw ConfigError{"the list of hosts is empty"};
     for (const auto& [name, value] : variables_) {
       if (name.starts_with("LOCKSTEP_") && !is_per_worker(name)) options_.forwarded.emplace(name, value);
@@ -264,6 +296,7 @@ class CommandLine {
   LaunchOptions options_;
   std::vector<Host> hosts_;
   bool has_host_flag_ = false;
+  bool wants_help_ = false;
   std::optional<int> workers_;
   int first_port_ = 0;
 };
