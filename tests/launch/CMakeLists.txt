@@ -1,4 +1,4 @@
-add_executable(launch_test launch_test.cpp)
+add_executable(launch_test launch_test.cpp replacement_test.cpp)
 lockstep_own_target(launch_test)
 lockstep_leave_unoptimised(launch_test)
 target_link_libraries(launch_test PRIVATE lockstep_test_main)
@@ -10,4 +10,7 @@ set_tests_properties(launch.units launch.local PROPERTIES LABELS launch TIMEOUT 
 if(TARGET fashion_mnist)
   add_test(NAME launch.ssh COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/ssh_test.sh" ${programs} $<TARGET_FILE:fashion_mnist>)
   set_tests_properties(launch.ssh PROPERTIES LABELS "launch;training" TIMEOUT 420 SKIP_RETURN_CODE 77)
+  add_test(NAME launch.elastic COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/elastic_test.sh" $<TARGET_FILE:lockstep-run>
+                                       $<TARGET_FILE:fashion_mnist>)
+  set_tests_properties(launch.elastic PROPERTIES LABELS "launch;training" TIMEOUT 300)
 endif()

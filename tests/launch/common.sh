@@ -46,6 +46,7 @@ lacks() { ! grep -qaF -- "$2" "$work/$1" || fail "'$2' is in $1"; }
 mark=MARK=$work
 survivors() { grep -lszxF -- "$mark" /proc/[0-9]*/environ || true; }
 is_clean() { [[ -z $(survivors) ]] && ! compgen -G "$work/tmp/lockstep-run.*" >/dev/null; }
+children_of() { grep -lsx "PPid:.$1" /proc/[0-9]*/status | cut -d / -f 3 || true; }
 has_lines() { (($(grep -ac -- "$2" "$work/$1") >= $3)); }
 
 # A worker with a child and a daemon, neither of which heeds a signal. It "saves" when it gets one itself.
@@ -87,8 +88,8 @@ check_scheduler() {
   start "${@:2}" -x "$mark" "$work/family"
   wait_until has_lines out up "$1"
   local links
-  mapfile -t links < <(pgrep -P "$launcher" && cut -d ' ' -f 3 "$work/out")
-  kill -TERM "${links[@]}"
+  mapfile -t links < <(children_of "$launcher" && cut -d ' ' -f 3 "$work/out")
+  kill -TERM "${links[@]}" || fail "an agent has ended"
   sleep 0.3
   kill -TERM "$launcher"
   finish 75

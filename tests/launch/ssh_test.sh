@@ -79,19 +79,25 @@ has out "An all-reduce of 100 MB"
 has out "Compression would pay"
 
 echo "== fashion_mnist survives a killed worker (at $SECONDS s)"
-(
-  # shellcheck source=tests/examples/common.sh
-  source "$here/../examples/common.sh" "$trainer"
-  cut_dataset "$work/data" 2048 500
-)
-training=("$trainer" --distribute multi --data data --epochs 4 --json --checkpoint saved)
-start "${three[@]}" -x "$mark" --max-restarts 1 sh -c 'echo $$ >"pid$LOCKSTEP_RANK"; exec "$@"' - "${training[@]}"
+# shellcheck source=tests/launch/training.sh
+source "$here/training.sh"
+training=("${noting_pid[@]}" "$trainer" --distribute multi --data data --epochs 4 --json)
+start "${three[@]}" -x "$mark" --max-restarts 1 "${training[@]}" --checkpoint saved
 wait_until has_lines err 'epoch 2' 1
 kill -KILL "$(<pid1)"
 finish 0
 cat err out
 has err "the job failed: worker 1 on bob was killed by SIGKILL"
-has_lines out '"accuracy": 0\.[5-9].*"first_step": [1-9]' 3 || fail "not all workers resumed and learned"
-(($(grep -o '"weights_hash": "[^"]*"' out | uniq | wc -l) == 1)) || fail "the workers' weights differ"
-is_clean || fail "training left something"
+check_resumed_alike 3
+
+echo "== with --min-workers, the chief's host is called again when its ssh ends (at $SECONDS s)"
+start "${three[@]}" -x "$mark" --min-workers 3 "${training[@]}" --elastic
+wait_until has_lines err 'epoch 2' 1
+for child in $(children_of "$launcher"); do
+  ! grep -qzx ann "/proc/$child/cmdline" || kill -KILL "$child"
+done
+finish 0
+has err "worker 0 on ann is lost: the ssh connection has ended"
+lacks err "the job failed"
+check_resumed_alike 3
 echo "== passed in $SECONDS s"

@@ -95,6 +95,7 @@ class Agent {
     if (packet.kind == Say::probe) start_probe(packet);
     if (packet.kind == Say::start) start(packet);
     if (packet.kind == Say::signal) crew_.signal(packet.number(0));
+    if (packet.kind == Say::dismiss) crew_.dismiss(packet.at(0));
     if (packet.kind == Say::credit) crew_.credit(packet.number<std::int64_t>(0));
   }
 

@@ -6,7 +6,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <lockstep/core/clock.hpp>
 #include <lockstep/core/environment.hpp>
 #include <lockstep/core/text.hpp>
@@ -15,6 +14,7 @@
 #include <lockstep/launch/options.hpp>
 #include <lockstep/launch/protocol.hpp>
 #include <lockstep/launch/this_host.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -70,19 +70,34 @@ class Agents {
 
   /// Starts to connect to all hosts at once.
   Agents(const LaunchOptions& options, const Luggage& luggage, Console& console)
-      : console_{&console}, facts_(options.hosts.size()), owed_(options.hosts.size()) {
-    for (const Host& host : options.hosts) links_.emplace_back(host, options, luggage, preparation(host, options));
+      : options_{&options},
+        luggage_{&luggage},
+        console_{&console},
+        facts_(options.hosts.size()),
+        owed_(options.hosts.size()) {
+    for (const Host& host : options.hosts) {
+      Fields ports;
+      for (const std::uint16_t port : host.ports) ports.push_back(text(port));
+      links_.push_back(connect(host, ports, options.hosts.size() > 1 ? token(size()) : ""));
+    }
+  }
+
+  /// Starts a new agent on a host that was ready once. It takes `ports`, and answers no probes on them.
+  void reconnect(std::size_t index, const Fields& ports) {
+    links_[index] = connect(host(index), ports, "");
+    facts_[index].reset();
+    owed_[index] = 0;
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return links_.size(); }
-  [[nodiscard]] const Host& host(std::size_t index) const { return links_[index].host(); }
-  [[nodiscard]] const std::string& problem(std::size_t index) const { return links_[index].problem(); }
+  [[nodiscard]] const Host& host(std::size_t index) const { return links_[index]->host(); }
+  [[nodiscard]] const std::string& problem(std::size_t index) const { return links_[index]->problem(); }
   [[nodiscard]] bool is_ready(std::size_t index) const { return facts_[index] && problem(index).empty(); }
   [[nodiscard]] const HostFacts& facts(std::size_t index) const { return facts_[index].value(); }
   /// What tells a host's ports from whatever else might answer.
   [[nodiscard]] std::string token(std::size_t index) const { return text(token_, 10000 + index); }
 
-  void send(std::size_t index, const Packet& packet) { links_[index].send(packet); }
+  void send(std::size_t index, const Packet& packet) { links_[index]->send(packet); }
 
   /// One turn of the loop. It waits for a tenth of a second at most.
   [[nodiscard]] std::vector<Heard> turn() {
@@ -91,12 +106,12 @@ class Agents {
     waiter.add(console_->signals().file());
     for (std::size_t index = 0; index < size(); ++index) {
       if (!is_behind && owed_[index] > 0) send(index, {Say::credit, {text(std::exchange(owed_[index], 0))}});
-      links_[index].watch(waiter);
+      links_[index]->watch(waiter);
     }
     waiter.wait(std::chrono::milliseconds{is_behind ? 10 : 100});
     std::vector<Heard> heard;
     for (std::size_t index = 0; index < size(); ++index) {
-      for (Packet& packet : links_[index].advance(Clock::now())) {
+      for (Packet& packet : links_[index]->advance(Clock::now())) {
         if (packet.kind == Say::output) owed_[index] += packet.at(2).size();
         if (packet.kind == Say::ready) facts_[index] = facts_of(packet);
         heard.push_back({index, std::move(packet)});
@@ -125,7 +140,7 @@ class Agents {
       if (Clock::now() < next_note) continue;
       next_note += std::chrono::seconds{30};
       console_->say(text(host(late.front()).name, late.size() == 1 ? "" : text(" and ", late.size() - 1, " more"),
-                         links_[late.front()].is_logging_in()
+                         links_[late.front()]->is_logging_in()
                              ? ": still waiting for ssh; the lookup of its name or the login is slow"
                              : ": still sending to it"));
     }
@@ -133,11 +148,11 @@ class Agents {
 
   /// Hangs up, and waits a while for each agent to kill what is left and remove its files.
   void dismiss() {
-    for (HostLink& link : links_) link.hang_up();
+    for (const auto& link : links_) link->hang_up();
     const TimePoint deadline = Clock::now() + std::chrono::seconds{6};
     while (!std::ranges::all_of(links_, &HostLink::has_ended) && Clock::now() < deadline) {
       Waiter{}.wait(std::chrono::milliseconds{2});
-      for (HostLink& link : links_) static_cast<void>(link.advance(Clock::now()));
+      for (const auto& link : links_) static_cast<void>(link->advance(Clock::now()));
     }
   }
 
@@ -155,20 +170,23 @@ class Agents {
     return {here, here.substr(home.size())};
   }
 
-  [[nodiscard]] Packet preparation(const Host& host, const LaunchOptions& options) const {
-    Fields ports;
-    for (const std::uint16_t port : host.ports) ports.push_back(text(port));
+  [[nodiscard]] std::unique_ptr<HostLink> connect(const Host& host, const Fields& ports,
+                                                  const std::string& token) const {
+    const LaunchOptions& options = *options_;
     const auto limit = std::chrono::ceil<std::chrono::milliseconds>(options.liveness_timeout).count();
     const auto path = options.forwarded.find("PATH");
-    return {Say::prepare,
-            {text(host.is_local ? 0 : limit), pack(ports), options.hosts.size() > 1 ? token(size()) : "",
-             pack(folders_for(host)), options.command.empty() ? "/bin/sh" : options.command.front(),
-             options.copies && !host.is_local ? "1" : "0", path == options.forwarded.end() ? "" : path->second}};
+    Packet prepare{Say::prepare,
+                   {text(host.is_local ? 0 : limit), pack(ports), token, pack(folders_for(host)),
+                    options.command.empty() ? "/bin/sh" : options.command.front(),
+                    options.copies && !host.is_local ? "1" : "0", path == options.forwarded.end() ? "" : path->second}};
+    return std::make_unique<HostLink>(host, options, *luggage_, std::move(prepare));
   }
 
+  const LaunchOptions* options_;
+  const Luggage* luggage_;
   Console* console_;
   std::string token_ = random_hex(8);
-  std::deque<HostLink> links_;
+  std::vector<std::unique_ptr<HostLink>> links_;
   std::vector<std::optional<HostFacts>> facts_;
   std::vector<std::size_t> owed_;
 };

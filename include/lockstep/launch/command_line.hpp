@@ -39,6 +39,7 @@ inline constexpr std::string_view kUsage = R"(Starts the workers of a lockstep j
   --watch                show a live table of the workers
   --output-dir DIR       also keep each worker's output, in DIR/RANK.out and DIR/RANK.err
   --max-restarts N       start a failed job again, up to N times (default: 0)
+  --min-workers N        for an elastic program: go on with N or more workers, and replace lost ones
   --grace SECONDS        how long workers get to end after a signal (default: 30)
   --port N               workers listen from this port up on each host (default: any free ones)
   --ssh COMMAND          what to run for ssh, such as "ssh -p 2222 -i key"
@@ -125,7 +126,7 @@ class CommandLine {
 
   /// Everything from the program's name on is the program's.
   void read_flags(std::vector<std::string> arguments) {
-    static constexpr std::array<option, 19> flags{{{"np", 1, nullptr, 'n'},
+    static constexpr std::array<option, 20> flags{{{"np", 1, nullptr, 'n'},
                                                    {"num-proc", 1, nullptr, 'n'},
                                                    {"host", 1, nullptr, 'H'},
                                                    {"hosts", 1, nullptr, 'H'},
@@ -136,6 +137,7 @@ class CommandLine {
                                                    {"watch", 0, nullptr, 'w'},
                                                    {"output-dir", 1, nullptr, 'o'},
                                                    {"max-restarts", 1, nullptr, 'r'},
+                                                   {"min-workers", 1, nullptr, 'e'},
                                                    {"grace", 1, nullptr, 'g'},
                                                    {"port", 1, nullptr, 'p'},
                                                    {"ssh", 1, nullptr, 's'},
@@ -202,6 +204,9 @@ class CommandLine {
         break;
       case 'r':
         options_.max_restarts = number("--max-restarts", value, 0, 1'000'000);
+        break;
+      case 'e':
+        options_.min_workers = number("--min-workers", value, 1, kMaxWorkers);
         break;
       case 'g':
         options_.grace = parse_seconds(value) == 0.0 ? Duration{} : seconds("--grace", value);
@@ -290,6 +295,11 @@ class CommandLine {
     }
     if (hosts_.empty()) hosts_.push_back({.name = "localhost"});
     options_.hosts = place_workers(with_local_marked(hosts_), workers_, first_port_);
+    if (std::cmp_greater(options_.min_workers, options_.workers())) {
+      throw ConfigError{text("--min-workers is ", options_.min_workers, ", but the job has only ",
+                             counted(options_.workers(), "worker"), "; raise -n, or add hosts")};
+    }
+    if (options_.min_workers > 0) options_.forwarded.erase("LOCKSTEP_MIN_WORKERS");
   }
 
   VariableMap variables_;

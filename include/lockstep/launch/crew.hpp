@@ -52,9 +52,12 @@ class Crew {
   /// To each worker's process group, so that it gets through a wrapper script.
   void signal(int number) {
     is_stopping_ = number != SIGKILL;
-    for (const Worker& worker : workers_) {
-      if (::kill(-worker.pid, number) != 0 && !worker.ended) ::kill(worker.pid, number);
-    }
+    for (const Worker& worker : workers_) worker.signal(number);
+  }
+
+  void dismiss(const std::string& rank) const {
+    const auto worker = std::ranges::find(workers_, rank, &Worker::rank);
+    if (worker != workers_.end()) worker->signal(SIGKILL);
   }
 
   void credit(std::int64_t bytes) noexcept { window_ += bytes; }
@@ -92,6 +95,10 @@ class Crew {
     pid_t pid;
     std::array<File, 3> files;  ///< By `Stream`.
     std::optional<TimePoint> ended{};
+
+    void signal(int number) const {
+      if (::kill(-pid, number) != 0 && !ended) ::kill(pid, number);
+    }
   };
 
   /// A status must get through while output is held back.

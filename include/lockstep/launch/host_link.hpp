@@ -90,7 +90,10 @@ class HostLink {
   [[nodiscard]] bool has_ended() const noexcept { return pid_ == 0; }
   [[nodiscard]] bool is_logging_in() const noexcept { return stage_ == Stage::logging_in && !has_ended(); }
 
-  void send(const Packet& packet) { line_.send(packet); }
+  /// Dropped until the agent runs, since a shell would read it.
+  void send(const Packet& packet) {
+    if (stage_ == Stage::talking) line_.send(packet);
+  }
 
   void watch(Waiter& waiter) {
     load();

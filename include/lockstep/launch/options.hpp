@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <lockstep/core/clock.hpp>
 #include <lockstep/launch/hosts.hpp>
@@ -24,6 +25,7 @@ struct LaunchOptions {
   bool watches = false;
   std::string output_folder{};
   int max_restarts = 0;
+  int min_workers = 0;  ///< 0 if the job is not elastic.
   Duration grace = std::chrono::seconds{30};
   Duration connect_timeout = std::chrono::seconds{7};
   Duration liveness_timeout = std::chrono::seconds{10};
@@ -31,6 +33,12 @@ struct LaunchOptions {
   double model_bytes = 100e6;
   /// A program that calls `run_launcher`. It is started on each host as the agent.
   std::string agent = "/proc/self/exe";
+
+  [[nodiscard]] std::size_t workers() const {
+    std::size_t count = 0;
+    for (const Host& host : hosts) count += host.ports.size();
+    return count;
+  }
 };
 
 }  // namespace lockstep::detail::launcher

@@ -44,6 +44,9 @@ class StopPolicy {
     terminate_at_ = std::min(terminate_at_, now + wait);
   }
 
+  /// The job cannot go on, whoever still runs.
+  void on_collapse(TimePoint now) { terminate_at_ = std::min(terminate_at_, now + kToNotice); }
+
   /// The signal that is due for the workers, if any.
   [[nodiscard]] std::optional<int> on_time(TimePoint now) {
     if (!has_stopped_ && now >= terminate_at_) {
@@ -108,6 +111,13 @@ enum class Blame : std::uint8_t {
   return order;
 }
 
+inline constexpr std::chrono::seconds kLongestPause{30};
+
+/// Half a second, doubled `times` times, up to `kLongestPause`.
+[[nodiscard]] inline Duration doubled_pause(int times) {
+  return std::min<Duration>(std::chrono::milliseconds{500} * (1U << std::min(times, 16)), kLongestPause);
+}
+
 /// How long to wait before the job starts again; nothing if it does not. The pause grows while attempts end soon, as
 /// they do while a host reboots.
 class RestartPolicy {
@@ -119,16 +129,14 @@ class RestartPolicy {
   [[nodiscard]] std::optional<Duration> after(int status, bool was_interrupted, Duration lasted) {
     if (status == 0 || was_interrupted || restarts_ >= most_) return std::nullopt;
     ++restarts_;
-    if (lasted > 2 * kLongest) pause_ = {};
-    return pause_ = std::clamp<Duration>(2 * pause_, std::chrono::milliseconds{500}, kLongest);
+    if (lasted > 2 * kLongestPause) short_attempts_ = 0;
+    return doubled_pause(short_attempts_++);
   }
 
  private:
-  static constexpr std::chrono::seconds kLongest{30};
-
   int most_;
   int restarts_ = 0;
-  Duration pause_{};
+  int short_attempts_ = 0;
 };
 
 }  // namespace lockstep::detail::launcher

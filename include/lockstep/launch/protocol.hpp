@@ -18,7 +18,7 @@
 namespace lockstep::detail::launcher {
 
 /// An agent's first words. The number changes with anything in this file.
-inline constexpr std::string_view kGreeting = "lockstep-run agent, protocol 1\n";
+inline constexpr std::string_view kGreeting = "lockstep-run agent, protocol 2\n";
 inline constexpr std::chrono::milliseconds kBeat{250};
 /// How long either end may be silent before the job's own limit is known.
 inline constexpr std::chrono::seconds kSetUpSilence{60};
@@ -36,7 +36,8 @@ enum class Say : char {
   probe = 'q',   ///< Id, host, port, token, whether to measure.
   start = 's',   ///< Rank, arguments, variables, whether standard output is a terminal.
   signal = 'k',  ///< Its number, for all workers.
-  credit = 'w',  ///< Bytes of output that have been printed.
+  dismiss = 'd',  ///< The rank of a worker to kill.
+  credit = 'w',   ///< Bytes of output that have been printed.
   // From an agent:
   ready = 'R',    ///< Ports, folder, the program's path, an `errno` for that, SSH_CONNECTION, host name.
   problem = 'P',  ///< Why it gives up.

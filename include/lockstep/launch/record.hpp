@@ -62,17 +62,24 @@ struct WorkerRecord {
   std::optional<Ending> ending{};
   std::string host_problem{};             ///< Why it is lost.
   TimePoint troubled = TimePoint::max();  ///< When the launcher first saw something go wrong with it.
+  TimePoint started{};
+  TimePoint reported{};  ///< When `report` came.
+  bool is_replacement = false;
+  bool awaits_host = false;  ///< It has not been started, since its host is being called again.
+  bool has_trained = false;  ///< It has been in a group. "running" does not prove that: one that stands by says so too.
   bool is_closed = false;
 
   [[nodiscard]] std::string name() const { return text("worker ", rank, " on ", host); }
   [[nodiscard]] bool is_victim() const { return report.has_failed() && !report.is_own; }
 
   void hear(const Report& news, TimePoint now) {
+    reported = now;
+    has_trained |= !news.has_failed() && (news.step > 0 || news.waiting_seconds > 0);
     if (news.has_failed() && report.has_failed()) return;
     if (news.seconds < report.seconds || report.state != "running") earlier.clear();
     if (news.state == "running") earlier.push_back(news);
     while (earlier.size() > 64 || (earlier.size() > 1 && news.seconds - earlier[1].seconds >= 3)) earlier.pop_front();
-    troubled = news.has_failed() ? std::min(troubled, now) : TimePoint::max();
+    troubled = news.has_failed() || ending ? std::min(troubled, now) : TimePoint::max();
     report = news;
   }
 

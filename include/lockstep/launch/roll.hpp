@@ -24,6 +24,9 @@ struct Seat {
 /// Every worker's seat, by rank.
 class Roll {
  public:
+  /// `min_workers` is 0 if the job is not elastic.
+  explicit Roll(int min_workers) : min_workers_{min_workers} {}
+
   /// Gives the next rank a port on `host`, which the others dial as `address`.
   void add(std::size_t host, const std::string& address, std::uint16_t port) {
     const bool has_neighbour = !seats_.empty() && seats_.back().host == host;
@@ -33,16 +36,17 @@ class Roll {
 
   [[nodiscard]] const std::vector<Seat>& seats() const noexcept { return seats_; }
 
-  /// Both descriptions give the same addresses, so a program may read either.
-  [[nodiscard]] VariableMap variables(std::size_t rank) const {
+  /// Both descriptions give the same addresses, so a program may read either. The worker calls `contact` to join.
+  [[nodiscard]] VariableMap variables(std::size_t rank, std::size_t contact = 0) const {
     const Address& own = seats_[rank].address;
     VariableMap variables{{"LOCKSTEP_RANK", text(rank)},
                           {"LOCKSTEP_WORLD_SIZE", text(seats_.size())},
                           {"LOCKSTEP_LOCAL_RANK", text(seats_[rank].local_rank)},
-                          {"LOCKSTEP_CHIEF", seats_.front().address.to_string()},
+                          {"LOCKSTEP_CHIEF", seats_[contact].address.to_string()},
                           {"LOCKSTEP_BIND", text(":", own.port)},
                           {"LOCKSTEP_ADVERTISE", own.to_string()},
                           {"TF_CONFIG", ""}};
+    if (min_workers_ > 0) variables["LOCKSTEP_MIN_WORKERS"] = text(min_workers_);
     if (listed_.size() <= kMostListedBytes) {
       variables["TF_CONFIG"] =
           text(R"({"cluster": {"worker": [)", listed_, R"(]}, "task": {"type": "worker", "index": )", rank, "}}");
@@ -54,6 +58,7 @@ class Roll {
   /// Linux refuses a variable of more than 128 KiB.
   static constexpr std::size_t kMostListedBytes = 130'000;
 
+  int min_workers_;
   std::vector<Seat> seats_;
   std::string listed_;
 };
@@ -61,7 +66,7 @@ class Roll {
 /// What to type on each host, in a POSIX shell, to start the job by hand. It holds no secret and no forwarded value.
 [[nodiscard]] inline std::string commands_by_hand(const LaunchOptions& options) {
   const std::uint16_t first_port = derived_port(random_hex(8));
-  Roll roll;
+  Roll roll{options.min_workers};
   for (std::size_t index = 0; index < options.hosts.size(); ++index) {
     const Host& host = options.hosts[index];
     const std::string name = is_loopback_name(host.name) ? this_system().nodename : host.name;

@@ -1,4 +1,4 @@
-// What the launcher says at the end of a job that did not succeed.
+// What the launcher says of a lost worker, and at the end of a job that did not succeed.
 #pragma once
 
 #include <csignal>
@@ -7,6 +7,7 @@
 #include <lockstep/launch/lines.hpp>
 #include <lockstep/launch/policy.hpp>
 #include <lockstep/launch/record.hpp>
+#include <lockstep/launch/replacement.hpp>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,21 @@ namespace lockstep::detail::launcher {
   }
   return text(worker.name(), " was killed by ", signal_name(ending.number),
               ending.number == SIGKILL ? " (if not by you, `dmesg` there shows whether memory ran out)" : "");
+}
+
+/// Empty if there is nothing to say. `worker` is the one that the decision is about.
+[[nodiscard]] inline std::string news_of(const ReplacementPolicy::Decision& decision, const WorkerRecord& worker) {
+  using enum ReplacementPolicy::Decision::Kind;
+  constexpr int most = ReplacementPolicy::kMostTries;
+  if (decision.kind == replace) return {};
+  if (decision.kind == abandon) return "too few workers are left for the job to go on";
+  if (decision.kind == dismiss) return text("stopping ", worker.name(), ", since the job has ended without it");
+  const std::string loss =
+      text(how_it_ended(worker), worker.report.has_failed() ? "\n  Cause: " + harmless(worker.report.cause) : "");
+  if (decision.kind == forgive) return loss + "\n  The job has finished without it.";
+  if (decision.kind == retire) return text(loss, "\n  It is not replaced again, after ", most, " tries in a row.");
+  if (decision.tries == 1) return loss + "\n  Replacing it.";
+  return text(loss, "\n  Replacing it in ", decision.pause, " (try ", decision.tries, " of ", most, ").");
 }
 
 /// Empty if all went well. `order` is from `by_blame`, and `interruption` is the launcher's own signal, or 0.

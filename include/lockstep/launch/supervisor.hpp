@@ -14,6 +14,7 @@
 #include <lockstep/launch/options.hpp>
 #include <lockstep/launch/policy.hpp>
 #include <lockstep/launch/record.hpp>
+#include <lockstep/launch/replacement.hpp>
 #include <lockstep/launch/roll.hpp>
 #include <lockstep/launch/routes.hpp>
 #include <lockstep/launch/summary.hpp>
@@ -29,7 +30,11 @@ namespace lockstep::detail::launcher {
 class Attempt {
  public:
   Attempt(const LaunchOptions& options, const Luggage& luggage, Console& console)
-      : options_{&options}, console_{&console}, agents_{options, luggage, console}, policy_{options.grace} {}
+      : options_{&options},
+        console_{&console},
+        agents_{options, luggage, console},
+        policy_{options.grace},
+        roll_{options.min_workers} {}
 
   [[nodiscard]] bool has_started() const noexcept { return !workers_.empty(); }
 
@@ -93,23 +98,35 @@ class Attempt {
   }
 
   void start(int restarts) {
-    VariableMap common = options_->forwarded;
-    common["LOCKSTEP_JOB"] = "run-" + random_hex(8);
-    common["LOCKSTEP_SECRET"] = random_hex(32);
-    common["LOCKSTEP_RESTART_COUNT"] = text(restarts);
+    common_ = options_->forwarded;
+    common_["LOCKSTEP_JOB"] = "run-" + random_hex(8);
+    common_["LOCKSTEP_SECRET"] = random_hex(32);
+    common_["LOCKSTEP_RESTART_COUNT"] = text(restarts);
     workers_.reserve(roll_.seats().size());  // transcripts point into it
     for (const Seat& seat : roll_.seats()) {
-      const std::size_t rank = workers_.size();
-      workers_.push_back({.rank = rank, .host = agents_.host(seat.host).name});
+      workers_.push_back({.rank = workers_.size(), .host = agents_.host(seat.host).name});
       transcripts_.emplace_back(*console_, workers_.back(), options_->output_folder);
-      VariableMap variables = roll_.variables(rank);
-      variables.insert(common.begin(), common.end());
-      Fields pairs;
-      for (const auto& [name, value] : variables) pairs.insert(pairs.end(), {name, value});
-      Fields arguments = options_->command;
-      arguments.front() = agents_.facts(seat.host).program.path;
-      agents_.send(seat.host, {Say::start, {text(rank), pack(arguments), pack(pairs), text(::isatty(STDOUT_FILENO))}});
+      start_worker(workers_.back(), 0);
     }
+    if (options_->min_workers > 0) {
+      replacements_.emplace(workers_, static_cast<std::size_t>(options_->min_workers), options_->liveness_timeout,
+                            options_->grace);
+    }
+  }
+
+  [[nodiscard]] std::size_t host_of(const WorkerRecord& worker) const { return roll_.seats()[worker.rank].host; }
+
+  void start_worker(WorkerRecord& worker, std::size_t contact) {
+    VariableMap variables = roll_.variables(worker.rank, contact);
+    variables.insert(common_.begin(), common_.end());
+    Fields pairs;
+    for (const auto& [name, value] : variables) pairs.insert(pairs.end(), {name, value});
+    Fields arguments = options_->command;
+    arguments.front() = agents_.facts(host_of(worker)).program.path;
+    agents_.send(host_of(worker),
+                 {Say::start, {text(worker.rank), pack(arguments), pack(pairs), text(::isatty(STDOUT_FILENO))}});
+    worker.started = Clock::now();
+    worker.awaits_host = false;
   }
 
   void follow() {
@@ -117,16 +134,54 @@ class Attempt {
       for (const auto& [host, packet] : agents_.turn()) hear(packet);
       const TimePoint now = Clock::now();
       for (WorkerRecord& worker : workers_) {
-        const std::string& problem = agents_.problem(roll_.seats()[worker.rank].host);
+        const std::string& problem = agents_.problem(host_of(worker));
         if (!problem.empty()) lose(worker, problem);
         if (policy_.gives_up(now)) lose(worker, "it does not end on SIGKILL; a driver or a disk may be stuck.");
       }
       while (const auto number = console_->take_signal()) {
         if (const auto forwarded = policy_.on_signal(*number, now)) forward(*number, *forwarded);
       }
+      if (replacements_) keep_going(*replacements_, now);
+      for (const WorkerRecord& worker : workers_) {
+        if (worker.ending && (!replacements_ || replacements_->counts(worker))) policy_.on_ending(worker, now);
+      }
       if (const auto due = policy_.on_time(now)) signal(*due);
       if (console_->wants_table(now)) console_->draw_table(table(), now);
     }
+  }
+
+  void keep_going(ReplacementPolicy& replacements, TimePoint now) {
+    using enum ReplacementPolicy::Decision::Kind;
+    for (const ReplacementPolicy::Decision& decision : replacements.advance(policy_.has_stopped(), now)) {
+      WorkerRecord& worker = workers_[decision.rank];
+      if (const std::string news = news_of(decision, worker); !news.empty()) console_->say(news);
+      if (decision.kind == replace) prepare_replacement(worker);
+      if (decision.kind == abandon) policy_.on_collapse(now);
+      if (decision.kind == dismiss) dismiss_worker(worker);
+    }
+    for (WorkerRecord& worker : workers_) {
+      if (replacements.is_going() && worker.awaits_host && !worker.ending && agents_.is_ready(host_of(worker))) {
+        start_worker(worker, replacements.contact_for(worker.rank));
+      }
+    }
+  }
+
+  /// It gets the lost worker's port, where the job looks for it.
+  void prepare_replacement(WorkerRecord& worker) {
+    worker = {.rank = worker.rank, .host = worker.host, .is_replacement = true, .awaits_host = true};
+    if (agents_.problem(host_of(worker)).empty()) return;
+    Fields ports;
+    for (const Seat& seat : roll_.seats()) {
+      if (seat.host == host_of(worker)) ports.push_back(text(seat.address.port));
+    }
+    agents_.reconnect(host_of(worker), ports);
+  }
+
+  /// Its end is not waited for, which a stuck driver may put off for ever.
+  void dismiss_worker(WorkerRecord& worker) {
+    if (!worker.awaits_host) agents_.send(host_of(worker), {Say::dismiss, {text(worker.rank)}});
+    worker.end({Ending::Kind::killed, SIGKILL, true}, Clock::now());
+    transcripts_[worker.rank].close();
   }
 
   void hear(const Packet& packet) {
@@ -134,19 +189,15 @@ class Attempt {
     const auto rank = packet.number<std::size_t>(0);
     Transcript& transcript = transcripts_.at(rank);
     if (packet.kind == Say::output) transcript.hear(packet.number<Stream>(1), packet.at(2), Clock::now());
-    if (packet.kind == Say::ended) end(workers_[rank], Ending::of(packet.number(1), policy_.has_stopped()));
+    if (packet.kind == Say::ended)
+      workers_[rank].end(Ending::of(packet.number(1), policy_.has_stopped()), Clock::now());
     if (packet.kind == Say::closed) transcript.close();
-  }
-
-  void end(WorkerRecord& worker, const Ending& ending) {
-    worker.end(ending, Clock::now());
-    policy_.on_ending(worker, Clock::now());
   }
 
   void lose(WorkerRecord& worker, std::string_view why) {
     if (worker.is_closed) return;
     worker.host_problem = why;
-    if (!worker.ending) end(worker, {Ending::Kind::lost, 0, policy_.has_stopped()});
+    if (!worker.ending) worker.end({Ending::Kind::lost, 0, policy_.has_stopped()}, Clock::now());
     transcripts_[worker.rank].close();
   }
 
@@ -168,7 +219,8 @@ class Attempt {
 
   [[nodiscard]] int conclude() {
     console_->leave_table(table());
-    const std::vector<const WorkerRecord*> order = by_blame(workers_);
+    const std::vector<WorkerRecord> judged = replacements_ ? replacements_->verdict() : workers_;
+    const std::vector<const WorkerRecord*> order = by_blame(judged);
     if (const std::string summary = summary_of(order, console_->interruption()); !summary.empty())
       console_->say(summary);
     // A worker that notices another's end sooner than its own signal has not failed.
@@ -183,17 +235,17 @@ class Attempt {
   Agents agents_;
   StopPolicy policy_;
   Roll roll_;
+  VariableMap common_;  ///< What all workers get.
   std::vector<WorkerRecord> workers_;
   std::vector<Transcript> transcripts_;
+  std::optional<ReplacementPolicy> replacements_;  ///< Only for an elastic job.
   int problems_ = 0;
 };
 
 /// Runs the job, and again as often as is allowed. Gives the exit status.
 [[nodiscard]] inline int supervise(const LaunchOptions& options, Console& console) {
   const Luggage luggage = luggage_for(options);
-  std::size_t workers = 0;
-  for (const Host& host : options.hosts) workers += host.ports.size();
-  if (!options.output_folder.empty()) prepare_output_files(options.output_folder, workers);
+  if (!options.output_folder.empty()) prepare_output_files(options.output_folder, options.workers());
   if (options.watches && !console.reserve_table()) console.say("--watch needs a terminal, so there is no table");
   for (RestartPolicy policy{options.max_restarts};;) {
     const TimePoint start = Clock::now();

@@ -46,6 +46,9 @@ class Table {
   static constexpr std::size_t kGap = 2;
 
   [[nodiscard]] static std::string state_of(const WorkerRecord& worker) {
+    if (!worker.ending && worker.awaits_host) return "calling";
+    if (!worker.ending && worker.is_replacement && !worker.has_trained && worker.report.state == "running")
+      return "joining";
     if (!worker.ending) return worker.report.state.empty() ? "started" : fit(worker.report.state, 10).text;
     if (worker.ending->kind == Ending::Kind::lost) return "lost";
     if (worker.ending->kind == Ending::Kind::killed) return signal_name(worker.ending->number);
