@@ -127,9 +127,13 @@ exec sleep 60
 SCRIPT
 terminal=(tmux -f /dev/null -S "$work/tmux")
 shows() { "${terminal[@]}" capture-pane -p >"$work/out" && grep -qE "$1" "$work/out"; }
-"${terminal[@]}" new-session -d -x 100 -y 20 "$run" -n 2 -x "$mark" --watch sh "$work/reporter"
+"${terminal[@]}" new-session -d -x 100 -y 20 sh -c 'trap : INT; "$@"; stty -a; exec sleep 60' - \
+  "$run" -n 2 -x "$mark" --watch sh "$work/reporter"
 wait_until shows '^ +1  localhost  running +30  2.00k ex/s +25%  loss 0.5$'
-"${terminal[@]}" resize-window -x 40 -y 20
+"${terminal[@]}" send-keys Enter Enter Enter \; resize-window -x 40 -y 20
 wait_until shows '^ +1  localhost  running +30 +25%$'
+(($(grep -c '^rank' "$work/out") == 1)) || fail "a key has left old rows behind"
+"${terminal[@]}" send-keys C-c
+wait_until shows '(^| )echo( |$)'
 "${terminal[@]}" kill-server
 wait_until is_clean

@@ -3,6 +3,7 @@
 
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,6 +24,30 @@
 #include <vector>
 
 namespace lockstep::detail::launcher {
+
+/// While it lives, a terminal does not show what is typed. It leaves alone one that another job has in the foreground.
+class MutedEcho {
+ public:
+  explicit MutedEcho(int terminal) : terminal_{terminal}, was_on_{set(false)} {}
+  MutedEcho(const MutedEcho&) = delete;
+  MutedEcho& operator=(const MutedEcho&) = delete;
+  ~MutedEcho() {
+    if (was_on_) static_cast<void>(set(true));
+  }
+
+ private:
+  /// Says whether it was on.
+  [[nodiscard]] bool set(bool is_on) const {
+    termios modes{};
+    if (::tcgetpgrp(terminal_) != ::getpgrp() || ::tcgetattr(terminal_, &modes) != 0) return false;
+    const tcflag_t before = modes.c_lflag;
+    modes.c_lflag = is_on ? before | tcflag_t{ECHO} : before & ~tcflag_t{ECHO};
+    return ::tcsetattr(terminal_, TCSANOW, &modes) == 0 && (before & tcflag_t{ECHO}) != 0;
+  }
+
+  int terminal_;
+  bool was_on_;
+};
 
 class Console {
  public:
@@ -70,6 +95,7 @@ class Console {
   bool reserve_table() {
     if (process_environment("TERM") == "dumb") return false;
     table_ = ::isatty(STDERR_FILENO) != 0 ? STDERR_FILENO : ::isatty(STDOUT_FILENO) != 0 ? STDOUT_FILENO : -1;
+    if (table_ >= 0) muted_.emplace(table_);  // Enter would move the cursor, and leave old rows behind
     return table_ >= 0;
   }
 
@@ -150,6 +176,7 @@ class Console {
   int interruption_ = 0;
   bool has_lost_output_ = false;
   int table_ = -1;
+  std::optional<MutedEcho> muted_;
   bool is_table_shown_ = false;
   TimePoint next_table_;
 };
