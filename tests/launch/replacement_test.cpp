@@ -135,7 +135,7 @@ TEST_CASE("a worker that always crashes is given up") {
   SUBCASE("and is not blamed for a later failure") {
     job.kill(2);
     job.fail(0, false, 1);
-    CHECK(job.pass(1s) == "abandon");
+    CHECK(job.pass(1s).empty());
     CHECK(job.outcome() == "2:137");
   }
   SUBCASE("and a second one leaves too few") {

@@ -157,7 +157,7 @@ class ReplacementPolicy {
       return;
     }
     enter(Phase::stopped, now);
-    decisions_.push_back({Decision::Kind::abandon});
+    if (!std::ranges::all_of(*workers_, &WorkerRecord::is_closed)) decisions_.push_back({Decision::Kind::abandon});
   }
 
   void mend(const WorkerRecord& worker, TimePoint now) {
