@@ -133,11 +133,7 @@ class Attempt {
     while (!std::ranges::all_of(workers_, &WorkerRecord::is_closed)) {
       for (const auto& [host, packet] : agents_.turn()) hear(packet);
       const TimePoint now = Clock::now();
-      for (WorkerRecord& worker : workers_) {
-        const std::string& problem = agents_.problem(host_of(worker));
-        if (!problem.empty()) lose(worker, problem);
-        if (policy_.gives_up(now)) lose(worker, "it does not end on SIGKILL; a driver or a disk may be stuck.");
-      }
+      notice_losses(now);
       while (const auto number = console_->take_signal()) {
         if (const auto forwarded = policy_.on_signal(*number, now)) forward(*number, *forwarded);
       }
@@ -147,6 +143,14 @@ class Attempt {
       }
       if (const auto due = policy_.on_time(now)) signal(*due);
       if (console_->wants_table(now)) console_->draw_table(table(), now);
+    }
+  }
+
+  void notice_losses(TimePoint now) {
+    for (WorkerRecord& worker : workers_) {
+      const std::string& problem = agents_.problem(host_of(worker));
+      if (!problem.empty()) lose(worker, problem);
+      if (policy_.gives_up(now)) lose(worker, "it does not end on SIGKILL; a driver or a disk may be stuck.");
     }
   }
 
