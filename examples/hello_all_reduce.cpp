@@ -6,7 +6,9 @@
 
 int main() {
   try {
-    lockstep::MultiWorkerMirrored<lockstep::Cpu> strategy{lockstep::Cluster::from_env()};
+    const auto cluster = lockstep::Cluster::from_env();
+    lockstep::MultiWorkerMirrored<lockstep::Cpu> strategy{cluster};
+    if (cluster.role() == lockstep::Role::parameter_server) return 0;  // it has said that it is not needed
     auto& replica = strategy.replica();
 
     const int mine = replica.rank() + 1;

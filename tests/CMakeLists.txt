@@ -24,7 +24,7 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
 endif()
 
 # One program for each folder. The large tests measure memory and replace operator new, as the sanitizers do.
-set(folders conformance strategy net core cluster cpu data data/records train)
+set(folders conformance strategy net core cluster cpu data data/records train roles)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   list(APPEND folders large)
 endif()
@@ -43,7 +43,7 @@ if(EXISTS /dev/shm)
   set_tests_properties(data PROPERTIES ENVIRONMENT TMPDIR=/dev/shm)  # it syncs over a thousand tiny files
 endif()
 target_link_libraries(records_test PRIVATE lockstep::records)
-lockstep_leave_unoptimised(lockstep_test_main cluster_test net_test data_test train_test)
+lockstep_leave_unoptimised(lockstep_test_main cluster_test net_test data_test train_test roles_test)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_compile_options(conformance_test PRIVATE -O1)  # or it spends its time working out what to expect
 endif()
@@ -69,4 +69,4 @@ if(LOCKSTEP_BUILD_BENCH)
 endif()
 
 # What the tsan preset builds.
-add_custom_target(threaded_tests DEPENDS conformance_test strategy_test net_test core_test data_test train_test $<TARGET_NAME_IF_EXISTS:cuda_test>)
+add_custom_target(threaded_tests DEPENDS conformance_test strategy_test net_test core_test data_test train_test roles_test $<TARGET_NAME_IF_EXISTS:cuda_test>)

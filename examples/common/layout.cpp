@@ -24,21 +24,24 @@ std::vector<int> devices_in(const std::string& list) {
 
 }  // namespace
 
-void add_layout_flags(Flags& flags, Layout& layout, bool uses_gpus) {
-  flags.add("--distribute", "single|mirror|multi",
-            with_default("One replica, threads, or the workers of a cluster", layout.distribute),
-            [&layout](const std::string& name) { layout.distribute = name; });
+void add_layout_flags(Flags& flags, Layout& layout, Abilities abilities) {
+  const auto choose = [&layout, abilities](const std::string& name) {
+    if (name != "single" && name != "mirror" && name != "multi" && (name != "ps" || !abilities.servers)) {
+      throw UsageError{"--distribute is \"" + name + "\", but must be single, mirror" +
+                       (abilities.servers ? ", multi or ps" : " or multi")};
+    }
+    layout.distribute = name;
+  };
+  flags.add("--distribute", abilities.servers ? "single|mirror|multi|ps" : "single|mirror|multi",
+            with_default("One replica, threads, or the workers of a cluster", layout.distribute), choose);
   flags.add("--replicas", "N", "Replicas in this process [mirror: all devices; else 1]",
             [&layout](const std::string& text) { layout.replicas = Flags::checked("--replicas", text, 1, 1024); });
-  if (!uses_gpus) return;
+  if (!abilities.gpus) return;
   flags.add("--devices", "LIST", "The GPU of each replica, such as 0,1; 0,0 puts two on one GPU [one each, from 0]",
             [&layout](const std::string& list) { layout.devices = devices_in(list); });
 }
 
 void require_one_layout(const Layout& layout) {
-  if (layout.distribute != "single" && layout.distribute != "mirror" && layout.distribute != "multi") {
-    throw UsageError{"--distribute is \"" + layout.distribute + "\", but must be single, mirror or multi"};
-  }
   if (layout.distribute == "single" && layout.replicas.value_or(1) != 1) {
     throw UsageError{"--replicas " + std::to_string(*layout.replicas) + " needs --distribute mirror or multi"};
   }
@@ -53,7 +56,7 @@ void require_one_layout(const Layout& layout) {
 }
 
 void warn_if_cluster_is_ignored(const Layout& layout) {
-  if (layout.distribute == "multi") return;
+  if (joins_cluster(layout)) return;
   std::string sign;
   try {
     const auto cluster = lockstep::Cluster::from_env();

@@ -16,8 +16,18 @@ struct Layout {
   bool elastic = false;           ///< With "multi": workers may come and go.
 };
 
+/// What a program can use.
+struct Abilities {
+  bool gpus = false;
+  bool servers = false;
+};
+
 /// Adds `--distribute` and `--replicas`, and for GPUs `--devices`.
-void add_layout_flags(Flags& flags, Layout& layout, bool uses_gpus = false);
+void add_layout_flags(Flags& flags, Layout& layout, Abilities abilities = {});
+
+[[nodiscard]] inline bool joins_cluster(const Layout& layout) {
+  return layout.distribute == "multi" || layout.distribute == "ps";
+}
 
 /// @throws UsageError if the flags contradict each other.
 void require_one_layout(const Layout& layout);

@@ -2,7 +2,7 @@ find_package(ZLIB REQUIRED)
 
 # Flags, data and output: all that does not depend on the device.
 add_library(fashion_mnist_common STATIC dataset.cpp idx_file.cpp options.cpp program.cpp progress.cpp report.cpp
-            weights.cpp)
+            server_flags.cpp weights.cpp)
 lockstep_own_target(fashion_mnist_common)
 target_include_directories(fashion_mnist_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(fashion_mnist_common PUBLIC examples_common PRIVATE ZLIB::ZLIB)
@@ -12,7 +12,7 @@ lockstep_own_target(fashion_mnist_cpu)
 target_link_libraries(fashion_mnist_cpu PUBLIC fashion_mnist_common PRIVATE lockstep::records)
 lockstep_example_uses_eigen(fashion_mnist_cpu model.cpp)
 
-lockstep_add_program(fashion_mnist main.cpp)
+lockstep_add_program(fashion_mnist main.cpp roles.cpp)
 target_link_libraries(fashion_mnist PRIVATE fashion_mnist_cpu examples_strategies)
 
 # Every replica applies the update for itself, so it must round alike on every CPU: no fused multiply-add.

@@ -39,6 +39,18 @@ void add_cpu_flags(common::Flags& flags, Options& options) {
   flags.excludes("--write-tfrecords", "--input");
   flags.add_number("--files", options.files, 1, 99'999, "Files to write the training set to");
   flags.needs("--files", "--write-tfrecords");
+  flags.add_real("--slow-down", options.slow_down, 1, 1000,
+                 "Take so many times as long over each gradient, as a straggler");
+  add_server_flags(flags, options.servers);
+}
+
+void require_fit_for_servers(const Options& options) {
+  if (options.layout.distribute != "ps") {
+    if (options.servers.is_any_given()) throw common::UsageError{"a flag for parameter servers needs --distribute ps"};
+  } else if (options.reproducible || options.wire != lockstep::Wire::exact || options.input != Input::idx ||
+             options.layout.replicas.value_or(1) != 1) {
+    throw common::UsageError{"--distribute ps takes no --reproducible, --wire, --input or --replicas"};
+  }
 }
 
 }  // namespace
@@ -46,7 +58,7 @@ void add_cpu_flags(common::Flags& flags, Options& options) {
 std::optional<Options> parse_options(const Program& program, int argc, const char* const* argv) {
   Options options;
   common::Flags flags{"Trains a small network on Fashion-MNIST, on one device, many threads or many hosts."};
-  common::add_layout_flags(flags, options.layout, program.uses_gpus);
+  common::add_layout_flags(flags, options.layout, {.gpus = program.uses_gpus, .servers = !program.uses_gpus});
   flags.add_number("--epochs", options.epochs, 1, 1'000'000, "Passes over the training set");
   flags.add_number("--global-batch", options.global_batch, 1, 1'000'000, "Examples a step, over all replicas");
   flags.add_number("--seed", options.seed, 0, UINT64_MAX, "Fixes the first weights and the shuffle");
@@ -62,8 +74,12 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
   if (options.reproducible && options.wire != lockstep::Wire::exact) {
     throw common::UsageError{"--reproducible needs --wire exact, since what compression loses depends on the hosts"};
   }
-  if (options.layout.elastic && !flags.was_given("--distribute")) options.layout.distribute = "multi";
+  if (!flags.was_given("--distribute")) {
+    if (options.servers.is_any_given()) options.layout.distribute = "ps";
+    if (options.layout.elastic) options.layout.distribute = "multi";
+  }
   common::require_one_layout(options.layout);
+  require_fit_for_servers(options);
   if (options.layout.elastic && options.layout.distribute != "multi") {
     throw common::UsageError{"--elastic needs --distribute multi, since only processes can come and go"};
   }

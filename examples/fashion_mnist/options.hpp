@@ -8,13 +8,14 @@
 #include <string>
 
 #include "common/layout.hpp"
+#include "server_flags.hpp"
 
 namespace fashion_mnist {
 
 /// What sets the two programs' command lines apart.
 struct Program {
   const char* name = "";
-  /// Whether it has `--devices`, or else `--wire`, `--reproducible`, `--elastic` and the flags for other inputs.
+  /// Whether it has `--devices`, or else the flags for other strategies, inputs and sums.
   bool uses_gpus = false;
 };
 
@@ -36,6 +37,8 @@ struct Options {
   int files = 8;                     ///< How many files the training set is written to.
   std::string checkpoint{};          ///< A folder to save to and resume from.
   std::size_t checkpoint_every = 0;  ///< Steps between saves within an epoch; 0 for none.
+  ServerFlags servers{};
+  double slow_down = 1;  ///< How many times as long this worker takes over its gradients.
   bool json = false;
 };
 

@@ -6,7 +6,6 @@
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/commits.hpp>
 #include <optional>
-#include <string>
 
 #include "common/preemption.hpp"
 #include "options.hpp"
@@ -16,16 +15,16 @@ namespace fashion_mnist {
 
 /// `Span` is a `std::span` or a `lockstep::DeviceSpan`.
 template <class Span>
-[[nodiscard]] lockstep::TensorList name_tensors(Span weights, Span velocity) {
+[[nodiscard]] lockstep::TensorList name_weights(Span weights) {
   lockstep::TensorList tensors;
-  for (int number = 0; const Layer& layer : kLayers) {
-    const std::string name = "layers." + std::to_string(number++);
-    tensors.replicated(name + ".weight", weights.subspan(layer.offset, layer.inputs * layer.outputs),
-                       {layer.inputs, layer.outputs});
-    tensors.replicated(name + ".bias", weights.subspan(layer.bias_offset(), layer.outputs));
-  }
-  tensors.replicated("velocity", velocity);
+  for (const auto& [name, shape, offset, count] : named_weights())
+    tensors.replicated(name, weights.subspan(offset, count), shape);
   return tensors;
+}
+
+template <class Span>
+[[nodiscard]] lockstep::TensorList name_tensors(Span weights, Span velocity) {
+  return name_weights(weights).replicated("velocity", velocity);
 }
 
 /// All its calls are collective. Without --checkpoint it writes no file, and without --elastic its commits do nothing.

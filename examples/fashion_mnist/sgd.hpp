@@ -21,7 +21,13 @@ class Sgd {
 
   [[nodiscard]] std::span<float> velocity() { return velocity_; }
 
-  void update(std::span<float> weights, std::span<const float> gradients);
+  void update(std::span<float> weights, std::span<const float> gradients) { update(weights, velocity_, gradients); }
+
+  /// For a ps task, which keeps the velocity itself.
+  static void update(std::span<float> weights, std::span<float> velocity, std::span<const float> gradients);
+
+  /// For asynchronous workers. Stale gradients act as a momentum of their own, and training diverges with both.
+  static void update_stale(std::span<float> weights, std::span<const float> gradients, std::size_t step, int workers);
 
   /// The rule for one weight. A file that calls it must be compiled without fused multiply-add.
   FASHION_MNIST_HOST_DEVICE static void step(float& weight, float& velocity, float gradient) {

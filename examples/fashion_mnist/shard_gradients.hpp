@@ -19,7 +19,7 @@ class ShardGradients {
   ShardGradients(Replica& replica, lockstep::LogicalShards shards, std::uint64_t seed);
 
   /// The gradient of the whole batch's mean loss, with dropout. It lasts until the next call.
-  [[nodiscard]] std::span<const float> of(Model& model, const lockstep::DataBatch<Example>& batch);
+  [[nodiscard]] std::span<const float> of(Model& model, const lockstep::DataBatch<Example>& batch, double slow_down);
 
   /// The summed loss of all batches since the last call.
   [[nodiscard]] double take_loss();

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "brake.hpp"
 #include "common/weights_hash.hpp"
 #include "gradient_sum.hpp"
 #include "input.hpp"
@@ -62,10 +63,11 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
     double loss = 0;
     for (const auto& batch : training_set) {  // each loop is the next epoch
       if (by_shard) {
-        optimiser.update(model.weights(), by_shard->of(model, batch));
+        optimiser.update(model.weights(), by_shard->of(model, batch, options.slow_down));
       } else {
         // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
-        loss += model.backward(batch.examples, 1.0F / static_cast<float>(batch.global_size), gradients);
+        const float scale = 1.0F / static_cast<float>(batch.global_size);
+        loss += slowed(options.slow_down, [&] { return model.backward(batch.examples, scale, gradients); });
         sum_gradients();  // replica.all_reduce(gradients), unless --wire compresses them
         optimiser.update(model.weights(), gradients);
       }

@@ -18,4 +18,14 @@ std::vector<float> initial_weights(std::uint64_t seed) {
   return weights;
 }
 
+std::vector<NamedWeights> named_weights() {
+  std::vector<NamedWeights> tensors;
+  for (int number = 0; const Layer& layer : kLayers) {
+    const std::string name = "layers." + std::to_string(number++);
+    tensors.push_back({name + ".weight", {layer.inputs, layer.outputs}, layer.offset, layer.inputs * layer.outputs});
+    tensors.push_back({name + ".bias", {layer.outputs}, layer.bias_offset(), layer.outputs});
+  }
+  return tensors;
+}
+
 }  // namespace fashion_mnist

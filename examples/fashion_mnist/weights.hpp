@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "dataset.hpp"
@@ -28,6 +29,17 @@ inline constexpr std::array<Layer, 3> kLayers = [] {
 }();
 
 inline constexpr std::size_t kWeightCount = kLayers.back().end_offset();
+
+/// One tensor of the array, as checkpoints name it.
+struct NamedWeights {
+  std::string name;
+  std::vector<std::size_t> shape;
+  std::size_t offset = 0;
+  std::size_t count = 0;
+};
+
+/// In the array's order.
+[[nodiscard]] std::vector<NamedWeights> named_weights();
 
 /// Random matrices and zero biases. A seed gives the same bits on every CPU and standard library.
 [[nodiscard]] std::vector<float> initial_weights(std::uint64_t seed);

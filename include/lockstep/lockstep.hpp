@@ -17,6 +17,8 @@
 #include <lockstep/data/mapped_records.hpp>
 #include <lockstep/data/reductions.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/roles/evaluator.hpp>
+#include <lockstep/roles/parameter_server.hpp>
 #include <lockstep/strategy/elastic_mirrored.hpp>
 #include <lockstep/strategy/mirrored.hpp>
 #include <lockstep/strategy/multi_worker_mirrored.hpp>

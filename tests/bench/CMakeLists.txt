@@ -49,3 +49,9 @@ if(TARGET reproducible_bench_worker)
   set_tests_properties(reproducible_bench PROPERTIES LABELS bench ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;WORKERS=3"
                        PASS_REGULAR_EXPRESSION "3 shared +[0-9.]+ +[0-9.]+ .*3 tcp +[0-9.]+ +[0-9.]+ +[-+][0-9.]+%")
 endif()
+
+if(TARGET fashion_mnist)
+  add_test(NAME straggler_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/straggler-bench" --epochs 1)
+  set_tests_properties(straggler_bench PROPERTIES LABELS "bench;training" ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;ROUNDS=1"
+                       PASS_REGULAR_EXPRESSION "1x +[1-9][0-9]+ +[1-9][0-9]+ .*5x +[1-9][0-9]+ +[1-9][0-9]+ +[0-9.]+x")
+endif()

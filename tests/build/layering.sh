@@ -3,7 +3,7 @@
 # Usage: layering.sh COMPILER
 set -euo pipefail
 cd "$(dirname "$0")/../../include"
-declare -A row=([core]=0 [cluster]=1 [cpu]=2 [net]=3 [cuda]=4 [strategy]=5 [data]=6 [train]=7 [launch]=7)
+declare -A row=([core]=0 [cluster]=1 [cpu]=2 [net]=3 [cuda]=4 [strategy]=5 [data]=6 [train]=7 [launch]=7 [roles]=8)
 status=0
 complain() {
   echo "$*" >&2

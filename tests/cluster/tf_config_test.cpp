@@ -126,11 +126,35 @@ TEST_CASE("parameter servers and evaluators have a role, and are never the chief
   CHECK_THROWS_WITH(task("ps", 0, ""), doctest::Contains("cluster lists no such task"));
   CHECK_THROWS_WITH(task("ps", 2), doctest::Contains("cluster.ps has no such entry"));
 
-  using lockstep::detail::require_training_role;
-  CHECK_NOTHROW(require_training_role(task("chief", 0)));
-  CHECK_THROWS_WITH_AS(require_training_role(task("ps", 0)),
-                       doctest::Contains("TF_CONFIG makes this process a parameter server"), lockstep::ConfigError);
-  CHECK_THROWS_WITH(require_training_role(task("evaluator", 0)), doctest::Contains("makes this process an evaluator"));
+  CHECK(lockstep::detail::roster_of(task("chief", 0)).servers.size() == 2);
+  CHECK_NOTHROW(lockstep::detail::refuse_evaluator(task("ps", 0)));
+  CHECK_THROWS_WITH(lockstep::detail::refuse_evaluator(task("evaluator", 0)),
+                    doctest::Contains("makes this process an evaluator"));
+}
+
+TEST_CASE("the four classic flags give a cluster, as people type them") {
+  using lockstep::Cluster;
+  using lockstep::Role;
+  for (const char* const workers : {"a:1,b:2", " a:1, b:2,\r\n", "'a:1,b:2'", "a:1 b:2"}) {
+    const Cluster cluster = Cluster::from_flags("p:3,[::1]:4", workers, "Worker ", 1);
+    CHECK((cluster.size() == 2 && cluster.rank() == 1 && cluster.addresses()[1].to_string() == "b:2"));
+    CHECK(lockstep::detail::roster_of(cluster).servers.at(1).host == "::1");
+  }
+  CHECK(Cluster::from_flags("", "a:1", "chief", 0).is_chief());
+  CHECK(Cluster::from_flags("p:3", "a:1", "ps", 0).role() == Role::parameter_server);
+  CHECK(Cluster::from_flags("p:3", "a:1", "evaluator", 0).role() == Role::evaluator);
+
+  const auto check_refused = [](const char* servers, const char* workers, const char* name, int id, const char* words) {
+    CHECK_THROWS_WITH_AS(static_cast<void>(Cluster::from_flags(servers, workers, name, id)), doctest::Contains(words),
+                         lockstep::ConfigError);
+  };
+  check_refused("p:3", "", "ps", 0, "worker_hosts lists 0 workers");
+  check_refused("p", "a:1", "ps", 0, "ps_hosts[0]");
+  check_refused("a:1", "a:1", "ps", 0, "worker_hosts[0] and ps_hosts[0] are both a:1");
+  check_refused("p:3", "a:1", "worker", 1, "task_id is 1, but worker_hosts lists 1 task");
+  check_refused("p:3", "a:1", "ps", -1, "task_id is -1");
+  check_refused("p:3", "a:1,b:1", "chief", 1, "the chief is worker 0");
+  check_refused("p:3", "a:1", "", 0, "job_name is");
 }
 
 TEST_CASE("text as people type it gives the clean result") {

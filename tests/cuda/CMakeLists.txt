@@ -15,7 +15,7 @@ target_compile_definitions(lockstep_cuda_test_settings INTERFACE DOCTEST_CONFIG_
 # Compiled once, and linked both to the doubles and to the real libraries.
 add_library(lockstep_cuda_test_support OBJECT support/gpu_job.cpp support/main.cpp)
 add_library(lockstep_cuda_tests OBJECT buckets_test.cpp calls_test.cpp conformance_test.cpp failure_test.cpp kernels_test.cpp
-            ordering_test.cpp prefetch_test.cpp profile_test.cpp reproducible_test.cpp training_test.cpp
+            ordering_test.cpp prefetch_test.cpp profile_test.cpp reproducible_test.cpp served_test.cpp training_test.cpp
             support/staged_replica.cpp)
 lockstep_add_doubled_kernels(lockstep_doubled_strategies support/strategies.cu)
 add_executable(cuda_test running_faults_test.cpp set_up_faults_test.cpp)

@@ -24,7 +24,9 @@ lockstep_example_test(reproducible examples reproducible_test.sh fashion_mnist)
 lockstep_example_test(training_streams "examples;training" training_streams_test.sh fashion_mnist)
 lockstep_example_test(training_wire "examples;training" training_wire_test.sh fashion_mnist)
 lockstep_example_test(elastic "examples;training" elastic_test.sh fashion_mnist)
-set_tests_properties(examples.training_streams examples.training_wire examples.elastic PROPERTIES PROCESSORS 2)
+lockstep_example_test(servers "examples;training" servers_test.sh fashion_mnist)
+set_tests_properties(examples.training_streams examples.training_wire examples.elastic examples.servers
+                     PROPERTIES PROCESSORS 2)
 
 lockstep_example_test(recommender "examples;training" recommender_test.sh recommender)
 lockstep_example_test(gpt_bad_input examples gpt_bad_input_test.sh gpt)
@@ -77,3 +79,4 @@ lockstep_example_test(doubled_model "examples;cuda" doubled_model_test.sh gpu_mo
 lockstep_example_test(doubled_training "examples;cuda" doubled_training_test.sh fashion_mnist_doubled
                       $<TARGET_FILE:fashion_mnist>)
 lockstep_example_test(doubled_resume "examples;cuda" resume_test.sh fashion_mnist_doubled $<TARGET_FILE:fashion_mnist>)
+set_tests_properties(examples.doubled_resume PROPERTIES ENVIRONMENT "LAUNCHER=${PROJECT_BINARY_DIR}/bin/lockstep-run")

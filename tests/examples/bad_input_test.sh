@@ -23,7 +23,7 @@ done
 for flag in --replicas --epochs --global-batch; do
   for value in 0 4294967297; do refused 2 "$flag is \"$value\"" "$flag" "$value"; done
 done
-refused 2 '--distribute is "many", but must be single, mirror or multi' --distribute many
+refused 2 '--distribute is "many", but must be single, mirror, multi or ps' --distribute many
 refused 2 "--replicas 2 needs --distribute" --replicas 2
 refused 2 --epochs --epochs
 refused 2 --colour --colour

@@ -37,7 +37,7 @@ refused() {
 # run_workers N ARGUMENT... leaves worker i's standard output in $scratch/i.out.
 run_workers() {
   local rank
-  "${program%/*}/lockstep-run" -n "$1" --output-dir "$scratch" "$program" "${@:2}" >"$scratch/launcher.log" 2>&1 ||
+  "${LAUNCHER:-${program%/*}/lockstep-run}" -n "$1" --output-dir "$scratch" "$program" "${@:2}" >"$scratch/launcher.log" 2>&1 ||
     fail "the job ended with status $?: $(<"$scratch/launcher.log")"
   for ((rank = 0; rank < $1; ++rank)); do cat "$scratch/$rank.err" >&2; done
 }

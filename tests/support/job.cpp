@@ -74,6 +74,12 @@ std::string run_elastic(const std::vector<std::string>& addresses, std::size_t r
   return joined(strategy.run([&](CpuReplica replica) { return body(replica); }));
 }
 
+std::string run_in(const Cluster& cluster, bool is_elastic, const Options& options, const Body& body) {
+  const auto erased = [&](CpuReplica replica) { return body(replica); };
+  if (is_elastic) return joined(ElasticMirrored<Cpu>{cluster, {}, options}.run(erased));
+  return joined(MultiWorkerMirrored<Cpu>{cluster, options}.run(erased));
+}
+
 std::string run_named(const std::string& name, const Options& options, const Body& body) {
   return joined(with_strategy<Cpu>(name, body, options));
 }

@@ -14,6 +14,10 @@
 #include "support/network.hpp"
 #include "support/process.hpp"
 
+namespace lockstep {
+class Cluster;
+}
+
 namespace lockstep::test {
 
 using CpuReplica = AnyReplica<Cpu>;
@@ -66,6 +70,9 @@ struct Layout {
 [[nodiscard]] std::string run_elastic(const std::vector<std::string>& addresses, std::size_t rank, bool is_listed,
                                       std::pair<int, int> least_and_most, const Options& options, const Body& body,
                                       const std::function<void()>& before_run = {});
+
+/// Runs `body` in this process as that task, under `MultiWorkerMirrored` or `ElasticMirrored`.
+[[nodiscard]] std::string run_in(const Cluster& cluster, bool is_elastic, const Options& options, const Body& body);
 
 /// Runs `body` in this process under the strategy called `name`. Returns the replicas' results, a line each.
 [[nodiscard]] std::string run_named(const std::string& name, const Options& options, const Body& body);

@@ -3,6 +3,7 @@
 
 #include <lockstep/cluster/address.hpp>
 #include <lockstep/cluster/by_hand.hpp>
+#include <lockstep/cluster/classic_flags.hpp>
 #include <lockstep/cluster/files.hpp>
 #include <lockstep/cluster/role.hpp>
 #include <lockstep/cluster/roster.hpp>
@@ -64,6 +65,14 @@ class Cluster {
     return named(detail::roster_from_tf_config(json, "TF_CONFIG"), job);
   }
 
+  /// From the values of the flags `--ps_hosts`, `--worker_hosts`, `--job_name` and `--task_id`. The first two are lists
+  /// of "host:port" with commas between; `ps_hosts` may be empty. `job_name` is "worker", "ps" or "evaluator", and
+  /// worker 0 is the chief. @throws ConfigError that names the flag.
+  [[nodiscard]] static Cluster from_flags(std::string_view ps_hosts, std::string_view worker_hosts,
+                                          std::string_view job_name, int task_id, std::string_view job = {}) {
+    return named(detail::roster_from_flags(ps_hosts, worker_hosts, job_name, task_id), job);
+  }
+
   /// This process's place among those of its role, from 0. A replica's rank differs once workers hold several.
   [[nodiscard]] int rank() const noexcept { return roster_.rank; }
 
@@ -73,7 +82,7 @@ class Cluster {
   /// Whether this is worker 0.
   [[nodiscard]] bool is_chief() const noexcept { return role() == Role::worker && rank() == 0; }
 
-  /// What this process is for. Only `TF_CONFIG` and `CLUSTER_SPEC` can make it anything but a worker.
+  /// What this process is for. Only `TF_CONFIG`, `CLUSTER_SPEC` and `from_flags` can make it anything but a worker.
   [[nodiscard]] Role role() const noexcept { return roster_.role; }
 
   /// Every worker's address, in rank order. Empty for a cluster of one that was given none. Under a launcher that
@@ -111,13 +120,12 @@ inline Cluster detail::cluster_from(const Environment& environment, const Files&
 
 namespace detail {
 
-/// For a strategy in which every process trains. @throws ConfigError if this process has another role.
-inline void require_training_role(const Cluster& cluster) {
-  if (cluster.role() == Role::worker) return;
-  throw ConfigError{text(cluster.source(), " makes this process ",
-                         cluster.role() == Role::evaluator ? "an evaluator" : "a parameter server",
-                         ", but MultiWorkerMirrored runs only chief and worker tasks. The workers do not wait for it, "
-                         "so leave it out of the job, or check Cluster::role() before making the strategy")};
+/// For a strategy. @throws ConfigError if this process is an evaluator.
+inline void refuse_evaluator(const Cluster& cluster) {
+  if (cluster.role() != Role::evaluator) return;
+  throw ConfigError{text(cluster.source(),
+                         " makes this process an evaluator, which takes no part in a strategy. Check "
+                         "Cluster::role() first, and give it a lockstep::Evaluator")};
 }
 
 }  // namespace detail

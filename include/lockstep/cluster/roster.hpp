@@ -32,6 +32,10 @@ struct Roster {
   int chief_ports = 1;
   /// Above 0 for a group of an elastic job, whose workers have their ports already.
   std::uint32_t generation = 0;
+  std::vector<Address> servers{};  ///< The `ps` tasks.
+  /// Above 0 under `ParameterServer`, where `addresses` has the `ps` tasks too, from here on.
+  std::size_t first_server = 0;
+  bool lists_evaluator = false;
 };
 
 /// @throws ConfigError that starts with `origin`, unless a cluster can have `count` workers.

@@ -151,7 +151,11 @@ struct TfTask {
   for (const auto& [kind, job] : jobs) {
     for (const auto& [index, task] : job.tasks) {
       Address address = reader.read(task->spelling, text(job.place, "[", index, "]"));
-      if (trains(kind)) roster.addresses.push_back(std::move(address));
+      if (kind == TfJobKind::evaluator) {
+        roster.lists_evaluator = true;
+      } else {
+        (trains(kind) ? roster.addresses : roster.servers).push_back(std::move(address));
+      }
     }
   }
   return roster;

@@ -164,11 +164,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   bool still_good(const asio::error_code& error) {
-    // A killed process ends some connections and resets others, and all its peers should say the same of it.
-    const bool is_closed = error == asio::error::eof || error == asio::error::connection_reset;
-    if (error)
-      end({Closure::Cause::closed,
-           is_closed ? "it closed the connection" : "its connection broke: " + error.message()});
+    if (error) end({Closure::Cause::closed, ending_of(error)});
     return is_open();
   }
 

@@ -4,6 +4,7 @@
 #include <lockstep/net/sockets.hpp>
 // Asio's other headers come after ours, which prepares for them.
 #include <asio/post.hpp>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -25,6 +26,7 @@
 #include <lockstep/net/member.hpp>
 #include <lockstep/net/plan.hpp>
 #include <lockstep/net/port.hpp>
+#include <lockstep/net/watchers.hpp>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -40,6 +42,12 @@ namespace lockstep::detail {
 /// background thread, which sleeps between heartbeats.
 class ControlPlane {
  public:
+  /// For a parameter-server job. Both are called on the background thread.
+  struct ParcelHandlers {
+    std::function<void(const Hello&, File)> on_call{};
+    std::function<void(std::size_t task)> on_departure{};
+  };
+
   /// Starts listening, and joining the chief. @throws what `Port` throws.
   ControlPlane(const Roster& roster, const Settings& settings, Health& health)
       : first_plan_{roster, settings},
@@ -92,6 +100,15 @@ class ControlPlane {
     });
   }
 
+  /// Until there are handlers, such calls are dropped, and come again. The earlier ones are not called once this
+  /// returns.
+  void take_parcels(ParcelHandlers handlers) {
+    const std::scoped_lock lock{mutex_};
+    parcels_ = std::move(handlers);
+  }
+
+  [[nodiscard]] bool has_chief_left() const noexcept { return has_chief_left_.load(); }
+
   /// Fails the job from outside.
   void interrupt(const Failure& failure) {
     asio::post(context_, [this, failure] { perform(member_.fail(failure)); });
@@ -141,6 +158,7 @@ class ControlPlane {
       if (error) return;  // a sooner tick has taken its place
       const TimePoint now = Clock::now();
       if (hub_) hub_->tick(now);
+      watchers_.tick();
       perform(member_.tick(now, heartbeat()));
       if (!health_->failed()) links_.tick(now);
       schedule_tick();
@@ -169,14 +187,26 @@ class ControlPlane {
                               health_->note(job.laggard);
                               health_->sections().note_remote(std::chrono::microseconds{job.section_micros});
                             },
-                            [this](Departure departure) { health_->note(departure); },
-                            [this](Failure& failure) { announce([&] { health_->adopt(failure); }); }},
+                            [this](Departure departure) { see_off(departure); },
+                            [this](Failure& failure) {
+                              watchers_.end(failure);
+                              announce([&] { health_->adopt(failure); });
+                            }},
                  action);
     }
   }
 
+  void see_off(Departure departure) {
+    const auto task = static_cast<std::size_t>(departure.worker);
+    if (task == 0) has_chief_left_.store(true);
+    if (!plan_.is_dispensable(task)) health_->note(departure);
+    const std::scoped_lock lock{mutex_};
+    if (parcels_.on_departure) parcels_.on_departure(task);
+  }
+
   void end_round(Profiles& profiles) {
-    links_.set_token(profiles.of_workers.front().token);
+    token_ = profiles.of_workers.front().token;
+    links_.set_token(token_);
     for (std::size_t worker = 0; worker < profiles.of_workers.size(); ++worker) {
       plan_.place(worker, profiles.of_workers[worker].address);
       profiles.of_workers[worker].address = plan_.addresses[worker];
@@ -230,6 +260,10 @@ class ControlPlane {
       from.finish();
     } else if (intent == Intent::gossip) {
       listener_.refuse(from, doorkeeper.hello(), doorkeeper.refusal("it is elastic, but this job is not."));
+    } else if (intent == Intent::parcels) {
+      hand_over(from, doorkeeper);
+    } else if (hub_ && intent == Intent::watch) {
+      watchers_.accept(from, doorkeeper);
     } else if (hub_) {
       hub_->admit(from, doorkeeper, listener_);
     } else {
@@ -237,7 +271,18 @@ class ControlPlane {
     }
   }
 
+  void hand_over(Connection& from, const Doorkeeper& doorkeeper) {
+    if (const std::scoped_lock lock{mutex_}; !parcels_.on_call || doorkeeper.hello().token != token_)
+      return from.drop();
+    from.send(doorkeeper.welcome());
+    from.release([this, hello = doorkeeper.hello()](File socket) {
+      const std::scoped_lock lock{mutex_};
+      if (parcels_.on_call) parcels_.on_call(hello, std::move(socket));
+    });
+  }
+
   void leave() {
+    watchers_.end(std::nullopt);
     perform(member_.leave(health_->local_laggard().calls));
     listener_.stop();
     links_.stop();
@@ -249,7 +294,7 @@ class ControlPlane {
 
   void await_farewells(TimePoint deadline) {
     const bool is_open = hub_ ? hub_->has_open_connection() : chief_ && chief_->is_open();
-    if (!is_open || Clock::now() >= deadline) {
+    if ((!is_open && !watchers_.is_any_listening()) || Clock::now() >= deadline) {
       context_.stop();
       return;
     }
@@ -271,11 +316,15 @@ class ControlPlane {
   Address announced_;
   Timer ticker_{context_};
   Timer farewell_{context_};
+  Watchers watchers_;
   int first_rank_ = 0;
+  std::uint64_t token_ = 0;
+  std::atomic<bool> has_chief_left_{false};
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Profiles> round_;
+  ParcelHandlers parcels_;
   bool spread_ = false;
   std::thread thread_;
 };

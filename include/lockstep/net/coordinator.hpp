@@ -46,6 +46,8 @@ class Coordinator {
     if (seats_.front().state == State::left) return Admission::later;
     const State state = seats_[worker].state;
     if (state == State::missing) return Admission::granted;
+    // Its seat is free once the last process there is known to be lost.
+    if (can_spare(worker)) return state == State::left ? Admission::granted : Admission::later;
     // Once the job is ending, the call is most likely meant for the chief's next strategy, on the same port.
     const bool is_ending = failure_ || std::ranges::count(seats_, State::left, &Seat::state) > 0;
     return state == State::welcomed || is_ending ? Admission::later : Admission::taken;
@@ -80,30 +82,36 @@ class Coordinator {
     seat.state = State::present;
     seat.silence.heard(now);
     seat.is_warned_of = false;
-    return std::visit(Overloaded{[&](Profile& profile) { return collect(seat, std::move(profile)); },
-                                 [&](Heartbeat& heartbeat) {
-                                   seat.heartbeat = heartbeat;
-                                   return Actions{{{worker}, status_}};
-                                 },
-                                 [&](Failure& failure) { return fail(failure); },
-                                 [&](Departure& departure) {
-                                   seat.state = State::left;
-                                   return to_all(Departure{static_cast<int>(worker), departure.calls});
-                                 },
-                                 [&](auto&) { return fail(plan_->lost(worker, "it sent a message out of turn")); }},
-                      message);
+    return std::visit(
+        Overloaded{[&](Profile& profile) {
+                     return can_spare(worker) ? Actions{{{worker}, formed_}} : collect(seat, std::move(profile));
+                   },
+                   [&](Heartbeat& heartbeat) {
+                     seat.heartbeat = heartbeat;
+                     return Actions{{{worker}, status_}};
+                   },
+                   [&](Failure& failure) {
+                     return failure.kind == Failure::Kind::peer_lost ? lose(worker, failure) : fail(failure);
+                   },
+                   [&](Departure& departure) {
+                     seat.state = State::left;
+                     return to_all(Departure{static_cast<int>(worker), departure.calls});
+                   },
+                   [&](auto&) { return lose(worker, plan_->lost(worker, "it sent a message out of turn")); }},
+        message);
   }
 
   /// The connection of `worker` has ended.
   [[nodiscard]] Actions closed(std::size_t worker, std::string_view why) {
     Seat& seat = seats_[worker];
-    if (seat.state == State::welcomed) {  // it may never have got its welcome, and then calls again
+    if (seat.state == State::welcomed &&
+        !can_spare(worker)) {  // it may never have got its welcome, and then calls again
       seat = {.last_seen = text("it called the chief, but then ", why)};
       return {};
     }
-    if (failure_ || seat.state != State::present) return {};
+    if (failure_ || !seat.is_connected()) return {};
     seat.state = State::left;
-    return fail(plan_->lost(worker, why));
+    return lose(worker, plan_->lost(worker, why));
   }
 
   [[nodiscard]] Actions tick(TimePoint now) {
@@ -116,7 +124,7 @@ class Coordinator {
       if (!seat.is_connected()) continue;
       const Duration silence = seat.silence.tick(now, interval);
       if (silence >= plan_->settings.liveness_timeout)
-        return fail(plan_->silent(worker));  // told too, in case it wakes
+        return lose(worker, plan_->silent(worker));  // told too, in case it wakes
       if (silence >= kSilenceWarning && !std::exchange(seat.is_warned_of, true)) fallen_silent.push_back(worker);
     }
     if (fallen_silent.empty()) return {};
@@ -175,6 +183,20 @@ class Coordinator {
     return to_all(failure);
   }
 
+  [[nodiscard]] bool can_spare(std::size_t worker) const {
+    return plan_->is_dispensable(worker) && !formed_.of_workers.empty();
+  }
+
+  /// The job fails, unless it can do without that worker.
+  [[nodiscard]] Actions lose(std::size_t worker, const Failure& failure) {
+    if (!can_spare(worker)) return fail(failure);
+    seats_[worker].state = State::left;
+    return {
+        {{worker}, Failure{failure.kind, text("this worker was dropped, and may be started again: ", failure.message)}},
+        {{0}, Notice{text("the job goes on without ", plan_->title(worker), ": ", failure.message)}},
+        {{0}, Departure{static_cast<int>(worker), 0}}};
+  }
+
   [[nodiscard]] Actions collect(Seat& seat, Profile profile) {
     if (!seat.profile) ++profiles_;
     seat.profile = std::move(profile);
@@ -182,12 +204,14 @@ class Coordinator {
     profiles_ = 0;
     Profiles profiles;
     for (Seat& each : seats_) profiles.of_workers.push_back(*std::exchange(each.profile, std::nullopt));
+    if (plan_->first_server != 0) formed_ = profiles;
     return to_all(std::move(profiles));
   }
 
   const ControlPlan* plan_;
   std::vector<Seat> seats_;
   std::size_t profiles_ = 0;
+  Profiles formed_;  // of a parameter-server job's one round, for a worker that comes back
   Status status_;
   std::optional<Failure> failure_;
 };

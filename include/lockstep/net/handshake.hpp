@@ -104,8 +104,8 @@ class Doorkeeper {
   /// The same words go to the caller and to this worker's log.
   [[nodiscard]] Refusal refusal(std::string_view why) const {
     const std::string self = plan_->name(plan_->self);
-    return {
-        text(plan_->self == 0 ? text("the chief, ", self, ",") : self, " refused a worker ", hello_.from, ": ", why)};
+    const std::string caller = hello_.intent == Intent::watch ? "an evaluator" : text("a ", plan_->title(hello_.from));
+    return {text(plan_->self == 0 ? text("the chief, ", self, ",") : self, " refused ", caller, ": ", why)};
   }
 
  private:
@@ -114,7 +114,7 @@ class Doorkeeper {
   static constexpr std::string_view kCure = " Give all workers the same cluster, and end those of an earlier job.";
 
   [[nodiscard]] Step greet(const Hello& hello) {
-    if (hello.intent > Intent::gossip) return OutOfTurn{};
+    if (hello.intent > Intent::parcels) return OutOfTurn{};
     hello_ = hello;
     if (hello.job != plan_->hello(hello.intent, 0).job) {
       return Refusal{
@@ -143,11 +143,11 @@ class Doorkeeper {
           refusal(text("it called port ", hello_.searched_port, ", and something there passed the call on.")).why,
           true};
     }
-    if (hello_.intent == Intent::gossip) return Guest{};
+    if (hello_.intent == Intent::gossip || hello_.intent == Intent::watch) return Guest{};
     const std::size_t workers = plan_->addresses.size();
     if (hello_.workers != workers || hello_.from >= workers) {
       return refusal(
-          text("its cluster has ", counted(hello_.workers, "worker"), ", but this one has ", workers, ".", kCure));
+          text("its cluster has ", counted(hello_.workers, plan_->noun()), ", but this one has ", workers, ".", kCure));
     }
     if (hello_.cluster != plan_->cluster)
       return refusal(text("its cluster lists other addresses than this one.", kCure));

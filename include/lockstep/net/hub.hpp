@@ -75,6 +75,7 @@ class Hub {
     const std::size_t worker = doorkeeper.hello().from;
     plan_->place(worker, doorkeeper.hello().address);
     probes_.stop(worker);
+    if (connections_[worker]) connections_[worker]->drop();
     connections_[worker] = from.shared_from_this();
     from.trust();
     from.send(doorkeeper.welcome());

@@ -172,6 +172,7 @@ class Member {
   [[nodiscard]] Actions take(Departure departure) {
     if (std::cmp_greater_equal(departure.worker, plan_->addresses.size())) return closed("it sent a malformed message");
     if (departure.worker == 0) state_ = State::deserted;
+    if (plan_->is_dispensable(static_cast<std::size_t>(departure.worker))) return {departure};
     departed_ = departed_.value_or(static_cast<std::size_t>(departure.worker));
     // The last profiles come before the departure of any worker that has formed.
     return is_in_round_ ? fail(left_early(*departed_)) : Actions{departure};
@@ -198,8 +199,8 @@ class Member {
     }
     const Address& chief = plan_->addresses.front();
     const bool is_loopback = chief.host == "localhost" || chief.host == "::1" || chief.host.starts_with("127.");
-    return text("no word from ", names, ". Check that all ", plan_->addresses.size(),
-                " workers have started, and can reach the chief at ", chief.to_string(),
+    return text("no word from ", names, ". Check that all ", plan_->addresses.size(), " ", plan_->noun(),
+                "s have started, and can reach the chief at ", chief.to_string(),
                 is_loopback ? ", which only its own host can." : ".");
   }
 

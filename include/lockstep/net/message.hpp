@@ -21,7 +21,9 @@ enum class Intent : std::uint8_t {
   link,     ///< After the handshake the stream belongs to the collectives.
   witness,  ///< A connection beside a link that carries nothing; see `LinkWatch`.
   probe,    ///< The chief wants to know why this worker has not joined.
-  gossip    ///< In an elastic job, from any worker to any other, whatever clusters they were started with.
+  gossip,   ///< In an elastic job, from any worker to any other, whatever clusters they were started with.
+  watch,    ///< An evaluator wants to hear when the job ends.
+  parcels   ///< After the handshake the stream belongs to a `ParcelPost`.
 };
 
 /// The first message on every connection.

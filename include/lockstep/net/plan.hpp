@@ -30,6 +30,7 @@ struct ControlPlan {
         self{static_cast<std::size_t>(roster.rank)},
         chief_ports{roster.chief_ports},
         generation{roster.generation},
+        first_server{roster.first_server},
         job{roster.job},
         settings{std::move(own_settings)} {
     // Where workers announce their addresses, each may know the chief by another one.
@@ -44,13 +45,25 @@ struct ControlPlan {
   std::size_t self;
   int chief_ports;
   std::uint32_t generation;
+  std::size_t first_server;  ///< As in `Roster`.
   std::string job;
   Settings settings;
   std::uint64_t cluster = 0;
 
+  /// Whether the job goes on without it.
+  [[nodiscard]] bool is_dispensable(std::size_t worker) const noexcept { return worker != 0 && worker < first_server; }
+
+  /// What `addresses` lists.
+  [[nodiscard]] std::string_view noun() const noexcept { return first_server == 0 ? "worker" : "task"; }
+
+  /// "worker 1" or "ps 0".
+  [[nodiscard]] std::string title(std::size_t worker) const {
+    return first_server != 0 && worker >= first_server ? text("ps ", worker - first_server) : text("worker ", worker);
+  }
+
   [[nodiscard]] std::string name(std::size_t worker) const {
     const bool is_placed = worker < addresses.size() && !addresses[worker].host.empty();
-    return is_placed ? worker_name(worker, addresses[worker].to_string()) : text("worker ", worker);
+    return is_placed ? text(title(worker), " (", addresses[worker].to_string(), ")") : title(worker);
   }
 
   [[nodiscard]] std::string job_name() const { return job.empty() ? "unnamed" : in_quotes(job); }
@@ -92,7 +105,8 @@ struct ControlPlan {
 
   /// `who` names a worker, or several.
   [[nodiscard]] std::string silence_warning(std::string_view who) const {
-    return text("nothing has been heard from ", who, " for ", kSilenceWarning, "; the job fails if that lasts for ",
+    return text("nothing has been heard from ", who, " for ", kSilenceWarning,
+                first_server == 0 ? "; the job fails if that lasts for " : "; it is lost if that lasts for ",
                 settings.liveness_timeout);
   }
 

@@ -54,6 +54,12 @@ inline void close(auto& socket) {
   socket.close(ignored);
 }
 
+/// A killed process ends some connections and resets others, and all its peers should say the same of it.
+[[nodiscard]] inline std::string ending_of(const asio::error_code& error) {
+  const bool is_closed = error == asio::error::eof || error == asio::error::connection_reset;
+  return is_closed ? "it closed the connection" : "its connection broke: " + error.message();
+}
+
 /// The address that `host` spells out; empty for a name that must be looked up.
 [[nodiscard]] inline std::optional<asio::ip::address> literal_address(const std::string& host) {
   if (host == "localhost") return asio::ip::address_v4::loopback();

@@ -74,8 +74,8 @@ class ElasticMirrored {
 
   /// Takes this worker's port; `run` looks for the others. The first group is all of `cluster`, up to `max_workers`. To
   /// join a running job, a worker needs a cluster that lists the address of any worker in it. A cluster of one stays
-  /// alone.
-  /// @throws ConfigError if an option is not valid, or this task is not one that trains; Error if this worker's port is
+  /// alone. A `ps` task only logs that it is not needed.
+  /// @throws ConfigError if an option is not valid, or this task is an evaluator; Error if this worker's port is
   /// taken, or its device is missing.
   explicit ElasticMirrored(const Cluster& cluster, const ElasticOptions& limits = {}, const Options& options = {})
       : parts_{options, cluster, limits} {}
@@ -115,14 +115,17 @@ class ElasticMirrored {
 
   struct Parts {
     Parts(detail::StatusLines* /*status*/, const Options& options, const Cluster& given, const ElasticOptions& limits)
-        : cluster{given}, settings{detail::worker_settings<D>(given, options)} {
+        : cluster{given}, is_needed{!detail::is_not_needed(given, options, "ElasticMirrored")} {
+      if (!is_needed) return;
+      settings = detail::worker_settings<D>(given, options);
       const detail::WorkerLimits resolved = detail::resolve_limits(limits, given.size());
-      if (given.size() > 1)
+      if (given.size() > 1 || detail::roster_of(given).lists_evaluator)
         council = detail::with_networking<detail::CouncilThread>(given.rank(), detail::roster_of(given), settings,
                                                                  resolved, seat);
     }
 
     Cluster cluster;
+    bool is_needed;
     detail::Settings settings;
     detail::ElasticSeat seat;
     std::unique_ptr<detail::CouncilThread> council;  // null for a cluster of one
@@ -135,6 +138,7 @@ class ElasticMirrored {
   bool run_groups(const Task& task) {
     if (std::exchange(parts_->has_run, true))
       throw ConfigError{"an ElasticMirrored runs once; make another for another job"};
+    if (!parts_->is_needed) return false;
     try {
       if (parts_->council) return follow_council(task);
       detail::ElasticGroup<D>{detail::roster_of(parts_->cluster), parts_->settings, parts_->seat, nullptr,

@@ -21,7 +21,9 @@
 #include <lockstep/strategy/local_replicas.hpp>
 #include <lockstep/strategy/reported.hpp>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -30,8 +32,17 @@ namespace detail {
 
 template <Device D>
 [[nodiscard]] Settings worker_settings(const Cluster& cluster, const Options& options) {
-  require_training_role(cluster);
+  refuse_evaluator(cluster);
   return resolve_for<D>(options, 1);
+}
+
+/// Says so, for a `ps` task under a strategy that has no use for it.
+[[nodiscard]] inline bool is_not_needed(const Cluster& cluster, const Options& options, std::string_view strategy) {
+  if (cluster.role() != Role::parameter_server) return false;
+  write_log(options.log, LogLevel::info,
+            text(strategy, ": ps ", cluster.rank(),
+                 " is not needed, since every worker has the whole model. It has nothing to run"));
+  return true;
 }
 
 /// Makes a `T` that has sockets and a thread, and words what the system refuses it.
@@ -44,10 +55,12 @@ template <class T, class... Arguments>
   }
 }
 
-/// Null for a cluster of one, which needs no socket and no thread.
+/// Null for a cluster of one, which needs no socket and no thread unless an evaluator may call.
 [[nodiscard]] inline std::unique_ptr<ControlPlane> start_control_plane(const Roster& roster, const Settings& settings,
                                                                        Health& health) {
-  return roster.addresses.size() <= 1 ? nullptr : with_networking<ControlPlane>(roster.rank, roster, settings, health);
+  return roster.addresses.size() <= 1 && !roster.lists_evaluator
+             ? nullptr
+             : with_networking<ControlPlane>(roster.rank, roster, settings, health);
 }
 
 struct FormedGroup {
@@ -57,7 +70,10 @@ struct FormedGroup {
 
 [[nodiscard]] inline FormedGroup form_group(ControlPlane* control, const Settings& settings, Health& health) {
   const Wishes own = Wishes::of(settings);
-  if (control == nullptr) return {make_thread_group(settings, usable_cores()), own};
+  if (control == nullptr || control->plan().addresses.size() == 1) {
+    if (control != nullptr) control->formed(0);
+    return {make_thread_group(settings, usable_cores()), own};
+  }
   Formation formation{*control, health};
   FormedGroup group{formation.form(),
                     {.trace = formation.chief().wants_trace, .summary = formation.chief().wants_summary}};
@@ -94,29 +110,35 @@ class MultiWorkerMirrored {
   using replica_type = typename detail::LocalReplicas<D>::replica_type;
 
   /// Returns once all workers of `cluster` have got here, in any order, and logs the start-up line. Each worker
-  /// chooses its own number of replicas.
-  /// @throws ConfigError if an option is not valid, this task is not one that trains, or the chief refuses this worker;
+  /// chooses its own number of replicas. A `ps` task only logs that it is not needed, and has no replicas.
+  /// @throws ConfigError if an option is not valid, this task is an evaluator, or the chief refuses this worker;
   /// Timeout, naming who is missing, after the join limit; PeerLost if a worker dies meanwhile; Error if this worker's
   /// port is taken, or its device is missing or cannot be set up.
-  explicit MultiWorkerMirrored(const Cluster& cluster, const Options& options = {}) : parts_{options, cluster} {
+  explicit MultiWorkerMirrored(const Cluster& cluster, const Options& options = {}) {
+    if (detail::is_not_needed(cluster, options, "MultiWorkerMirrored")) return;
+    detail::Reported<Parts>& parts = parts_.emplace(options, cluster);
     detail::write_log(
-        parts_->settings.log, LogLevel::info,
-        "MultiWorkerMirrored: " + detail::describe_job(detail::roster_of(cluster), parts_->replicas.topology(),
-                                                       parts_->settings, parts_->replicas.describe_devices()));
+        parts->settings.log, LogLevel::info,
+        "MultiWorkerMirrored: " + detail::describe_job(detail::roster_of(cluster), parts->replicas.topology(),
+                                                       parts->settings, parts->replicas.describe_devices()));
   }
 
   /// As `Mirrored::run`, for this worker's replicas. All workers call it, and it returns when all have finished.
   /// If a replica of another worker throws first, this throws `ReplicaFailed`, quoting it.
   template <class F>
   auto run(F&& function) {
-    return parts_->replicas.run(function);
+    using Results = decltype((*parts_)->replicas.run(function));
+    return parts_ ? (*parts_)->replicas.run(function) : Results();
   }
 
   /// This worker's only replica, which lives as long as the strategy. Destroying the strategy tells the other workers
   /// that this one makes no more calls, and waits for them a second at most. A worker that calls `exit` without
   /// that counts as lost. With a trace or a summary, destroying it is a collective call, like the end of `run`.
-  /// @throws ConfigError if the worker has several replicas.
-  [[nodiscard]] replica_type& replica() { return parts_->replicas.lone_replica(); }
+  /// @throws ConfigError if the worker has several replicas, or this is a `ps` task.
+  [[nodiscard]] replica_type& replica() {
+    if (!parts_) throw ConfigError{"a ps task has no replica; use run(), or check Cluster::role() first"};
+    return (*parts_)->replicas.lone_replica();
+  }
 
  private:
   struct Parts {
@@ -134,7 +156,7 @@ class MultiWorkerMirrored {
     detail::LocalReplicas<D> replicas;
   };
 
-  detail::Reported<Parts> parts_;
+  std::optional<detail::Reported<Parts>> parts_;  // nothing on a ps task
 };
 
 }  // namespace lockstep

@@ -89,6 +89,9 @@ class Preemption {
   [[nodiscard]] bool requested(R& replica) const {
     return replica.all_reduce(static_cast<std::uint8_t>(detail::PreemptionSignals::was_signalled()), max) != 0;
   }
+
+  /// Whether this process has had one. For a worker that has no replica, and calls `ServerHandle::stop`.
+  [[nodiscard]] static bool requested() noexcept { return detail::PreemptionSignals::was_signalled(); }
 };
 
 }  // namespace lockstep

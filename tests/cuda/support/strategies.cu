@@ -25,4 +25,9 @@ std::string run_on_gpus(const Place& place, const Options& options, const GpuBod
   return drive(MultiWorkerMirrored<Cuda>{cluster, options}, place, body);
 }
 
+std::string run_served_on_gpu(const Cluster& cluster, const ServerOptions& training,
+                              const std::function<std::string(ServerHandle<Cuda>&)>& work) {
+  return joined(ParameterServer<Cuda>{cluster, training, {.log = ignore_log}}.run(work));
+}
+
 }  // namespace lockstep::test

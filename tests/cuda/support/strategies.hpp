@@ -9,6 +9,13 @@
 #include <string>
 #include <vector>
 
+namespace lockstep {
+class Cluster;
+struct ServerOptions;
+template <Device D>
+class ServerHandle;
+}  // namespace lockstep
+
 namespace lockstep::test {
 
 using GpuReplica = AnyReplica<Cuda>;
@@ -24,5 +31,9 @@ struct Place {
 
 /// Runs `body` in this process. Returns its replicas' results, a line each.
 [[nodiscard]] std::string run_on_gpus(const Place& place, const Options& options, const GpuBody& body);
+
+/// Runs that task of a parameter-server job in this process. Returns a worker's result.
+[[nodiscard]] std::string run_served_on_gpu(const Cluster& cluster, const ServerOptions& training,
+                                            const std::function<std::string(ServerHandle<Cuda>&)>& work);
 
 }  // namespace lockstep::test

@@ -17,6 +17,7 @@
 #include <lockstep/net/elastic/gossip_links.hpp>
 #include <lockstep/net/listener.hpp>
 #include <lockstep/net/port.hpp>
+#include <lockstep/net/watchers.hpp>
 #include <mutex>
 #include <optional>
 #include <random>
@@ -121,11 +122,12 @@ class CouncilThread {
     });
     const TimePoint now = Clock::now();
     links_.tick(now);
+    watchers_.tick();
     perform(council_.tick(now));
   }
 
   void linger(TimePoint deadline) {
-    if (council_.is_heard_out() || Clock::now() >= deadline) {
+    if ((council_.is_heard_out() && !watchers_.is_any_listening()) || Clock::now() >= deadline) {
       listener_.stop();
       links_.finish();
       return context_.stop();
@@ -151,6 +153,9 @@ class CouncilThread {
                             }},
                  action);
     }
+    if (const Gossip& own = council_.own(); own.has_ended()) {
+      watchers_.end(own.phase == Gossip::Phase::failed ? std::optional{own.cause} : std::nullopt);
+    }
     seat_->has_guests.store(council_.has_guests());
   }
 
@@ -160,6 +165,8 @@ class CouncilThread {
     return {.on_guest =
                 [this](Connection& from, const Doorkeeper& doorkeeper) {
                   if (doorkeeper.hello().intent == Intent::gossip) return links_.accept(from, doorkeeper);
+                  if (doorkeeper.hello().intent == Intent::watch)
+                    return watchers_.accept(from, doorkeeper, kElasticNote);
                   listener_.refuse(from, doorkeeper.hello(), doorkeeper.refusal("it is not elastic, but this job is."));
                 },
             .on_refused = [](std::size_t, const Refusal&) {},
@@ -208,6 +215,7 @@ class CouncilThread {
   Council council_;
   Listener listener_;
   GossipLinks links_;
+  Watchers watchers_;
   Timer ticker_{context_};
   Timer farewell_{context_};
   bool is_placed_ = false;

@@ -1,0 +1,232 @@
+// Parameter-server jobs of real processes. The model counts how often it has seen each example, so any order of the
+// steps gives one answer.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <lockstep/roles/parameter_server.hpp>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "roles/tasks.hpp"
+#include "support/scratch.hpp"
+#include "train/trials.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Servers = ServerHandle<Cpu>;
+
+constexpr std::size_t kExamples = 48;
+constexpr std::size_t kEpochs = 4;
+constexpr std::size_t kDense = 300'000;  // more than a socket takes at once
+constexpr SamplerOptions kData{.size = kExamples, .global_batch = 4, .shuffle_seed = 3};
+
+/// The slot sums the gradients, and the weights copy it: so both must be kept.
+void count(const Update& part) {
+  for (std::size_t index = 0; index < part.weights.size(); ++index)
+    part.weights[index] = part.slots[0][index] += part.gradients[index];
+}
+
+struct Counting {
+  ServerOptions training{.tensors = {{"dense", {kDense}}, {"seen", {kExamples, 2}}}, .slots = {"sum"}, .update = count};
+  Options options{.log = ignore_log};
+  std::function<void(Servers&)> before_push = [](Servers&) {};
+
+  std::string operator()(const Cluster& cluster) const {
+    ParameterServer<Cpu> strategy{cluster, training, options};
+    const auto results = strategy.run([this](Servers& servers) { return work(servers); });
+    return results.empty() ? "served" : results.front();
+  }
+
+  std::string work(Servers& servers) const {
+    std::vector<float> dense(kDense);
+    const std::vector<float> ones(kDense, 1);
+    for (const Batch& batch : servers.batches(kData, kEpochs)) {
+      servers.pull(TensorParts{}.whole("dense", dense));
+      expect(dense.back() >= static_cast<float>(servers.position().global_step));
+      before_push(servers);
+      const std::vector<float> rows(2 * batch.indices.size(), 4 / static_cast<float>(batch.global_size));
+      servers.push(TensorParts{}.rows("seen", batch.indices, rows).whole("dense", ones));
+    }
+    std::vector<float> all(kDense + (2 * kExamples));
+    servers.pull(all);
+    const auto steps = static_cast<float>(servers.position().global_step);
+    if (servers.position().epoch < kEpochs) return "stopped";
+    const bool is_right =
+        std::ranges::count(all, steps) == kDense && std::ranges::count(all, float{kEpochs}) == 2 * kExamples;
+    return is_right ? "each once an epoch" : "wrong counts";
+  }
+};
+
+void check_finished(Tasks& job, std::initializer_list<std::string> names) {
+  for (const std::string& name : names) {
+    CAPTURE(name);
+    CHECK(lines_of(job[name].finish()).back() == (name.starts_with("ps") ? "served" : "each once an epoch"));
+  }
+}
+
+void await_file(const Scratch& scratch, const std::string& name) {
+  while (!std::filesystem::exists(scratch.path(name))) std::this_thread::sleep_for(1ms);
+}
+
+/// From the second epoch on, each worker says "holding" and keeps its batch, until the file "go" is there.
+Counting pausing(const Scratch& scratch) {
+  return {.options = {.liveness_timeout = 3s, .log = ignore_log}, .before_push = [&scratch](Servers& servers) {
+            if (servers.position().epoch == 0 || std::filesystem::exists(scratch.path("go"))) return;
+            Process::say("holding");
+            await_file(scratch, "go");
+          }};
+}
+
+}  // namespace
+
+TEST_CASE("every example counts once an epoch, asynchronously, with bounded staleness, and with K of N") {
+  for (int mode = 0; mode < 4; ++mode) {
+    CAPTURE(mode);
+    Counting counting{.options = {.secret = mode == 0 ? "s" : "", .log = ignore_log}};
+    if (mode == 1) counting.training.max_staleness = 0;
+    if (mode >= 2) counting.training.gradients_per_step = mode == 2 ? 2 : 4;
+    Tasks job{3, 2, counting};
+    check_finished(job.start_all(), {"worker 0", "worker 1", "worker 2", "ps 0", "ps 1"});
+  }
+}
+
+TEST_CASE("a killed, a frozen and a stuck worker's batches go to others, and one that is started again rejoins") {
+  for (const bool is_synchronous : {false, true}) {
+    const Scratch scratch;
+    Counting counting = pausing(scratch);
+    if (is_synchronous) counting.training.gradients_per_step = 4;
+    counting.before_push = [&, pause = counting.before_push](Servers& servers) {
+      pause(servers);
+      if (servers.rank() == 3 && servers.position().epoch == 1) await_file(scratch, "free");
+      if (servers.position().epoch == 3) scratch.write("free", "");
+    };
+    Tasks job{4, 2, counting};
+    job.start_all();
+    for (const char* const name : {"worker 1", "worker 2", "worker 3"}) REQUIRE(job[name].next_line() == "holding");
+    job["worker 1"].signal(SIGKILL);
+    job["worker 2"].signal(SIGSTOP);
+    job.start("worker 1");
+    if (!is_synchronous) REQUIRE(job["worker 1"].next_line() == "holding");
+    scratch.write("go", "");
+    check_finished(job, {"worker 0", "worker 1", "worker 3", "ps 0", "ps 1"});
+    job["worker 2"].signal(SIGCONT);
+    check_message(job["worker 2"].finish(), {"PeerLost", "this worker was dropped"});
+  }
+}
+
+TEST_CASE("the loss of a ps or of the chief is named everywhere, and the job resumes from its checkpoint") {
+  for (const std::size_t victim : {0U, 3U}) {
+    const Scratch scratch;
+    Counting counting = pausing(scratch);
+    counting.training.checkpoints = scratch.path("saved");
+    counting.training.checkpoint_every = 5;
+    Tasks job{2, 2, counting};
+    job.start_all();
+    REQUIRE(job["worker 0"].next_line() == "holding");
+    const std::string lost = victim == 0 ? "worker 0" : "ps 1";
+    job[lost].signal(victim == 0 ? SIGKILL : SIGSTOP);
+    scratch.write("go", "");
+    for (const std::string name : {"worker 0", "worker 1", "ps 0", "ps 1"}) {
+      if (name != lost)
+        check_message(lines_of(job[name].finish()).back(), {"PeerLost", job.in_full(victim) + " is lost"});
+    }
+
+    counting.before_push = [](Servers& servers) { expect(servers.first_step() == 12); };
+    Tasks again{3, 1, counting};
+    check_finished(again.start_all(), {"worker 0", "worker 1", "worker 2", "ps 0"});
+  }
+}
+
+TEST_CASE("a job that one worker stops saves, and goes on inside the epoch") {
+  const Scratch scratch;
+  Counting counting{.before_push = [](Servers& servers) {
+    if (servers.position().global_step >= 3) servers.stop();
+  }};
+  counting.training.checkpoints = scratch.path("saved");
+  Tasks job{2, 1, counting};
+  job.start_all();
+  for (const char* const name : {"worker 0", "worker 1"}) CHECK(job[name].finish() == "stopped");
+  counting.before_push = [](Servers& servers) { expect(servers.first_step() > 3 && servers.first_step() < 12); };
+  Tasks again{1, 3, counting};
+  check_finished(again.start_all(), {"worker 0", "ps 0", "ps 1", "ps 2"});
+}
+
+TEST_CASE("a wrong push is refused, and changes nothing") {
+  const Counting counting{.before_push = [](Servers& servers) {
+    const auto refused = [&](const TensorParts& parts, const char* words) {
+      const std::string outcome = outcome_of([&] { return servers.push(parts), "pushed"; });
+      if (!outcome.starts_with("ConfigError") || !has(outcome, words)) throw std::runtime_error{outcome};
+    };
+    const std::vector<float> two(2, 99);
+    const std::vector<float> four(4, 99);
+    refused(TensorParts{}.rows("seen", std::vector{1}, two).whole("dense", two), "has 300000 floats, but 2 were given");
+    refused(TensorParts{}.rows("seen", std::vector{1, 48}, four), "\"seen\" has no row 48");
+    refused(TensorParts{}.rows("seen", std::vector{1}, four), "1 row of \"seen\" would have 2 floats, but 4");
+    refused(TensorParts{}.whole("sean", two), "no tensor \"sean\"");
+    expect(has(outcome_of([&] { return servers.push(two), ""; }), "the model has 300096 floats"));
+    expect(has(outcome_of([&] { return servers.pull(TensorParts{}.rows("seen", std::vector{1}, two)), ""; }), "const"));
+  }};
+  Tasks job{1, 2, counting};
+  check_finished(job.start_all(), {"worker 0", "ps 0", "ps 1"});
+}
+
+TEST_CASE("an absent ps is named with its address") {
+  Tasks job{2, 2, Counting{.options = {.join_timeout = 3s, .log = ignore_log}}};
+  job.start("worker 0").start("worker 1").start("ps 0");
+  for (const char* const name : {"worker 0", "worker 1", "ps 0"})
+    check_message(job[name].finish(), {"Timeout", "no word from " + job.in_full(3), "connection refused"});
+}
+
+TEST_CASE("an exception, another model, other batches or a standstill end the job everywhere, with the cause") {
+  const auto check_all_say = [](const std::function<void(Counting&, const Cluster&)>& spoil, const char* words) {
+    Tasks job{2, 1, [&](const Cluster& cluster) {
+                Counting counting;
+                spoil(counting, cluster);
+                return counting(cluster);
+              }};
+    job.start_all();
+    for (const char* const name : {"worker 0", "worker 1", "ps 0"}) {
+      const std::string outcome = job[name].finish();
+      CHECK_MESSAGE(has(outcome, words), name, ": ", outcome);
+    }
+  };
+  check_all_say(
+      [](Counting& own, const Cluster&) {
+        own.training.update = [](const Update&) { throw std::runtime_error{"no rate"}; };
+      },
+      "no rate");
+  check_all_say(
+      [](Counting& own, const Cluster&) { own.before_push = [](Servers&) { throw std::runtime_error{"no file"}; }; },
+      "no file");
+  check_all_say(
+      [](Counting& own, const Cluster& cluster) { own.training.slots.resize(cluster.role() == Role::worker ? 1 : 0); },
+      "all tasks need the same tensors");
+  check_all_say(
+      [](Counting& own, const Cluster& cluster) {
+        own.options.progress_timeout = 2s;
+        if (cluster.is_chief()) own.training.initialize = [](std::span<float>) { std::this_thread::sleep_for(4s); };
+      },
+      "has not begun its loop over the batches");
+
+  Tasks job{2, 1, [](const Cluster& cluster) {
+              ParameterServer<Cpu>{cluster, Counting{}.training, {.log = ignore_log}}.run([](Servers& servers) {
+                for ([[maybe_unused]] const Batch& batch : servers.batches(kData, 1 + servers.rank())) {
+                }
+              });
+              return "ran";
+            }};
+  check_message(job.start_all()["ps 0"].finish(), {"ConfigError", "the same batches", job.in_full(1)});
+  check_message(outcome_of([] { return Counting{}(Cluster{}); }), {"ConfigError", "needs a ps task"});
+}
+
+}  // namespace lockstep::test
