@@ -1,7 +1,7 @@
 // Times and checks lockstep's all-reduce. docs/benchmarks.md describes the flags and columns.
 #include <exception>
 #include <iostream>
-#include <lockstep/lockstep.hpp>
+#include <lockstep/strategy/with_strategy.hpp>
 #include <stdexcept>
 
 #include "all_reduce_bench/flags.hpp"

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <cstdio>
 #include <exception>
-#include <lockstep/lockstep.hpp>
+#include <lockstep/strategy/elastic_mirrored.hpp>
+#include <lockstep/strategy/multi_worker_mirrored.hpp>
+#include <lockstep/train/commits.hpp>
 #include <stdexcept>
 #include <string_view>
 

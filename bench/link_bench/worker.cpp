@@ -7,7 +7,8 @@
 #include <cstdio>
 #include <exception>
 #include <functional>
-#include <lockstep/lockstep.hpp>
+#include <lockstep/strategy/multi_worker_mirrored.hpp>
+#include <lockstep/train/gradient_buckets.hpp>
 #include <span>
 #include <stdexcept>
 #include <string>

@@ -1,6 +1,7 @@
 #include "support/job.hpp"
 
-#include <lockstep/lockstep.hpp>
+#include <lockstep/strategy/elastic_mirrored.hpp>
+#include <lockstep/strategy/with_strategy.hpp>
 #include <sstream>
 
 // Unused, but this shows that they get along with all that came before.

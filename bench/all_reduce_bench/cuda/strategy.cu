@@ -1,5 +1,6 @@
 // The one file that makes a strategy on GPUs, and so compiles the kernels.
-#include <lockstep/cuda.hpp>
+#include <lockstep/cuda/fleet.hpp>
+#include <lockstep/strategy/with_strategy.hpp>
 
 #include "all_reduce_bench/cuda/run.hpp"
 #include "all_reduce_bench/gpus.hpp"

@@ -1,5 +1,8 @@
 #include <future>
-#include <lockstep/cuda.hpp>
+#include <lockstep/cuda/fleet.hpp>
+#include <lockstep/roles/parameter_server.hpp>
+#include <lockstep/strategy/elastic_mirrored.hpp>
+#include <lockstep/strategy/mirrored.hpp>
 
 #include "cuda/support/strategies.hpp"
 #include "support/job.hpp"
