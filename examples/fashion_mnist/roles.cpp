@@ -91,8 +91,8 @@ Result work(Servers& servers, const Options& options) {
 }  // namespace
 
 std::vector<Result> train_with_servers(const lockstep::Cluster& cluster, const Options& options) {
-  if (!options.checkpoint.empty()) common::preemption();  // a ps task too must last until the job has saved
   lockstep::ParameterServer<lockstep::Cpu> strategy{cluster, describe_training(options, cluster.size())};
+  if (!options.checkpoint.empty()) common::preemption();  // a ps task too must last until the job has saved
   return strategy.run([&](Servers& servers) { return work(servers, options); });
 }
 
@@ -102,7 +102,7 @@ void evaluate_checkpoints(const lockstep::Cluster& cluster, const Options& optio
   lockstep::Evaluator evaluator{cluster, options.checkpoint};
   const Dataset dataset = load_dataset(options.data);
   Model model{std::vector<float>(kWeightCount)};
-  lockstep::OneDevice<lockstep::Cpu> alone;
+  lockstep::OneDevice<lockstep::Cpu> alone{{.trace = ""}};  // LOCKSTEP_TRACE is the chief's file
   const lockstep::State state{alone.replica(), name_weights(model.weights())};
   while (const auto saved = evaluator.next(state)) {
     const Score score = score_of(model, dataset.test);

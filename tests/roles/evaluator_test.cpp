@@ -108,6 +108,50 @@ TEST_CASE("the evaluator follows a parameter-server job") {
   for (const char* const name : {"worker 0", "worker 1", "ps 0", "ps 1"}) CHECK(job[name].finish() == "ran");
 }
 
+TEST_CASE("a job that ends at once waits for its listed evaluator, which hears of an exception outside the run too") {
+  for (const bool throws : {false, true}) {
+    const Scratch scratch;
+    const Ports ports{2};
+    const auto task = [&](const char* type) {
+      return Cluster::from_tf_config(detail::text(R"({"cluster": {"chief": [")", ports.addresses()[0],
+                                                  R"("], "evaluator": [")", ports.addresses()[1],
+                                                  R"("]}, "task": {"index": 0, "type": ")", type, R"("}})"));
+    };
+    Process evaluator{[&] { return follow(task("evaluator"), scratch); }};
+    REQUIRE(evaluator.next_line() == "watching");
+    const Process chief{[&] {
+      const MultiWorkerMirrored<Cpu> strategy{task("chief"), {.log = ignore_log}};
+      expect(!throws);
+      return "made";
+    }};
+    check_message(evaluator.finish(), {throws ? "ReplicaFailed: lockstep: an exception has ended" : "ended"});
+  }
+}
+
+TEST_CASE("the evaluator takes the checkpoint that replaces a damaged one") {
+  const Scratch scratch;
+  const auto save = [&](std::uint64_t step) {
+    return [&scratch, step](CpuReplica& replica) {
+      std::vector<float> weight{5};
+      Checkpoints checkpoints{{replica, TensorList{}.replicated("w", weight)}, scratch.path("saved")};
+      static_cast<void>(checkpoints.restore());
+      checkpoints.save(step);
+    };
+  };
+  check_passes(Layout::threads(1), save(1));
+  scratch.write("saved/checkpoint-000002-step-2.safetensors", "cut");
+  Tasks job{1, 0, [&](const Cluster& cluster) {
+              return follow(cluster, scratch, {.log = [](LogLevel, std::string_view line) {
+                              if (has(line, "passes over")) Process::say("passed");
+                            }});
+            }};
+  Process& evaluator = job.start("evaluator 0")["evaluator 0"];
+  REQUIRE(evaluator.next_line() == "watching");
+  REQUIRE(evaluator.next_line() == "passed");
+  check_passes(Layout::threads(1), save(2));
+  CHECK(evaluator.next_line() == "2=5");
+}
+
 TEST_CASE("the evaluator names a chief that is lost or never there, and passes over a damaged checkpoint") {
   const Scratch scratch;
   Tasks job{2, 0, mirrored_job(scratch, false, true)};

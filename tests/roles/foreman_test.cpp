@@ -76,6 +76,10 @@ class Crew {
   void take(const Foreman::Done& done) { end_ = done.position; }
   void take(const Foreman::Overdue& overdue) const { CHECK(overdue.held >= rules_.least_patience); }
 
+  static void take(const Foreman::Abandon& abandon) {
+    FAIL_CHECK("worker ", abandon.worker, " was given up before the end");
+  }
+
   void take(const Foreman::Save& save) {
     saves.push_back(save.position);
     CHECK(save.position.global_step == version_);

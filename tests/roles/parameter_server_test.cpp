@@ -100,25 +100,28 @@ TEST_CASE("every example counts once an epoch, asynchronously, with bounded stal
   }
 }
 
-TEST_CASE("a killed, a frozen and a stuck worker's batches go to others, and one that is started again rejoins") {
+TEST_CASE(
+    "a killed, a frozen and a stuck worker's batches go to others, and one that is started again rightly rejoins") {
   for (const bool is_synchronous : {false, true}) {
     const Scratch scratch;
     Counting counting = pausing(scratch);
     if (is_synchronous) counting.training.gradients_per_step = 4;
-    counting.before_push = [&, pause = counting.before_push](Servers& servers) {
+    counting.before_push = [pause = counting.before_push](Servers& servers) {
       pause(servers);
-      if (servers.rank() == 3 && servers.position().epoch == 1) await_file(scratch, "free");
-      if (servers.position().epoch == 3) scratch.write("free", "");
+      if (servers.rank() == 3 && servers.position().epoch == 1) wait_for_ever();
     };
-    Tasks job{4, 2, counting};
+    Tasks job{4, 2, [&](const Cluster& cluster) { return counting(cluster); }};
     job.start_all();
     for (const char* const name : {"worker 1", "worker 2", "worker 3"}) REQUIRE(job[name].next_line() == "holding");
     job["worker 1"].signal(SIGKILL);
     job["worker 2"].signal(SIGSTOP);
+    counting.training.slots.emplace_back("wrong");
+    check_message(job.start("worker 1")["worker 1"].finish(), {"ConfigError", "the same tensors"});
+    counting.training.slots.pop_back();
     job.start("worker 1");
-    if (!is_synchronous) REQUIRE(job["worker 1"].next_line() == "holding");
+    REQUIRE(job["worker 1"].next_line() == "holding");
     scratch.write("go", "");
-    check_finished(job, {"worker 0", "worker 1", "worker 3", "ps 0", "ps 1"});
+    check_finished(job, {"worker 0", "worker 1", "ps 0", "ps 1"});
     job["worker 2"].signal(SIGCONT);
     check_message(job["worker 2"].finish(), {"PeerLost", "this worker was dropped"});
   }

@@ -39,7 +39,7 @@ namespace lockstep::detail {
                 .role = role_of(kind),
                 .source = "flags"};
   roster.servers = addresses_in(ps_hosts, "ps_hosts", reader);
-  roster.lists_evaluator = true;  // the flags cannot say, so a lone chief listens for one
+  roster.evaluators = Evaluators::cannot_be_listed;
   check_worker_count(roster.addresses.size(), "worker_hosts");
   const auto require_below = [&](std::size_t count, const std::string& reason) {
     if (task_id < 0 || std::cmp_greater_equal(task_id, count))

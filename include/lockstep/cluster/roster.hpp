@@ -18,6 +18,8 @@ namespace lockstep::detail {
 inline constexpr std::size_t kMaxWorkers = 4096;
 inline constexpr std::size_t kMaxJobBytes = 255;
 
+enum class Evaluators : std::uint8_t { unlisted, cannot_be_listed, listed };
+
 /// The contents of a `Cluster`.
 struct Roster {
   /// By rank. The chief's is whole. Another's port is 0 if that worker picks its own and announces it when it joins,
@@ -35,7 +37,10 @@ struct Roster {
   std::vector<Address> servers{};  ///< The `ps` tasks.
   /// Above 0 under `ParameterServer`, where `addresses` has the `ps` tasks too, from here on.
   std::size_t first_server = 0;
-  bool lists_evaluator = false;
+  Evaluators evaluators = Evaluators::unlisted;
+
+  /// A lone worker does only for an evaluator.
+  [[nodiscard]] bool needs_port() const noexcept { return addresses.size() > 1 || evaluators != Evaluators::unlisted; }
 };
 
 /// @throws ConfigError that starts with `origin`, unless a cluster can have `count` workers.

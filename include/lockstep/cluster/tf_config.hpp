@@ -152,7 +152,7 @@ struct TfTask {
     for (const auto& [index, task] : job.tasks) {
       Address address = reader.read(task->spelling, text(job.place, "[", index, "]"));
       if (kind == TfJobKind::evaluator) {
-        roster.lists_evaluator = true;
+        roster.evaluators = Evaluators::listed;
       } else {
         (trains(kind) ? roster.addresses : roster.servers).push_back(std::move(address));
       }

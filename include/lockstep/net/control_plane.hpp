@@ -75,7 +75,12 @@ class ControlPlane {
 
   /// Says goodbye, and waits a bounded time for that to be heard.
   ~ControlPlane() {
-    asio::post(context_, [this] { leave(); });
+    asio::post(context_, [this, is_unwinding = std::uncaught_exceptions() > exceptions_] {
+      const Failure thrown{Failure::Kind::replica_failed, text("an exception has ended the strategy of ",
+                                                               plan_.name(plan_.self), "; see its output.")};
+      watchers_.end(is_unwinding ? std::optional{thrown} : std::nullopt);
+      leave_once_watched(Clock::now() + kEvaluatorGrace);
+    });
     thread_.join();
   }
 
@@ -105,6 +110,8 @@ class ControlPlane {
   void take_parcels(ParcelHandlers handlers) {
     const std::scoped_lock lock{mutex_};
     parcels_ = std::move(handlers);
+    if (!parcels_.on_departure) return;
+    for (const std::size_t task : std::exchange(unheeded_, {})) parcels_.on_departure(task);
   }
 
   [[nodiscard]] bool has_chief_left() const noexcept { return has_chief_left_.load(); }
@@ -201,7 +208,8 @@ class ControlPlane {
     if (task == 0) has_chief_left_.store(true);
     if (!plan_.is_dispensable(task)) health_->note(departure);
     const std::scoped_lock lock{mutex_};
-    if (parcels_.on_departure) parcels_.on_departure(task);
+    if (parcels_.on_departure) return parcels_.on_departure(task);
+    if (hub_ && plan_.is_dispensable(task)) unheeded_.push_back(task);
   }
 
   void end_round(Profiles& profiles) {
@@ -281,8 +289,13 @@ class ControlPlane {
     });
   }
 
+  void leave_once_watched(TimePoint deadline) {
+    if (!plan_.awaits_evaluator || watchers_.has_had_any() || Clock::now() >= deadline) return leave();
+    farewell_.expires_after(std::chrono::milliseconds{5});
+    farewell_.async_wait([this, deadline](const asio::error_code&) { leave_once_watched(deadline); });
+  }
+
   void leave() {
-    watchers_.end(std::nullopt);
     perform(member_.leave(health_->local_laggard().calls));
     listener_.stop();
     links_.stop();
@@ -318,6 +331,7 @@ class ControlPlane {
   Timer farewell_{context_};
   Watchers watchers_;
   int first_rank_ = 0;
+  int exceptions_ = std::uncaught_exceptions();
   std::uint64_t token_ = 0;
   std::atomic<bool> has_chief_left_{false};
 
@@ -325,6 +339,7 @@ class ControlPlane {
   std::condition_variable changed_;
   std::optional<Profiles> round_;
   ParcelHandlers parcels_;
+  std::vector<std::size_t> unheeded_;  // departures from before there were handlers
   bool spread_ = false;
   std::thread thread_;
 };

@@ -56,6 +56,7 @@ class Coordinator {
   /// `worker` takes its seat, which it was granted.
   [[nodiscard]] Actions joined(std::size_t worker, TimePoint now) {
     seats_[worker].state = State::welcomed;
+    seats_[worker].has_returned = can_spare(worker);
     seats_[worker].silence.heard(now);
     if (failure_) return {{{worker}, *failure_}};
     update_status();
@@ -91,7 +92,9 @@ class Coordinator {
                      return Actions{{{worker}, status_}};
                    },
                    [&](Failure& failure) {
-                     return failure.kind == Failure::Kind::peer_lost ? lose(worker, failure) : fail(failure);
+                     // One that was started again wrongly must not end the job.
+                     const bool is_its_own = failure.kind == Failure::Kind::peer_lost || seat.has_returned;
+                     return is_its_own ? lose(worker, failure) : fail(failure);
                    },
                    [&](Departure& departure) {
                      seat.state = State::left;
@@ -119,19 +122,25 @@ class Coordinator {
     update_status();
     const Duration interval = plan_->heartbeat_interval();
     std::vector<std::size_t> fallen_silent;
+    Actions actions;
     for (std::size_t worker = 0; worker < seats_.size(); ++worker) {
       Seat& seat = seats_[worker];
       if (!seat.is_connected()) continue;
       const Duration silence = seat.silence.tick(now, interval);
-      if (silence >= plan_->settings.liveness_timeout)
-        return lose(worker, plan_->silent(worker));  // told too, in case it wakes
-      if (silence >= kSilenceWarning && !std::exchange(seat.is_warned_of, true)) fallen_silent.push_back(worker);
+      if (silence >= plan_->settings.liveness_timeout) {
+        for (Envelope& news : lose(worker, plan_->silent(worker)))
+          actions.push_back(std::move(news));  // told too, in case it wakes
+        if (failure_) return actions;
+      } else if (silence >= kSilenceWarning && !std::exchange(seat.is_warned_of, true)) {
+        fallen_silent.push_back(worker);
+      }
     }
-    if (fallen_silent.empty()) return {};
+    if (fallen_silent.empty()) return actions;
     const std::size_t more = fallen_silent.size() - 1;
-    Actions actions = to_all(Notice{plan_->silence_warning(
+    Actions warnings = to_all(Notice{plan_->silence_warning(
         text(plan_->name(fallen_silent.front()), more == 0 ? "" : text(" and ", more, " more")))});
-    std::erase_if(actions.front().to, [this](std::size_t worker) { return seats_[worker].is_warned_of; });
+    std::erase_if(warnings.front().to, [this](std::size_t worker) { return seats_[worker].is_warned_of; });
+    actions.push_back(std::move(warnings.front()));
     return actions;
   }
 
@@ -147,6 +156,7 @@ class Coordinator {
     std::string refusal{};
     SilenceMeter silence{};
     bool is_warned_of = false;
+    bool has_returned = false;
     Heartbeat heartbeat{};
     std::optional<Profile> profile{};
   };

@@ -31,6 +31,7 @@ struct ControlPlan {
         chief_ports{roster.chief_ports},
         generation{roster.generation},
         first_server{roster.first_server},
+        awaits_evaluator{roster.evaluators == Evaluators::listed && roster.rank == 0},
         job{roster.job},
         settings{std::move(own_settings)} {
     // Where workers announce their addresses, each may know the chief by another one.
@@ -46,6 +47,7 @@ struct ControlPlan {
   int chief_ports;
   std::uint32_t generation;
   std::size_t first_server;  ///< As in `Roster`.
+  bool awaits_evaluator;     ///< For a moment, at the end of a job that it has not yet found.
   std::string job;
   Settings settings;
   std::uint64_t cluster = 0;

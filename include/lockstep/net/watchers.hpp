@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <lockstep/core/failure.hpp>
 #include <lockstep/net/connection.hpp>
@@ -17,6 +18,9 @@ namespace lockstep::detail {
 /// The note in the welcome of a worker whose job may go on without it.
 inline constexpr std::string_view kElasticNote = "elastic";
 
+/// How long a job that ends waits for the first call of an evaluator that its cluster lists.
+inline constexpr std::chrono::seconds kEvaluatorGrace{3};
+
 /// They hear heartbeats, and at last a `Failure` or a `Departure`. Nothing that they do concerns the job.
 class Watchers {
  public:
@@ -26,6 +30,7 @@ class Watchers {
     from.listen(
         {.on_message = [](Connection& talker, const Message&) { talker.drop(); }, .on_closed = [](const Closure&) {}});
     connections_.push_back(from.shared_from_this());
+    has_had_any_ = true;
     if (verdict_) tell_end(from);
   }
 
@@ -40,6 +45,8 @@ class Watchers {
     verdict_ = failure ? Message{*failure} : Message{Departure{}};
     for (const auto& connection : connections_) tell_end(*connection);
   }
+
+  [[nodiscard]] bool has_had_any() const noexcept { return has_had_any_; }
 
   /// Whether one has not yet hung up on the news of the end.
   [[nodiscard]] bool is_any_listening() const {
@@ -56,6 +63,7 @@ class Watchers {
 
   std::vector<std::shared_ptr<Connection>> connections_;
   std::optional<Message> verdict_;
+  bool has_had_any_ = false;
 };
 
 }  // namespace lockstep::detail

@@ -1,6 +1,8 @@
 // The task that follows a job's checkpoints.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -25,6 +27,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -36,7 +39,7 @@ namespace lockstep {
 /// checkpoint folder, and listens to the chief to know when training ends. The job never waits for it.
 ///
 ///     lockstep::Evaluator evaluator{cluster, "runs/a"};
-///     lockstep::OneDevice<lockstep::Cpu> alone;
+///     lockstep::OneDevice<lockstep::Cpu> alone{{.trace = ""}};  // LOCKSTEP_TRACE is the chief's file
 ///     const lockstep::State state{alone.replica(), lockstep::TensorList{}.replicated("weights", weights)};
 ///     while (const auto saved = evaluator.next(state)) report(saved->step, accuracy(weights));
 class Evaluator {
@@ -85,6 +88,8 @@ class Evaluator {
     Restored place{};
   };
 
+  using Identity = std::pair<std::uint64_t, ino_t>;
+
   struct Found {
     detail::TensorFile file;
     detail::CheckpointFacts facts;
@@ -101,7 +106,9 @@ class Evaluator {
     detail::JobWatch& watch = **watch_.operator->();
     const std::optional<detail::JobWatch::End> end = watch.await_end({});
     std::vector<detail::CheckpointName> names = folder_.newest_first();
-    std::erase_if(names, [&](const detail::CheckpointName& name) { return name.number < wanted_; });
+    std::erase_if(names, [&](const detail::CheckpointName& name) {
+      return name.number < wanted_ || passed_.contains(identity_of(name));
+    });
     if (!names.empty()) {
       found = open(names.back(), listing);
       return found ? Outcome{Sight::checkpoint, {found->facts.step, found->facts.position}} : Outcome{};
@@ -111,18 +118,20 @@ class Evaluator {
       return {};
     }
     if (end->failure) end->failure->raise();
-    if (wanted_ == 0)
+    if (last_tried_ == 0)
       warn("training has ended with no checkpoint in " + detail::path_in_quotes(folder_.path()) +
            ". Does this task see the chief's folder?");
     return {.sight = Sight::end};
   }
 
   [[nodiscard]] std::optional<Found> open(const detail::CheckpointName& name, const detail::Listing& listing) {
-    if (wanted_ != 0 && name.number > wanted_) {
+    if (last_tried_ != 0 && name.number > last_tried_ + 1) {
       warn(detail::text("the evaluator is behind, and has missed ",
-                        detail::counted(name.number - wanted_, "checkpoint"), "; keep_last says how many wait for it"));
+                        detail::counted(name.number - last_tried_ - 1, "checkpoint"),
+                        "; keep_last says how many wait for it"));
     }
-    wanted_ = name.number + 1;
+    last_tried_ = name.number;
+    const Identity identity = identity_of(name);
     std::optional<Found> found;
     LoadOptions all;
     try {
@@ -130,12 +139,20 @@ class Evaluator {
       found->facts = detail::facts_in(found->file.read_header(), found->file.quoted());
       for (const auto& entry : listing.tensors) found->file.verify(all.names.emplace_back(entry.first));
     } catch (const DataError& reason) {
+      passed_.insert(identity);
       warn(detail::text("the evaluator passes over ", detail::path_in_quotes(folder_.path_of(name)), ": ",
                         detail::cause_of(reason)));
       return std::nullopt;
     }
+    wanted_ = name.number + 1;
     static_cast<void>(detail::choose_tensors(listing, found->file, all));
     return found;
+  }
+
+  /// A job sets a damaged checkpoint aside, and gives its number to the next.
+  [[nodiscard]] Identity identity_of(const detail::CheckpointName& name) const {
+    struct stat facts{};
+    return {name.number, ::lstat(folder_.path_of(name).c_str(), &facts) == 0 ? facts.st_ino : 0};
   }
 
   void warn(const std::string& warning) const { detail::write_log(settings_.log, LogLevel::warning, warning); }
@@ -144,6 +161,8 @@ class Evaluator {
   detail::CheckpointFolder folder_;
   detail::LeakedInChild<std::unique_ptr<detail::JobWatch>> watch_;
   std::uint64_t wanted_ = 0;  // the least number that has not been given
+  std::uint64_t last_tried_ = 0;
+  std::set<Identity> passed_;
 };
 
 }  // namespace lockstep

@@ -90,8 +90,8 @@ class ServerHandle {
 
   /// An input range of the `Batch` values that the chief deals to this worker, as it asks, over `epochs` epochs in a
   /// `Sampler`'s order. Every example counts once an epoch. A batch's `global_size` is its own size, so push the
-  /// gradient of its mean loss. One that is not pushed counts as done. All workers call this once, with the same
-  /// values.
+  /// gradient of its mean loss. One that is not pushed adds nothing to its step. All workers call this once, with the
+  /// same values.
   [[nodiscard]] detail::DealtBatches batches(const SamplerOptions& data, detail::Count epochs) {
     client_->begin_batches(data, epochs);
     return detail::DealtBatches{*client_};

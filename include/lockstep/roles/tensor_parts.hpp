@@ -63,6 +63,7 @@ class TensorParts {
     requires std::integral<std::ranges::range_value_t<Numbers>>
   TensorParts& rows(std::string_view tensor, const Numbers& numbers, M&& values) {
     std::vector<std::uint64_t> checked;
+    if constexpr (std::ranges::sized_range<const Numbers>) checked.reserve(std::ranges::size(numbers));
     for (const detail::Count number : numbers) checked.push_back(number.checked("a row's number", 0, INT64_MAX));
     parts_.push_back({std::string{tensor}, std::move(checked), detail::Floats::in(std::forward<M>(values))});
     return *this;

@@ -73,8 +73,8 @@ class ElasticMirrored {
   using replica_type = typename detail::LocalReplicas<D>::replica_type;
 
   /// Takes this worker's port; `run` looks for the others. The first group is all of `cluster`, up to `max_workers`. To
-  /// join a running job, a worker needs a cluster that lists the address of any worker in it. A cluster of one stays
-  /// alone. A `ps` task only logs that it is not needed.
+  /// join a running job, a worker needs a cluster that lists the address of any worker in it.
+  /// A `ps` task only logs that it is not needed.
   /// @throws ConfigError if an option is not valid, or this task is an evaluator; Error if this worker's port is
   /// taken, or its device is missing.
   explicit ElasticMirrored(const Cluster& cluster, const ElasticOptions& limits = {}, const Options& options = {})
@@ -119,7 +119,7 @@ class ElasticMirrored {
       if (!is_needed) return;
       settings = detail::worker_settings<D>(given, options);
       const detail::WorkerLimits resolved = detail::resolve_limits(limits, given.size());
-      if (given.size() > 1 || detail::roster_of(given).lists_evaluator)
+      if (detail::roster_of(given).needs_port())
         council = detail::with_networking<detail::CouncilThread>(given.rank(), detail::roster_of(given), settings,
                                                                  resolved, seat);
     }
@@ -128,7 +128,7 @@ class ElasticMirrored {
     bool is_needed;
     detail::Settings settings;
     detail::ElasticSeat seat;
-    std::unique_ptr<detail::CouncilThread> council;  // null for a cluster of one
+    std::unique_ptr<detail::CouncilThread> council;  // null without a port
     std::vector<detail::Delegate> proven;            // the founders, or the last group that has committed
     bool has_run = false;
     int fruitless = 0;

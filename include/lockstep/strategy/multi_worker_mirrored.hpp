@@ -58,9 +58,7 @@ template <class T, class... Arguments>
 /// Null for a cluster of one, which needs no socket and no thread unless an evaluator may call.
 [[nodiscard]] inline std::unique_ptr<ControlPlane> start_control_plane(const Roster& roster, const Settings& settings,
                                                                        Health& health) {
-  return roster.addresses.size() <= 1 && !roster.lists_evaluator
-             ? nullptr
-             : with_networking<ControlPlane>(roster.rank, roster, settings, health);
+  return roster.needs_port() ? with_networking<ControlPlane>(roster.rank, roster, settings, health) : nullptr;
 }
 
 struct FormedGroup {

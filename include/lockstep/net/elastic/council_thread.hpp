@@ -51,7 +51,8 @@ class CouncilThread {
   /// Waits a bounded time for the others to have heard how the job ended.
   ~CouncilThread() {
     if (!thread_.joinable()) return;
-    asio::post(context_, [this] { linger(Clock::now() + std::chrono::seconds{1}); });
+    asio::post(context_,
+               [this] { linger(Clock::now() + (awaits_evaluator() ? kEvaluatorGrace : std::chrono::seconds{1})); });
     thread_.join();
   }
 
@@ -126,8 +127,12 @@ class CouncilThread {
     perform(council_.tick(now));
   }
 
+  [[nodiscard]] bool awaits_evaluator() const {
+    return plan_.awaits_evaluator && council_.own().has_ended() && !watchers_.has_had_any();
+  }
+
   void linger(TimePoint deadline) {
-    if ((council_.is_heard_out() && !watchers_.is_any_listening()) || Clock::now() >= deadline) {
+    if ((council_.is_heard_out() && !watchers_.is_any_listening() && !awaits_evaluator()) || Clock::now() >= deadline) {
       listener_.stop();
       links_.finish();
       return context_.stop();

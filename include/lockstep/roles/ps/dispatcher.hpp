@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -56,6 +57,9 @@ class Dispatcher {
   void wait() { thread_.join(); }
 
  private:
+  /// Worth a warning even if no worker waits for it.
+  static constexpr std::chrono::minutes kLongStep{1};
+
   [[nodiscard]] static Foreman::Rules rules_of(const ServedJob& job) {
     Foreman::Rules rules{.workers = job.workers(),
                          .max_staleness = job.training.max_staleness,
@@ -94,7 +98,7 @@ class Dispatcher {
   void hear(std::size_t worker, const Parcel& parcel) {
     if (worker >= job_->workers()) throw Malformed{};
     if (is(parcel, Mail::greet)) {
-      job_->check_greeting(worker, parcel);
+      if (!job_->agrees_with(parcel)) box_.post.send(worker, parcel_of(Mail::other_model));
       present_.insert(worker);
       if (has_ended_) box_.post.hang_up(worker, "the job has ended");
     } else if (is(parcel, Mail::ask)) {
@@ -122,16 +126,17 @@ class Dispatcher {
   void check_wishes() {
     if (!chiefs_wish_) return;
     for (const auto& [worker, wish] : std::exchange(wishes_, {})) {
-      if (wish == *chiefs_wish_) continue;
-      job_->fail(
-          Failure::Kind::config,
-          text("all workers must ask for the same batches, but ", job_->plan().name(worker),
-               " has another size, global_batch, shuffle_seed, drop_remainder or number of epochs than the chief."));
+      if (wish != *chiefs_wish_) box_.post.send(worker, parcel_of(Mail::other_batches));
     }
   }
 
   void lose(std::size_t task, const std::string& why) {
     if (task >= job_->workers() && task < job_->plan().addresses.size() && !has_ended_) job_->lose_link(task, why);
+    if (task == 0 && (foreman_.phase() == Foreman::Phase::dealing || foreman_.phase() == Foreman::Phase::saving)) {
+      job_->warn(
+          "the chief has left its loop, so the job ends early, with no further checkpoint. To end it with one, call "
+          "stop()");
+    }
     present_.erase(task);
     foreman_.left(task);
     note_progress();
@@ -162,20 +167,27 @@ class Dispatcher {
                     ", so another worker gets it"));
   }
 
+  void perform(const Foreman::Abandon& abandon) {
+    job_->warn(
+        text("the job ends without ", job_->plan().name(abandon.worker), ", which has not come back from its batch"));
+    box_.post.hang_up(abandon.worker, "it is stuck");
+  }
+
   void note_progress() {
     stall_.heard(Clock::now());
     next_warning_ = job_->settings.liveness_timeout;
   }
 
   void keep_deadline() {
-    if (!foreman_.is_anyone_idle() && present_.contains(0)) return note_progress();  // nobody is kept waiting
+    const bool keeps_waiting = foreman_.is_anyone_idle() || !present_.contains(0);
+    if (!keeps_waiting && foreman_.phase() != Foreman::Phase::dealing) return note_progress();
     const Duration stall = stall_.tick(Clock::now(), job_->plan().heartbeat_interval() + kGlance);
     if (stall >= job_->settings.progress_timeout) {
       job_->fail(Failure::Kind::timeout, text("the job has stood still for ", job_->settings.progress_timeout,
                                               " (LOCKSTEP_PROGRESS_TIMEOUT): ", obstacle(), "."));
     }
-    if (stall < next_warning_) return;
-    next_warning_ *= 2;
+    if (stall < (keeps_waiting ? next_warning_ : std::max<Duration>(next_warning_, kLongStep))) return;
+    next_warning_ = 2 * stall;
     job_->warn(text("the job has stood still for ", std::chrono::floor<std::chrono::seconds>(stall), ": ", obstacle()));
   }
 

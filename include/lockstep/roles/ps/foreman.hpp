@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <iterator>
 #include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/clock.hpp>
 #include <lockstep/core/request.hpp>
@@ -77,7 +78,11 @@ class Foreman {
     std::size_t worker;
     Duration held;
   };
-  using Action = std::variant<Deal, Save, Done, Apply, Overdue>;
+  /// The job is done, and need not wait for this worker, which is stuck in a batch that another has done.
+  struct Abandon {
+    std::size_t worker;
+  };
+  using Action = std::variant<Deal, Save, Done, Apply, Overdue, Abandon>;
   enum class Phase : std::uint8_t { starting, dealing, saving, done };
 
   explicit Foreman(const Rules& rules) : rules_{rules} {}
@@ -92,12 +97,14 @@ class Foreman {
 
   /// A batch that the worker still holds is done, with no gradient.
   void asked(std::size_t worker, TimePoint now) {
+    away_.erase(worker);
     if (out_.contains(worker)) accept(worker, false, now);
     if (std::ranges::count(idle_, worker) == 0) idle_.push_back(worker);
   }
 
   /// Whether the gradient counts. If not, its batch is dealt again.
   [[nodiscard]] bool pushed(std::size_t worker, std::uint64_t serial, std::uint64_t pulled_version, TimePoint now) {
+    away_.erase(worker);
     const auto held = out_.find(worker);
     if (held == out_.end() || held->second.ticket.serial != serial) return false;
     const bool is_fresh = position_.global_step - pulled_version <= rules_.max_staleness.value_or(UINT64_MAX);
@@ -108,8 +115,10 @@ class Foreman {
   /// The job ends with the chief's worker.
   void left(std::size_t worker) {
     std::erase(idle_, worker);
+    away_.erase(worker);
     if (out_.contains(worker)) take_back(worker);
     if (worker != 0) return;
+    has_chief_left_ = true;
     phase_ = Phase::done;
     out_.clear();
   }
@@ -133,6 +142,7 @@ class Foreman {
     if (phase_ == Phase::saving && std::erase(idle_, 0) != 0) actions_.emplace_back(Save{position_});
     for (; phase_ == Phase::done && !idle_.empty(); idle_.pop_front())
       actions_.emplace_back(Done{idle_.front(), position_});
+    if (has_chief_left_) abandon_stuck(now);
     return std::exchange(actions_, {});
   }
 
@@ -199,6 +209,7 @@ class Foreman {
     const Ticket ticket{
         .serial = ++last_dealt_, .first = first, .count = count, .position = position_, .first_step = first_step()};
     out_[idle_.front()] = {ticket, now};
+    away_[idle_.front()] = now;
     actions_.emplace_back(Deal{idle_.front(), ticket});
     idle_.pop_front();
   }
@@ -209,12 +220,23 @@ class Foreman {
     undealt_[ticket.first] = ticket.count;
   }
 
+  [[nodiscard]] Duration patience() const { return std::max(rules_.least_patience, 4 * longest_.value_or(Duration{})); }
+
+  void abandon_stuck(TimePoint now) {
+    if (!longest_) return;
+    for (auto each = away_.begin(); each != away_.end();) {
+      const bool is_stuck = now - each->second >= patience();
+      if (is_stuck) actions_.emplace_back(Abandon{each->first});
+      each = is_stuck ? away_.erase(each) : std::next(each);
+    }
+  }
+
   /// Patience doubles each time, or batches that have become slow for all would go round for ever.
   void take_back_overdue(TimePoint now) {
     if (out_.empty() || !longest_) return;
     const std::size_t worker = slowest();
     const Duration held = now - out_.at(worker).since;
-    if (held < std::max(rules_.least_patience, 4 * *longest_)) return;
+    if (held < patience()) return;
     longest_ = held / 2;
     take_back(worker);
     actions_.emplace_back(Overdue{worker, held});
@@ -223,7 +245,7 @@ class Foreman {
   void accept(std::size_t worker, bool has_gradient, TimePoint now) {
     const auto [ticket, since] = out_.at(worker);
     out_.erase(worker);
-    longest_ = std::max(longest_.value_or(Duration{}), now - since);
+    longest_ = std::max(longest_.value_or(Duration{}) / 256 * 255, now - since);
     position_.examples += ticket.count;
     if (has_gradient) accepted_.push_back(ticket);
     if (++settled_ == terms_per_step() || (is_stretch_dealt() && out_.empty())) take_step();
@@ -252,7 +274,9 @@ class Foreman {
   std::size_t settled_ = 0;                         // the same, with the batches that had no gradient
   std::deque<std::size_t> idle_;
   std::uint64_t last_dealt_ = 0;
-  std::optional<Duration> longest_;  // that a batch has taken
+  std::optional<Duration> longest_;        // that a batch has taken, fading with later ones
+  std::map<std::size_t, TimePoint> away_;  // the workers that have not come back from a batch, whether it counts or not
+  bool has_chief_left_ = false;
   bool is_stopping_ = false;
   std::vector<Action> actions_;
 };

@@ -34,9 +34,11 @@ enum class Mail : std::uint8_t {
   stop,
 
   answer,
-  ticket,  ///< A `Ticket`.
-  save,    ///< A `Standing`,
-  done     ///< and here too.
+  other_model,    ///< Unasked, to a worker whose `greet` differs,
+  other_batches,  ///< or whose `ask` does.
+  ticket,         ///< A `Ticket`.
+  save,           ///< A `Standing`,
+  done            ///< and here too.
 };
 
 inline constexpr std::uint64_t kAllRows = UINT64_MAX;

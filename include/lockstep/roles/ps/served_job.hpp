@@ -96,11 +96,15 @@ class ServedJob {
     post.send(task, parcel_of(Mail::greet, {map.digest()}));
   }
 
-  void check_greeting(std::size_t task, const Parcel& greeting) {
-    if (record_in<std::uint64_t>(greeting) == map.digest()) return;
+  [[nodiscard]] bool agrees_with(const Parcel& greeting) const {
+    return record_in<std::uint64_t>(greeting) == map.digest();
+  }
+
+  /// A worker says this of itself, so that the job can go on without one that has come back with a wrong flag.
+  [[noreturn]] void differ_from(std::size_t task) {
     fail(Failure::Kind::config,
-         text("all tasks need the same tensors, slots, gradients_per_step and max_staleness, but ", plan().name(task),
-              " differs from ", plan().name(self()), "."));
+         text("all tasks need the same tensors, slots, gradients_per_step and max_staleness, but ", plan().name(self()),
+              " differs from ", plan().name(task), "."));
   }
 
   const ServerOptions training;

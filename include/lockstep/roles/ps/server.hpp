@@ -39,7 +39,9 @@ class Server {
   void take(std::size_t from, Parcel parcel) {
     refusing_malformed(from, [&] {
       if (is(parcel, Mail::greet)) {
-        job_->check_greeting(from == Postbox::kDispatcher ? 0 : from, parcel);
+        if (job_->agrees_with(parcel)) return;
+        if (from == Postbox::kDispatcher) job_->differ_from(0);
+        box_.post.send(from, parcel_of(Mail::other_model));
       } else if (is(parcel, Mail::pull) || is(parcel, Mail::fetch)) {
         waiting_[from] = std::move(parcel);
       } else if (is(parcel, Mail::apply) && from == Postbox::kDispatcher) {

@@ -53,6 +53,13 @@ class WorkerLinks {
       if (!arrival) {
         keep_deadline(*awaited.begin(), waiting.tick(Clock::now(), job_->plan().heartbeat_interval() + kGlance),
                       next_warning);
+      } else if (arrival->parcel && is(*arrival->parcel, Mail::other_model)) {
+        job_->differ_from(arrival->from);
+      } else if (arrival->parcel && is(*arrival->parcel, Mail::other_batches)) {
+        job_->fail(
+            Failure::Kind::config,
+            text("all workers must ask for the same batches, but ", job_->plan().name(job_->self()),
+                 " has another size, global_batch, shuffle_seed, drop_remainder or number of epochs than the chief."));
       } else if (!arrival->parcel || awaited.erase(arrival->from) == 0) {
         job_->lose_link(arrival->from, arrival->parcel ? "it sent a message out of turn" : arrival->why);
       } else {
