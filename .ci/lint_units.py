@@ -14,6 +14,14 @@ from pathlib import Path
 
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 
+# Targets that are linted as one too, by their first files. Each alone would spend most of its time on the strategies.
+ALLIANCES = (
+    r"/(strategies|strategy|main)\.cu$|/single_file_trainer\.cpp$",
+    r"/(support/job|(all_reduce|checkpoint)_bench/main|(link|cluster|reproducible)_bench/worker|hello_all_reduce"
+    r"|recommender|(fashion_mnist|gpt)/main|fashion_mnist/gradient_sum|common/strategies)\.cpp$",
+    r"/tests/(train|roles)/",
+)
+
 
 def sources_of(entry):
     file = Path(entry["file"])
@@ -34,12 +42,50 @@ def groups_of(entries):
             yield together, entry
 
 
+def allied(groups):
+    """Merges the groups of each alliance, and adds their include folders and macros to the first one's command."""
+    merged = {}
+    for number, (sources, entry) in enumerate(groups):
+        key = next((pattern for pattern in ALLIANCES if re.search(pattern, str(sources[0]))), number)
+        words = shlex.split(entry["command"])
+        all_sources, first, arguments = merged.setdefault(key, ([], entry, words))
+        all_sources += sources
+        if first is not entry:
+            arguments += [word for word in words if word.startswith(("-I", "-D"))]
+            arguments += [f"-isystem{after}" for word, after in zip(words, words[1:]) if word == "-isystem"]
+    return list(merged.values())
+
+
+def inclusion(source, output, name):
+    """The lines that bring `source` into a merged file, where other programs have a `main` too."""
+    text = source.read_text()
+    if source.suffix == ".cu":  # the analyzer passes over an included file of that name
+        copy = output / f"{name}.cpp"
+        copy.write_text(f'#line 1 "{source}"\n' + located(source, text))
+        source = copy
+    line = f'#include "{source}"\n'
+    if not re.search(r"^int main\(", text, re.MULTILINE):
+        return line
+    if re.search(r"^namespace \w", text, re.MULTILINE):
+        return f"#define main main_of_{name}\n{line}#undef main\n"
+    headers = "".join(f"{match[0]}\n" for match in INCLUDE.finditer(located(source, text)))
+    return f"{headers}namespace {name} {{\n{line}}}\n"
+
+
+def located(source, text):
+    """`text`, with whole paths for the headers beside `source`."""
+    def whole(match):
+        beside = source.parent / match[1]
+        return f'#include "{beside}"' if beside.is_file() else match[0]
+    return INCLUDE.sub(whole, text)
+
+
 def main_file(sources, output, number):
     if len(sources) == 1:
         return sources[0]
     # The analyzer looks into included .cpp files only from a file with this in its name.
     merged = output / f"UnifiedSource{number}.cpp"
-    merged.write_text("".join(f'#include "{source}"\n' for source in sources))
+    merged.write_text("".join(inclusion(source, output, f"unit_{number}_{place}") for place, source in enumerate(sources)))
     return merged
 
 
@@ -56,12 +102,12 @@ def weight(sources):
 
 
 def main(build, output):
-    groups = list(groups_of(json.loads((build / "compile_commands.json").read_text())))
+    groups = allied(groups_of(json.loads((build / "compile_commands.json").read_text())))
     groups.sort(key=lambda group: weight(group[0]), reverse=True)
     commands = []
-    for number, (sources, entry) in enumerate(groups):
+    for number, (sources, entry, words) in enumerate(groups):
         file = str(main_file(sources, output, number))
-        arguments = [file if word == entry["file"] else word for word in shlex.split(entry["command"])]
+        arguments = [file if word == entry["file"] else word for word in words]
         if file not in arguments:
             sys.exit(f"{entry['file']} is not in its own command")
         if file.endswith(".cu") and file != entry["file"]:
@@ -69,7 +115,7 @@ def main(build, output):
         commands.append({"directory": entry["directory"], "file": file, "arguments": arguments})
     (output / "compile_commands.json").write_text(json.dumps(commands, indent=1))
 
-    linted = {source.resolve() for sources, _ in groups for source in sources}
+    linted = {source.resolve() for sources, *_ in groups for source in sources}
     # The tests build a rewritten copy of a file that launches kernels with <<< >>>.
     copies = {source.stem for source in linted if source.is_relative_to(build)}
     for file in map(Path, subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).splitlines()):
