@@ -12,5 +12,7 @@ if(TARGET fashion_mnist)
   set_tests_properties(launch.ssh PROPERTIES LABELS "launch;training" TIMEOUT 420 SKIP_RETURN_CODE 77)
   add_test(NAME launch.elastic COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/elastic_test.sh" $<TARGET_FILE:lockstep-run>
                                        $<TARGET_FILE:fashion_mnist>)
-  set_tests_properties(launch.elastic PROPERTIES LABELS "launch;training" TIMEOUT 300)
+  add_test(NAME launch.roles COMMAND bash "${CMAKE_CURRENT_SOURCE_DIR}/roles_test.sh" $<TARGET_FILE:lockstep-run>
+                                     $<TARGET_FILE:fashion_mnist>)
+  set_tests_properties(launch.elastic launch.roles PROPERTIES LABELS "launch;training" TIMEOUT 300)
 endif()

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <lockstep/launch/evaluator_news.hpp>
 #include <lockstep/launch/forecast.hpp>
 #include <lockstep/launch/hosts.hpp>
 #include <lockstep/launch/lines.hpp>
@@ -27,13 +28,13 @@ std::string placed(const std::string& file, std::optional<int> workers = {}) {
   std::vector<Host> hosts;
   add_host_file(hosts, file, "f");
   std::string out;
-  for (const Host& host : place_workers(hosts, workers, 0))
+  for (const Host& host : place_tasks(hosts, {workers}, 0))
     out += text(host.user, "@", host.name, "=", host.ports.size(), " ");
   return out;
 }
 
 WorkerRecord ended(std::size_t rank, Ending ending, const Report& report = {}) {
-  WorkerRecord worker{.rank = rank, .host = "a-host-with-a-long-name.example"};
+  WorkerRecord worker{.rank = rank, .task = {.index = rank}, .host = "a-host-with-a-long-name.example"};
   worker.hear(report, kStart + rank * 1s);
   worker.end(ending, kStart + rank * 1s);
   return worker;
@@ -57,6 +58,38 @@ TEST_CASE("workers fill the slots, or spread where none are given") {
   CHECK(placed("a:2,b:2,c:2", 3) == "@a=2 @b=1 ");
   CHECK(placed("a,b,c", 7) == "@a=3 @b=2 @c=2 ");
   CHECK_THROWS_WITH(placed("a:2,b", 4), doctest::Contains("the hosts have 3 slots"));
+}
+
+TEST_CASE("ps tasks go round the hosts from the last, and the evaluator goes to the chief") {
+  const auto tasks = [](const char* list, const Headcount& count) {
+    std::vector<Host> hosts;
+    add_host_list(hosts, list, "-H");
+    std::string out;
+    for (const Host& host : place_tasks(hosts, count, 7000)) {
+      for (std::size_t at = 0; at < host.tasks.size(); ++at)
+        out += text(host.tasks[at].file_stem(), "@", host.name, ":", host.ports.at(at), " ");
+    }
+    return out;
+  };
+  CHECK(tasks("a,b,c", {2, 1}) == "0@a:7000 1@b:7000 ps0@c:7000 ");
+  CHECK(tasks("x:0,a:1,b:1,y:0", {{}, 3, true}) ==
+        "0@a:7000 ps1@a:7001 evaluator@a:7002 1@b:7000 ps0@b:7001 ps2@b:7002 ");
+}
+
+TEST_CASE("an evaluator that fails early or ends late is mentioned once, unless the job is failing") {
+  std::vector<WorkerRecord> tasks{{}, {.task = {lockstep::Role::evaluator}, .host = "a"}};
+  EvaluatorNews news;
+  CHECK_FALSE(news.next(tasks, true, kStart - 1min));
+  std::string expected = "training has finished; waiting for the evaluator on a";
+  SUBCASE("late") { tasks[0].is_closed = true; }
+  SUBCASE("early") {
+    tasks[1].end({Ending::Kind::exited, 3}, kStart);
+    expected = "the evaluator on a exited with status 3\n  Training goes on without it.";
+  }
+  CHECK_FALSE(news.next(tasks, true, kStart));
+  CHECK_FALSE(news.next(tasks, false, kStart + 3s));
+  CHECK(news.next(tasks, true, kStart + 3s) == expected);
+  CHECK_FALSE(news.next(tasks, true, kStart + 9s));
 }
 
 TEST_CASE("a mistake in a host file is named with its line") {

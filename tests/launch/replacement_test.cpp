@@ -1,4 +1,4 @@
-// What --min-workers decides, on a clock of the test's own.
+// What --min-workers and --ps decide, on a clock of the test's own.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <lockstep/launch/replacement.hpp>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,11 +21,12 @@ using lockstep::detail::text;
 using lockstep::detail::TimePoint;
 using enum Ending::Kind;
 
-/// Three workers, of which two must stay, with a liveness limit of 10 s and a grace of 30 s.
+/// Three workers, of which two must stay, with a liveness limit of 10 s and a grace of 30 s. Any ps tasks follow
+/// them, from rank 3.
 class Job {
  public:
-  explicit Job(bool reports = true) {
-    for (std::size_t rank = 0; rank < 3; ++rank) {
+  explicit Job(bool reports = true, std::size_t servers = 0) : workers_(3 + servers) {
+    for (std::size_t rank = 0; rank < workers_.size(); ++rank) {
       workers_[rank] = {.rank = rank, .started = now_};
       if (reports) train(rank);
     }
@@ -90,9 +92,9 @@ class Job {
 
  private:
   TimePoint now_{1h};
-  std::vector<WorkerRecord> workers_{3};
+  std::vector<WorkerRecord> workers_;
   std::set<std::size_t> frozen_;
-  ReplacementPolicy policy_{workers_, 2, 10s, 30s};
+  ReplacementPolicy policy_{std::span{workers_}.first(3), std::span{workers_}.subspan(3), 2, 10s, 30s};
 };
 
 TEST_CASE("a job whose workers have all been replaced in turn succeeds") {
@@ -258,6 +260,50 @@ TEST_CASE("a replacement calls a member while no chief runs") {
   job.kill(0);
   CHECK(job.policy().contact_for(2) == 1);
   CHECK(job.policy().contact_for(0) == 0);
+}
+
+TEST_CASE("a job with a ps replaces a worker, but ends with the ps or the chief") {
+  for (const std::size_t vital : {0U, 3U}) {
+    CAPTURE(vital);
+    Job job{true, 1};
+    job.kill(1);
+    CHECK(job.pass(1s) == "plan1 replace1");
+    job.train(1);
+    job.kill(vital);
+    job.kill(2);
+    CHECK(job.pass(5s).empty());
+    CHECK_FALSE(job.policy().is_going());
+  }
+}
+
+TEST_CASE("a worker that was replaced is blamed only where the ps was not needed") {
+  for (const bool is_needed : {true, false}) {
+    Job job{true, 1};
+    if (!is_needed) job.end(3, {exited, 0});
+    job.kill(1);
+    CHECK(job.pass(1s) == "plan1 replace1");
+    job.fail(0, false, 1);
+    job.fail(2, false, 1);
+    CHECK(job.pass(2s) == "dismiss1");
+    CHECK(job.outcome() == (is_needed ? "0:1" : "1:137"));
+  }
+}
+
+TEST_CASE("a job with a ps has not finished until its chief has") {
+  Job job{true, 1};
+  job.finish(1);
+  job.finish(2);
+  job.kill(0);
+  CHECK(job.pass(2s).empty());
+  CHECK(job.outcome() == "0:137");
+}
+
+TEST_CASE("a replacement that finishes with no batch is not replaced") {
+  Job job{true, 1};
+  job.kill(1);
+  job.pass(1s);
+  job.finish(1);
+  CHECK(job.pass(5s).empty());
 }
 
 }  // namespace

@@ -136,6 +136,7 @@ class Agent {
     plan.path = plan.arguments.at(0);
     plan.variables["PWD"] = working_folder();
     plan.variables.erase("LOCKSTEP_STATUS");
+    for (const std::string& name : unpack(packet.at(4))) plan.variables.erase(name);
     const Fields given = unpack(packet.at(2));
     for (std::size_t at = 0; at + 1 < given.size(); at += 2) plan.variables[given[at]] = given[at + 1];
     if (std::string& threads = plan.variables["OMP_NUM_THREADS"]; trimmed(threads).empty()) {

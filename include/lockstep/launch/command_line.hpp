@@ -31,6 +31,8 @@ inline constexpr std::string_view kUsage = R"(Starts the workers of a lockstep j
   lockstep-run doctor [OPTION...] [PROGRAM]     checks the hosts and the links between them
 
   -n, -np N              the number of workers (default: one for each slot)
+  --ps N                 also start N parameter servers; the job then outlives any worker but the chief
+  --evaluator            also start an evaluator, on the chief's host
   -H, --hosts a:2,b:2    hosts, as [user@]host[:slots] (default: this machine)
   --hostfile FILE        the same from a file, with lines such as "a slots=2"
   -x NAME[=VALUE]        give the workers this variable; LOCKSTEP_ settings go by themselves
@@ -126,25 +128,14 @@ class CommandLine {
 
   /// Everything from the program's name on is the program's.
   void read_flags(std::vector<std::string> arguments) {
-    static constexpr std::array<option, 20> flags{{{"np", 1, nullptr, 'n'},
-                                                   {"num-proc", 1, nullptr, 'n'},
-                                                   {"host", 1, nullptr, 'H'},
-                                                   {"hosts", 1, nullptr, 'H'},
-                                                   {"hostfile", 1, nullptr, 'f'},
-                                                   {"machinefile", 1, nullptr, 'f'},
-                                                   {"copy", 0, nullptr, 'c'},
-                                                   {"dry-run", 0, nullptr, 'd'},
-                                                   {"watch", 0, nullptr, 'w'},
-                                                   {"output-dir", 1, nullptr, 'o'},
-                                                   {"max-restarts", 1, nullptr, 'r'},
-                                                   {"min-workers", 1, nullptr, 'e'},
-                                                   {"grace", 1, nullptr, 'g'},
-                                                   {"port", 1, nullptr, 'p'},
-                                                   {"ssh", 1, nullptr, 's'},
-                                                   {"connect-timeout", 1, nullptr, 't'},
-                                                   {"model-size", 1, nullptr, 'm'},
-                                                   {"help", 0, nullptr, 'h'},
-                                                   {"grace-period", 1, nullptr, 'g'}}};
+    static constexpr std::array<option, 22> flags{
+        {{"np", 1, nullptr, 'n'},           {"num-proc", 1, nullptr, 'n'},    {"ps", 1, nullptr, 'P'},
+         {"evaluator", 0, nullptr, 'E'},    {"host", 1, nullptr, 'H'},        {"hosts", 1, nullptr, 'H'},
+         {"hostfile", 1, nullptr, 'f'},     {"machinefile", 1, nullptr, 'f'}, {"copy", 0, nullptr, 'c'},
+         {"dry-run", 0, nullptr, 'd'},      {"watch", 0, nullptr, 'w'},       {"output-dir", 1, nullptr, 'o'},
+         {"max-restarts", 1, nullptr, 'r'}, {"min-workers", 1, nullptr, 'e'}, {"grace", 1, nullptr, 'g'},
+         {"port", 1, nullptr, 'p'},         {"ssh", 1, nullptr, 's'},         {"connect-timeout", 1, nullptr, 't'},
+         {"model-size", 1, nullptr, 'm'},   {"help", 0, nullptr, 'h'},        {"grace-period", 1, nullptr, 'g'}}};
     const std::vector<char*> pointers = pointers_to(arguments);
     const auto count = static_cast<int>(arguments.size());
     optind = 0;
@@ -178,7 +169,13 @@ class CommandLine {
     has_host_flag_ |= flag == 'H' || flag == 'f';
     switch (flag) {
       case 'n':
-        workers_ = number("-n", value, 1, kMaxWorkers);
+        headcount_.workers = number("-n", value, 1, kMaxWorkers);
+        break;
+      case 'P':
+        headcount_.servers = number("--ps", value, 0, kMaxSlots);
+        break;
+      case 'E':
+        headcount_.has_evaluator = true;
         break;
       case 'H':
         add_host_list(hosts_, value, "-H");
@@ -294,10 +291,10 @@ class CommandLine {
       if (!options_.hosts.empty()) return;
     }
     if (hosts_.empty()) hosts_.push_back({.name = "localhost"});
-    options_.hosts = place_workers(with_local_marked(hosts_), workers_, first_port_);
-    if (std::cmp_greater(options_.min_workers, options_.workers())) {
+    options_.hosts = place_tasks(with_local_marked(hosts_), headcount_, first_port_);
+    if (std::cmp_greater(options_.min_workers, options_.count(Role::worker))) {
       throw ConfigError{text("--min-workers is ", options_.min_workers, ", but the job has only ",
-                             counted(options_.workers(), "worker"), "; raise -n, or add hosts")};
+                             counted(options_.count(Role::worker), "worker"), "; raise -n, or add hosts")};
     }
     if (options_.min_workers > 0) options_.forwarded.erase("LOCKSTEP_MIN_WORKERS");
   }
@@ -307,7 +304,7 @@ class CommandLine {
   std::vector<Host> hosts_;
   bool has_host_flag_ = false;
   bool wants_help_ = false;
-  std::optional<int> workers_;
+  Headcount headcount_;
   int first_port_ = 0;
 };
 

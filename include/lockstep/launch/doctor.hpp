@@ -163,8 +163,8 @@ class Doctor {
       const std::string path = options_->command.empty() || program.error != 0 ? "" : program.path;
       Fields pairs;
       for (const auto& [variable, value] : options_->forwarded) pairs.insert(pairs.end(), {variable, value});
-      agents_.send(
-          host, {Say::start, {"0", pack({"/bin/sh", "-c", std::string{kExamination}, "sh", path}), pack(pairs), "0"}});
+      agents_.send(host, {Say::start,
+                          {"0", pack({"/bin/sh", "-c", std::string{kExamination}, "sh", path}), pack(pairs), "0", ""}});
     }
     std::vector<std::string> outputs(agents_.size());
     const TimePoint deadline = Clock::now() + std::chrono::seconds{20};

@@ -1,4 +1,4 @@
-// Reads host lists and host files, and deals the workers out to the hosts.
+// Reads host lists and host files, and deals the tasks out to the hosts.
 #pragma once
 
 #include <iconv.h>
@@ -11,6 +11,7 @@
 #include <lockstep/cluster/roster.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/text.hpp>
+#include <lockstep/launch/task_id.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,7 +31,8 @@ struct Host {
   int slots = 1;
   bool has_given_slots = false;
   bool is_local = false;
-  std::vector<std::uint16_t> ports{};  ///< One for each worker here; 0 for any that is free.
+  std::vector<std::uint16_t> ports{};  ///< One for each task here; 0 for any that is free.
+  std::vector<TaskId> tasks{};         ///< Whose they are, once placed.
 };
 
 /// The parts of `raw` between any of `separators`, without the empty ones.
@@ -196,10 +198,16 @@ inline void add_host_file(std::vector<Host>& hosts, std::string contents, std::s
   }
 }
 
-/// The hosts that get workers, each with as many `ports`. Ranks fill one host after another. Where no host says how
-/// many slots it has, `workers` are spread evenly. @throws ConfigError if there are too few slots.
-[[nodiscard]] inline std::vector<Host> place_workers(std::vector<Host> hosts, std::optional<int> workers,
-                                                     int first_port) {
+/// How many tasks of each role are asked for.
+struct Headcount {
+  std::optional<int> workers{};  ///< Nothing for one in each slot.
+  int servers = 0;
+  bool has_evaluator = false;
+};
+
+/// Ranks fill one host after another. Where no host says how many slots it has, `workers` are spread evenly.
+/// @throws ConfigError if there are too few slots.
+inline void place_workers(std::vector<Host>& hosts, std::optional<int> workers) {
   const auto count = static_cast<int>(hosts.size());
   const bool spreads = workers && std::ranges::none_of(hosts, &Host::has_given_slots);
   int slots = 0;
@@ -207,22 +215,37 @@ inline void add_host_file(std::vector<Host>& hosts, std::string contents, std::s
     if (spreads) host.slots = (*workers + count - 1 - index++) / count;
     slots += host.slots;
   }
-  int left = workers.value_or(slots);
-  check_worker_count(static_cast<std::size_t>(left), "the job");
-  if (left > slots) {
-    throw ConfigError{text("-n asks for ", left, " workers, but the hosts have ", counted(slots, "slot"),
+  const int wanted = workers.value_or(slots);
+  check_worker_count(static_cast<std::size_t>(wanted), "the job");
+  if (wanted > slots) {
+    throw ConfigError{text("-n asks for ", wanted, " workers, but the hosts have ", counted(slots, "slot"),
                            "; add hosts, or give one more slots, as in host:4")};
   }
-  for (Host& host : hosts) {
-    const int here = std::min(host.slots, left);
-    left -= here;
+  for (int rank = 0; Host & host : hosts) {
+    const int here = std::min(host.slots, wanted - rank);
     if (here > kMaxSlots) throw ConfigError{text(host.name, " would get ", here, " workers; the limit is ", kMaxSlots)};
-    if (first_port + here - 1 > UINT16_MAX) throw ConfigError{text("--port leaves no room for ", here, " workers")};
+    for (int at = 0; at < here; ++at) host.tasks.push_back({Role::worker, static_cast<std::size_t>(rank++)});
+  }
+}
+
+/// The hosts that get tasks, each with as many `ports`. Only workers take slots. The ps tasks go round the hosts from
+/// the last, which has the fewest workers, and the evaluator goes to the chief, whose checkpoints it reads.
+/// @throws ConfigError if there are too few slots or ports.
+[[nodiscard]] inline std::vector<Host> place_tasks(std::vector<Host> hosts, const Headcount& count, int first_port) {
+  place_workers(hosts, count.workers);
+  std::erase_if(hosts, [](const Host& host) { return host.has_given_slots && host.slots == 0; });
+  for (std::size_t server = 0; std::cmp_less(server, count.servers); ++server) {
+    hosts[hosts.size() - 1 - (server % hosts.size())].tasks.push_back({Role::parameter_server, server});
+  }
+  if (count.has_evaluator) hosts.front().tasks.push_back({Role::evaluator});
+  std::erase_if(hosts, [](const Host& host) { return host.tasks.empty(); });
+  for (Host& host : hosts) {
+    const auto here = static_cast<int>(host.tasks.size());
+    if (first_port + here - 1 > UINT16_MAX) throw ConfigError{text("--port leaves no room for ", here, " processes")};
     for (int at = 0; at < here; ++at) {
       host.ports.push_back(static_cast<std::uint16_t>(first_port == 0 ? 0 : first_port + at));
     }
   }
-  std::erase_if(hosts, [](const Host& host) { return host.ports.empty(); });
   return hosts;
 }
 

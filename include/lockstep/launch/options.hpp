@@ -1,12 +1,14 @@
 // What the user has asked the launcher for.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/clock.hpp>
 #include <lockstep/launch/hosts.hpp>
 #include <lockstep/launch/process.hpp>
+#include <lockstep/launch/task_id.hpp>
 #include <string>
 #include <vector>
 
@@ -16,7 +18,7 @@ struct LaunchOptions {
   enum class Task : std::uint8_t { run, dry_run, doctor, help };
 
   Task task = Task::run;
-  std::vector<Host> hosts{};  ///< With their workers placed.
+  std::vector<Host> hosts{};  ///< With their tasks placed.
   /// The cluster variable that listed `hosts`, whose names and ports must then work as they are. Empty if flags did.
   std::string hosts_source{};
   std::vector<std::string> command{};
@@ -34,10 +36,10 @@ struct LaunchOptions {
   /// A program that calls `run_launcher`. It is started on each host as the agent.
   std::string agent = "/proc/self/exe";
 
-  [[nodiscard]] std::size_t workers() const {
-    std::size_t count = 0;
-    for (const Host& host : hosts) count += host.ports.size();
-    return count;
+  [[nodiscard]] std::size_t count(Role role) const {
+    std::ptrdiff_t sum = 0;
+    for (const Host& host : hosts) sum += std::ranges::count(host.tasks, role, &TaskId::role);
+    return static_cast<std::size_t>(sum);
   }
 };
 

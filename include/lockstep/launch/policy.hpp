@@ -59,6 +59,8 @@ class StopPolicy {
   }
 
   [[nodiscard]] bool has_stopped() const noexcept { return has_stopped_; }
+  /// Whether nothing has happened yet that ends the job.
+  [[nodiscard]] bool is_calm() const noexcept { return !has_stopped_ && terminate_at_ == TimePoint::max(); }
   /// Whether to stop waiting for a worker that SIGKILL does not end.
   [[nodiscard]] bool gives_up(TimePoint now) const { return has_killed_ && now - kill_at_ > kAfterKill; }
 

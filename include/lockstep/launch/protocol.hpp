@@ -18,7 +18,7 @@
 namespace lockstep::detail::launcher {
 
 /// An agent's first words. The number changes with anything in this file.
-inline constexpr std::string_view kGreeting = "lockstep-run agent, protocol 2\n";
+inline constexpr std::string_view kGreeting = "lockstep-run agent, protocol 3\n";
 inline constexpr std::chrono::milliseconds kBeat{250};
 /// How long either end may be silent before the job's own limit is known.
 inline constexpr std::chrono::seconds kSetUpSilence{60};
@@ -34,7 +34,7 @@ enum class Say : char {
   prepare =
       'p',       ///< Silence limit in ms or 0, ports, probe token or nothing, folders to try, program, is copied, PATH.
   probe = 'q',   ///< Id, host, port, token, whether to measure.
-  start = 's',   ///< Rank, arguments, variables, whether standard output is a terminal.
+  start = 's',   ///< Rank, arguments, variables, whether standard output is a terminal, variables to unset.
   signal = 'k',  ///< Its number, for all workers.
   dismiss = 'd',  ///< The rank of a worker to kill.
   credit = 'w',   ///< Bytes of output that have been printed.

@@ -1,4 +1,4 @@
-// What the launcher knows of one worker.
+// What the launcher knows of one worker, ps task or evaluator.
 #pragma once
 
 #include <sys/wait.h>
@@ -10,6 +10,7 @@
 #include <lockstep/core/clock.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/launch/process.hpp>
+#include <lockstep/launch/task_id.hpp>
 #include <optional>
 #include <string>
 
@@ -53,7 +54,8 @@ struct Ending {
 struct WorkerRecord {
   static constexpr std::size_t kKeptLines = 10;
 
-  std::size_t rank = 0;
+  std::size_t rank = 0;  ///< Among all tasks, of which the workers come first.
+  TaskId task{};
   std::string host{};
   Report report{};
   std::deque<Report> earlier{};  ///< From about three seconds before `report`, for rates.
@@ -69,7 +71,9 @@ struct WorkerRecord {
   bool has_trained = false;  ///< It has been in a group. "running" does not prove that: one that stands by says so too.
   bool is_closed = false;
 
-  [[nodiscard]] std::string name() const { return text("worker ", rank, " on ", host); }
+  [[nodiscard]] std::string name() const { return text(task.title(), " on ", host); }
+  /// By its own word, which may come well before its end, or by that end.
+  [[nodiscard]] bool has_failed() const { return report.has_failed() || (ending && ending->is_failure()); }
   [[nodiscard]] bool is_victim() const { return report.has_failed() && !report.is_own; }
 
   void hear(const Report& news, TimePoint now) {

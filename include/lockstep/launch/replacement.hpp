@@ -1,5 +1,5 @@
-// Which workers of an elastic job are replaced, when that job is over, and whose ends then count. No process is touched
-// here: records and a clock go in, and decisions come out.
+// Which workers of an elastic or parameter-server job are replaced, when that job is over, and whose ends then count.
+// No process is touched here: records and a clock go in, and decisions come out.
 #pragma once
 
 #include <algorithm>
@@ -11,13 +11,15 @@
 #include <lockstep/launch/policy.hpp>
 #include <lockstep/launch/record.hpp>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
 namespace lockstep::detail::launcher {
 
 /// The job lives in its **members**: the workers that were started first, and the replacements that have joined them.
-/// Only they know whether it can go on, so lost workers are replaced for as long as a member runs.
+/// Only they know whether it can go on, so lost workers are replaced for as long as a member runs. A job with ps
+/// tasks also needs each of those, and its chief.
 class ReplacementPolicy {
  public:
   /// For one rank, in a row.
@@ -45,17 +47,24 @@ class ReplacementPolicy {
     Duration pause{};
   };
 
-  /// `workers` are by rank, and must outlive this.
-  ReplacementPolicy(const std::vector<WorkerRecord>& workers, std::size_t least, Duration liveness, Duration grace)
-      : workers_{&workers}, least_{least}, liveness_{liveness}, grace_{grace}, places_(workers.size()) {}
+  /// `workers` are by rank. They and `servers`, the ps tasks, must outlive this.
+  ReplacementPolicy(std::span<const WorkerRecord> workers, std::span<const WorkerRecord> servers, std::size_t least,
+                    Duration liveness, Duration grace)
+      : workers_{workers},
+        servers_{servers},
+        least_{least},
+        liveness_{liveness},
+        grace_{grace},
+        places_(workers.size()) {}
 
   /// Call it whenever a record may have changed. `is_stopping` says that the launcher has signalled the workers.
   [[nodiscard]] std::vector<Decision> advance(bool is_stopping, TimePoint now) {
-    for (const WorkerRecord& worker : *workers_) has_reports_ |= !worker.report.state.empty();
-    for (const WorkerRecord& worker : *workers_) watch_for_end(worker, now);
+    for (const WorkerRecord& worker : workers_) has_reports_ |= !worker.report.state.empty();
+    for (const WorkerRecord& worker : workers_) watch_for_end(worker, now);
     if (is_stopping) enter(Phase::stopped, now);
+    if (phase_ == Phase::going && has_servers()) watch_for_vital_loss(now);
     if (phase_ == Phase::going) watch_for_collapse(now);
-    for (const WorkerRecord& worker : *workers_) phase_ == Phase::going ? mend(worker, now) : wind_up(worker, now);
+    for (const WorkerRecord& worker : workers_) phase_ == Phase::going ? mend(worker, now) : wind_up(worker, now);
     return std::exchange(decisions_, {});
   }
 
@@ -69,7 +78,7 @@ class ReplacementPolicy {
   /// Once all workers have ended: those that the job's outcome is judged by. There is at least one.
   [[nodiscard]] std::vector<WorkerRecord> verdict() const {
     std::vector<WorkerRecord> judged;
-    for (const WorkerRecord& worker : *workers_) {
+    for (const WorkerRecord& worker : workers_) {
       const WorkerRecord& member = last_member(worker);
       if (counts(worker) || member.troubled >= blames_from_) judged.push_back(member);
     }
@@ -78,10 +87,10 @@ class ReplacementPolicy {
 
   /// The rank at whose address a replacement finds the job: the chief's, unless nothing runs there.
   [[nodiscard]] std::size_t contact_for(std::size_t rank) const {
-    const auto found = std::ranges::find_if(*workers_, [&](const WorkerRecord& worker) {
+    const auto found = std::ranges::find_if(workers_, [&](const WorkerRecord& worker) {
       return !worker.ending && !worker.awaits_host && (worker.rank == 0 || is_member(worker));
     });
-    return rank == 0 || found == workers_->end() ? 0 : found->rank;
+    return rank == 0 || found == workers_.end() ? 0 : found->rank;
   }
 
  private:
@@ -95,8 +104,14 @@ class ReplacementPolicy {
     std::optional<WorkerRecord> lost_member{};
   };
 
-  /// A program that reports nothing cannot tell when it has joined.
+  [[nodiscard]] bool has_servers() const noexcept { return !servers_.empty(); }
+
+  /// Members notice a loss within the liveness limit, and take as long again to give up on a majority.
+  [[nodiscard]] Duration time_to_react() const { return (2 * liveness_) + StopPolicy::kToConfess; }
+
+  /// A program that reports nothing cannot tell when it has joined. With ps tasks, one may join and get no batch.
   [[nodiscard]] bool is_member(const WorkerRecord& worker) const {
+    if (has_servers() && worker.report.state == "done") return true;
     return !worker.is_replacement || worker.has_trained || (!has_reports_ && !worker.awaits_host);
   }
 
@@ -138,9 +153,16 @@ class ReplacementPolicy {
     if (has_left || has_failed) enter(Phase::stopped, now);
   }
 
+  void watch_for_vital_loss(TimePoint now) {
+    if (!workers_.front().has_failed() && std::ranges::none_of(servers_, &WorkerRecord::has_failed)) return;
+    enter(Phase::stopped, now);
+    // Where the ps tasks have left as not needed, the strategy is one that a lost worker does bring down.
+    const auto has_left = [](const WorkerRecord& server) { return server.ending && !server.has_failed(); };
+    if (workers_.front().is_victim() && std::ranges::all_of(servers_, has_left)) blames_from_ = now - time_to_react();
+  }
+
   void watch_for_collapse(TimePoint now) {
-    // Members notice a loss within the liveness limit, and take as long again to give up on a majority.
-    const TimePoint recently = now - (2 * liveness_) - StopPolicy::kToConfess;
+    const TimePoint recently = now - time_to_react();
     const auto runs = [&](const WorkerRecord& each) {
       return is_member(each) && !each.ending && !is_frozen(each, now, liveness_);
     };
@@ -149,15 +171,15 @@ class ReplacementPolicy {
     };
     const auto has_ended = [&](const WorkerRecord& each) { return last_member(each).ending.has_value(); };
     const auto retired = static_cast<std::size_t>(std::ranges::count(places_, Stage::retired, &Place::stage));
-    if (std::ranges::none_of(*workers_, runs) && std::ranges::any_of(*workers_, is_fresh_loss)) {
+    if (std::ranges::none_of(workers_, runs) && std::ranges::any_of(workers_, is_fresh_loss)) {
       blames_from_ = recently;
-    } else if (places_.size() - retired < least_ || std::ranges::all_of(*workers_, has_ended)) {
+    } else if (places_.size() - retired < least_ || std::ranges::all_of(workers_, has_ended)) {
       blames_from_ = TimePoint::min();
     } else {
       return;
     }
     enter(Phase::stopped, now);
-    if (!std::ranges::all_of(*workers_, &WorkerRecord::is_closed)) decisions_.push_back({Decision::Kind::abandon});
+    if (!std::ranges::all_of(workers_, &WorkerRecord::is_closed)) decisions_.push_back({Decision::Kind::abandon});
   }
 
   void mend(const WorkerRecord& worker, TimePoint now) {
@@ -184,7 +206,7 @@ class ReplacementPolicy {
   /// A replacement that has not joined would wait for a job that is gone, and a frozen worker for ever.
   void wind_up(const WorkerRecord& worker, TimePoint now) {
     Place& place = places_[worker.rank];
-    if (place.stage > Stage::settling) return;
+    if (place.stage > Stage::settling || (has_servers() && worker.rank == 0)) return;
     const bool has_finished = phase_ == Phase::finished;
     if (worker.ending) {
       if (!has_finished || !was_taken_away(worker)) return;
@@ -198,7 +220,8 @@ class ReplacementPolicy {
     decisions_.push_back({Decision::Kind::dismiss, worker.rank});
   }
 
-  const std::vector<WorkerRecord>* workers_;
+  std::span<const WorkerRecord> workers_;
+  std::span<const WorkerRecord> servers_;
   std::size_t least_;
   Duration liveness_;
   Duration grace_;

@@ -52,10 +52,11 @@ namespace lockstep::detail::launcher {
   if (interruption != 0 && first.ending->was_stopped && blame != Blame::cause) {
     out = text("the job was stopped by ", signal_name(interruption));
   } else {
-    out = "the job failed: " + how_it_ended(*order[at++]);
+    out = first.task.role == Role::evaluator ? "training has finished, but the " : "the job failed: ";
+    out += how_it_ended(*order[at++]);
     if (first.report.has_failed()) out += "\n  Cause: " + harmless(first.report.cause);
     if (!first.last_lines.empty()) out += "\n  Its last lines:";
-    for (const std::string& line : first.last_lines) out += text("\n    [", first.rank, "] ", harmless(line));
+    for (const std::string& line : first.last_lines) out += text("\n    [", first.task.tag(), "] ", harmless(line));
     if (at < order.size() && blame_of(*order[at]) != Blame::none) out += "\n  The others:";
   }
   std::size_t others = 0;

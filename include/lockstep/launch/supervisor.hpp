@@ -7,10 +7,12 @@
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/core/clock.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/launch/agents.hpp>
 #include <lockstep/launch/console.hpp>
+#include <lockstep/launch/evaluator_news.hpp>
 #include <lockstep/launch/options.hpp>
 #include <lockstep/launch/policy.hpp>
 #include <lockstep/launch/record.hpp>
@@ -21,22 +23,23 @@
 #include <lockstep/launch/table.hpp>
 #include <lockstep/launch/transcript.hpp>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace lockstep::detail::launcher {
 
-/// One start of all workers, with connections, ports, an identity and a secret of its own.
+/// One start of all tasks, with connections, ports, an identity and a secret of its own.
 class Attempt {
  public:
   Attempt(const LaunchOptions& options, const Luggage& luggage, Console& console)
-      : options_{&options},
-        console_{&console},
-        agents_{options, luggage, console},
-        policy_{options.grace},
-        roll_{options.min_workers} {}
+      : options_{&options}, console_{&console}, agents_{options, luggage, console}, policy_{options.grace} {}
 
   [[nodiscard]] bool has_started() const noexcept { return !workers_.empty(); }
+
+  /// Whether all but the evaluator have succeeded, so that a restart would have nothing to do.
+  [[nodiscard]] bool has_trained() const noexcept { return has_trained_; }
 
   /// Gives the exit status.
   [[nodiscard]] int run(int restarts) {
@@ -84,16 +87,20 @@ class Attempt {
     std::optional<Routes> routes;
     if (agents_.size() > 1) routes.emplace(agents_, false).await(false);
     if (const int status = check_hosts(); status != 0) return status;
+    std::vector<Seat> seats;
     for (std::size_t index = 0; index < agents_.size(); ++index) {
       const std::string address = routes ? routes->address(index) : kSameHost;
       if (address.empty()) complain(routes->explain(routes->failures(index).front()));
-      for (const std::string& port : agents_.facts(index).ports) {
-        roll_.add(index, address, static_cast<std::uint16_t>(parse_whole_number(port).value_or(0)));
+      const std::vector<TaskId>& tasks = agents_.host(index).tasks;
+      for (std::size_t at = 0; at < tasks.size(); ++at) {
+        const auto port = static_cast<std::uint16_t>(parse_whole_number(agents_.facts(index).ports.at(at)).value_or(0));
+        seats.push_back({tasks[at], index, at, {address, port}});
       }
       const std::string& folder = agents_.facts(index).folder;
       if (folder != working_folder())
         console_->say(text(agents_.host(index).name, ": the working folder is ", path_in_quotes(folder)));
     }
+    roll_ = Roll{std::move(seats), options_->min_workers};
     return problems_ == 0 ? 0 : 1;
   }
 
@@ -104,12 +111,15 @@ class Attempt {
     common_["LOCKSTEP_RESTART_COUNT"] = text(restarts);
     workers_.reserve(roll_.seats().size());  // transcripts point into it
     for (const Seat& seat : roll_.seats()) {
-      workers_.push_back({.rank = workers_.size(), .host = agents_.host(seat.host).name});
+      workers_.push_back({.rank = workers_.size(), .task = seat.task, .host = agents_.host(seat.host).name});
       transcripts_.emplace_back(*console_, workers_.back(), options_->output_folder);
       start_worker(workers_.back(), 0);
     }
-    if (options_->min_workers > 0) {
-      replacements_.emplace(workers_, static_cast<std::size_t>(options_->min_workers), options_->liveness_timeout,
+    const std::span all{workers_};
+    const std::span servers = all.subspan(options_->count(Role::worker), options_->count(Role::parameter_server));
+    if (options_->min_workers > 0 || !servers.empty()) {
+      replacements_.emplace(all.first(options_->count(Role::worker)), servers,
+                            static_cast<std::size_t>(options_->min_workers), options_->liveness_timeout,
                             options_->grace);
     }
   }
@@ -123,8 +133,9 @@ class Attempt {
     for (const auto& [name, value] : variables) pairs.insert(pairs.end(), {name, value});
     Fields arguments = options_->command;
     arguments.front() = agents_.facts(host_of(worker)).program.path;
-    agents_.send(host_of(worker),
-                 {Say::start, {text(worker.rank), pack(arguments), pack(pairs), text(::isatty(STDOUT_FILENO))}});
+    agents_.send(host_of(worker), {Say::start,
+                                   {text(worker.rank), pack(arguments), pack(pairs), text(::isatty(STDOUT_FILENO)),
+                                    pack(roll_.variables_to_unset())}});
     worker.started = Clock::now();
     worker.awaits_host = false;
   }
@@ -139,11 +150,18 @@ class Attempt {
       }
       if (replacements_) keep_going(*replacements_, now);
       for (const WorkerRecord& worker : workers_) {
-        if (worker.ending && (!replacements_ || replacements_->counts(worker))) policy_.on_ending(worker, now);
+        if (worker.ending && counts(worker)) policy_.on_ending(worker, now);
       }
+      if (const auto news = evaluator_news_.next(workers_, policy_.is_calm(), now)) console_->say(*news);
       if (const auto due = policy_.on_time(now)) signal(*due);
       if (console_->wants_table(now)) console_->draw_table(table(), now);
     }
+  }
+
+  /// Whether the end of this task bears on the job's. Training does not need the evaluator.
+  [[nodiscard]] bool counts(const WorkerRecord& worker) const {
+    if (worker.task.role != Role::worker) return worker.task.role == Role::parameter_server;
+    return !replacements_ || replacements_->counts(worker);
   }
 
   void notice_losses(TimePoint now) {
@@ -172,7 +190,8 @@ class Attempt {
 
   /// It gets the lost worker's port, where the job looks for it.
   void prepare_replacement(WorkerRecord& worker) {
-    worker = {.rank = worker.rank, .host = worker.host, .is_replacement = true, .awaits_host = true};
+    worker = {
+        .rank = worker.rank, .task = worker.task, .host = worker.host, .is_replacement = true, .awaits_host = true};
     if (agents_.problem(host_of(worker)).empty()) return;
     Fields ports;
     for (const Seat& seat : roll_.seats()) {
@@ -221,9 +240,20 @@ class Attempt {
     return Table::rows(workers_, size.columns, size.rows);
   }
 
+  /// The workers and ps tasks that the job's outcome is judged by.
+  [[nodiscard]] std::vector<WorkerRecord> verdict() const {
+    std::vector<WorkerRecord> judged = replacements_ ? replacements_->verdict() : std::vector<WorkerRecord>{};
+    for (const WorkerRecord& worker : workers_) {
+      if (worker.task.role == Role::worker ? !replacements_ : counts(worker)) judged.push_back(worker);
+    }
+    return judged;
+  }
+
   [[nodiscard]] int conclude() {
     console_->leave_table(table());
-    const std::vector<WorkerRecord> judged = replacements_ ? replacements_->verdict() : workers_;
+    std::vector<WorkerRecord> judged = verdict();
+    has_trained_ = blame_of(*by_blame(judged).front()) == Blame::none;
+    if (has_trained_ && workers_.back().task.role == Role::evaluator) judged.push_back(workers_.back());
     const std::vector<const WorkerRecord*> order = by_blame(judged);
     if (const std::string summary = summary_of(order, console_->interruption()); !summary.empty())
       console_->say(summary);
@@ -239,23 +269,28 @@ class Attempt {
   Agents agents_;
   StopPolicy policy_;
   Roll roll_;
-  VariableMap common_;  ///< What all workers get.
-  std::vector<WorkerRecord> workers_;
+  VariableMap common_;                 ///< What all workers get.
+  std::vector<WorkerRecord> workers_;  ///< All tasks, as in `roll_`.
   std::vector<Transcript> transcripts_;
-  std::optional<ReplacementPolicy> replacements_;  ///< Only for an elastic job.
+  std::optional<ReplacementPolicy> replacements_;  ///< Only for a job that outlives a worker.
+  EvaluatorNews evaluator_news_;
+  bool has_trained_ = false;
   int problems_ = 0;
 };
 
 /// Runs the job, and again as often as is allowed. Gives the exit status.
 [[nodiscard]] inline int supervise(const LaunchOptions& options, Console& console) {
   const Luggage luggage = luggage_for(options);
-  if (!options.output_folder.empty()) prepare_output_files(options.output_folder, options.workers());
+  for (const Host& host : options.hosts) {
+    if (!options.output_folder.empty()) prepare_output_files(options.output_folder, host.tasks);
+  }
   if (options.watches && !console.reserve_table()) console.say("--watch needs a terminal, so there is no table");
   for (RestartPolicy policy{options.max_restarts};;) {
     const TimePoint start = Clock::now();
     Attempt attempt{options, luggage, console};
     const int status = attempt.run(policy.restarts());
     if (!attempt.has_started() && policy.restarts() == 0) return status;  // a mistake, which will not pass
+    if (attempt.has_trained()) return status;
     static_cast<void>(console.take_signal());
     const auto pause = policy.after(status, console.interruption() != 0, Clock::now() - start);
     if (!pause) return status;

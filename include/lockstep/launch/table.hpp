@@ -25,8 +25,7 @@ class Table {
     std::vector<Cells> cells{{"rank", "host", "state", "step", "rate", "wait", "last line"}};
     for (const bool is_first_pass : {true, false}) {
       for (const WorkerRecord& worker : workers) {
-        const bool has_failed = worker.report.has_failed() || (worker.ending && worker.ending->is_failure());
-        const bool goes_first = has_failed && shown < workers.size();
+        const bool goes_first = worker.has_failed() && shown < workers.size();
         if (goes_first == is_first_pass && cells.size() <= shown) cells.push_back(cells_of(worker));
       }
     }
@@ -62,7 +61,7 @@ class Table {
 
   /// While a worker runs, rates are of the last few seconds; afterwards, of all its time.
   [[nodiscard]] static Cells cells_of(const WorkerRecord& worker) {
-    Cells cells{text(worker.rank), worker.host, state_of(worker), "-", "-", "-", worker.latest};
+    Cells cells{worker.task.tag(), worker.host, state_of(worker), "-", "-", "-", worker.latest};
     const Report& now = worker.report;
     if (now.state.empty() || now.state == "joining") return cells;
     cells[step] = text(static_cast<std::int64_t>(now.step));

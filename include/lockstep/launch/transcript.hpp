@@ -14,11 +14,13 @@
 #include <lockstep/launch/lines.hpp>
 #include <lockstep/launch/protocol.hpp>
 #include <lockstep/launch/record.hpp>
+#include <lockstep/launch/task_id.hpp>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace lockstep::detail::launcher {
 
@@ -42,18 +44,18 @@ namespace lockstep::detail::launcher {
                 field("own").is_boolean() && field("own").get<bool>()};
 }
 
-[[nodiscard]] inline std::string output_path(const std::string& folder, std::size_t rank, Stream stream) {
-  return text(folder, "/", rank, stream == Stream::out ? ".out" : ".err");
+[[nodiscard]] inline std::string output_path(const std::string& folder, TaskId task, Stream stream) {
+  return text(folder, "/", task.file_stem(), stream == Stream::out ? ".out" : ".err");
 }
 
 /// Empties the files of an earlier job. @throws Error if they cannot be written.
-inline void prepare_output_files(const std::string& folder, std::size_t workers) {
+inline void prepare_output_files(const std::string& folder, const std::vector<TaskId>& tasks) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw Error{text("cannot make the folder ", path_in_quotes(folder), ": ", error.message())};
-  for (std::size_t rank = 0; rank < workers; ++rank) {
+  for (const TaskId task : tasks) {
     for (const Stream stream : {Stream::out, Stream::error}) {
-      const std::string path = output_path(folder, rank, stream);
+      const std::string path = output_path(folder, task, stream);
       if (!File{::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)}) {
         fail_with_errno("write " + path_in_quotes(path));
       }
@@ -69,7 +71,7 @@ class Transcript {
 
   void hear(Stream stream, const std::string& bytes, TimePoint now) {
     if (stream != Stream::status && !folder_.empty())
-      console_->append(output_path(folder_, record_->rank, stream), bytes);
+      console_->append(output_path(folder_, record_->task, stream), bytes);
     LineSplitter& splitter = splitters_.at(static_cast<std::size_t>(stream));
     const std::vector<std::string> lines = splitter.feed(bytes, now);
     if (stream == Stream::status) {
@@ -96,7 +98,7 @@ class Transcript {
 
   void print(Stream stream, const std::vector<std::string>& lines) {
     const int descriptor = stream == Stream::out ? STDOUT_FILENO : STDERR_FILENO;
-    const std::string tag = text("[", record_->rank, "] ");
+    const std::string tag = text("[", record_->task.tag(), "] ");
     std::string tagged;
     for (const std::string& line : lines) {
       tagged += tag;
