@@ -100,4 +100,9 @@ finish 0
 has err "worker 0 on ann is lost: the ssh connection has ended"
 lacks err "the job failed"
 check_resumed_alike 3
+
+echo "== a ps has the host that the workers leave free (at $SECONDS s)"
+expect 0 "${three[@]}" -n 2 --ps 1 sh -c 'hostname; exec "$@"' - "$trainer" --distribute ps --data data --epochs 1
+has out "[ps 0] cat"
+has out "[1] test accuracy"
 echo "== passed in $SECONDS s"

@@ -63,7 +63,7 @@ class Table {
   [[nodiscard]] static Cells cells_of(const WorkerRecord& worker) {
     Cells cells{worker.task.tag(), worker.host, state_of(worker), "-", "-", "-", worker.latest};
     const Report& now = worker.report;
-    if (now.state.empty() || now.state == "joining") return cells;
+    if (now.state.empty() || now.state == "joining" || worker.task.role != Role::worker) return cells;
     cells[step] = text(static_cast<std::int64_t>(now.step));
     const Report before = now.state == "running" && !worker.earlier.empty() ? worker.earlier.front() : Report{};
     const double seconds = now.seconds - before.seconds;
