@@ -94,8 +94,8 @@ class Roll {
   std::string listed_;  ///< The members of TF_CONFIG's "cluster".
 };
 
-/// What to type on each host, in a POSIX shell, to start the job by hand. It holds no secret and no forwarded value.
-[[nodiscard]] inline std::string commands_by_hand(const LaunchOptions& options) {
+/// Host by host, with no host asked: names are as typed, and ports are guessed.
+[[nodiscard]] inline std::vector<Seat> unchecked_seats(const LaunchOptions& options) {
   const std::uint16_t first_port = derived_port(random_hex(8));
   std::vector<Seat> seats;
   for (std::size_t index = 0; index < options.hosts.size(); ++index) {
@@ -106,6 +106,12 @@ class Roll {
       seats.push_back({host.tasks[at], index, at, {options.hosts.size() == 1 ? kSameHost : name, port}});
     }
   }
+  return seats;
+}
+
+/// What to type on each host, in a POSIX shell, to start the job by hand. It holds no secret and no forwarded value.
+[[nodiscard]] inline std::string commands_by_hand(const LaunchOptions& options) {
+  const std::vector<Seat> seats = unchecked_seats(options);
   const Roll roll{seats, options.min_workers};
   std::string unset;
   for (const std::string& name : roll.variables_to_unset()) unset += " " + name;
