@@ -65,6 +65,7 @@ void train(R& replica) {
 int main() try {
   lockstep::MultiWorkerMirrored<lockstep::Cuda> strategy{lockstep::Cluster::from_env()};
   strategy.run([](auto& replica) { train(replica); });
+  return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -35,7 +35,7 @@ lockstep::ServerOptions describe_training(const Options& options, int workers) {
     std::ranges::copy(initial_weights(seed), weights.begin());
   };
   const bool is_stale = !training.gradients_per_step && workers > 1;
-  training.update = [is_stale, workers](const lockstep::Update& part) {
+  training.update = [is_stale, workers](const lockstep::ParameterUpdate& part) {
     is_stale ? Sgd::update_stale(part.weights, part.gradients, part.step, workers)
              : Sgd::update(part.weights, part.slots[0], part.gradients);
   };

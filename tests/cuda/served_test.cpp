@@ -15,7 +15,7 @@ namespace lockstep::test {
 TEST_CASE("a worker pulls to and pushes from GPU memory, on its own stream") {
   const ServerOptions training{.tensors = {{"table", {4, 2}}},
                                .update =
-                                   [](const Update& part) {
+                                   [](const ParameterUpdate& part) {
                                      for (std::size_t index = 0; index < part.weights.size(); ++index)
                                        part.weights[index] += part.gradients[index];
                                    },

@@ -92,9 +92,10 @@ TEST_CASE("the evaluator follows a parameter-server job") {
   const Scratch scratch;
   Tasks job{2, 2, [&](const Cluster& cluster) -> std::string {
               if (cluster.role() == Role::evaluator) return follow(cluster, scratch);
-              const ServerOptions training{.tensors = {{"w", {1}}},
-                                           .update = [](const Update& part) { part.weights[0] += part.gradients[0]; },
-                                           .checkpoints = scratch.path("saved")};
+              const ServerOptions training{
+                  .tensors = {{"w", {1}}},
+                  .update = [](const ParameterUpdate& part) { part.weights[0] += part.gradients[0]; },
+                  .checkpoints = scratch.path("saved")};
               ParameterServer<Cpu>{cluster, training, {.log = ignore_log}}.run([&](auto& servers) {
                 for (const Batch& batch : servers.batches({.size = 4, .global_batch = 2}, 3)) {
                   if (servers.position().epoch == 1 && batch.step == 0) await_evaluation(scratch, 2);

@@ -13,7 +13,7 @@
 namespace lockstep::detail {
 namespace {
 
-void add_gradients(const Update& part) {
+void add_gradients(const ParameterUpdate& part) {
   for (std::size_t index = 0; index < part.weights.size(); ++index) part.weights[index] += part.gradients[index];
 }
 

@@ -31,7 +31,7 @@ constexpr std::size_t kDense = 300'000;  // more than a socket takes at once
 constexpr SamplerOptions kData{.size = kExamples, .global_batch = 4, .shuffle_seed = 3};
 
 /// The slot sums the gradients, and the weights copy it: so both must be kept.
-void count(const Update& part) {
+void count(const ParameterUpdate& part) {
   for (std::size_t index = 0; index < part.weights.size(); ++index)
     part.weights[index] = part.slots[0][index] += part.gradients[index];
 }
@@ -205,7 +205,7 @@ TEST_CASE("an exception, another model, other batches or a standstill end the jo
   };
   check_all_say(
       [](Counting& own, const Cluster&) {
-        own.training.update = [](const Update&) { throw std::runtime_error{"no rate"}; };
+        own.training.update = [](const ParameterUpdate&) { throw std::runtime_error{"no rate"}; };
       },
       "no rate");
   check_all_say(

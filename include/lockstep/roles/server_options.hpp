@@ -22,7 +22,7 @@ struct ServedTensor {
 };
 
 /// A run of whole rows of one tensor, for the update function. All its spans have one length.
-struct Update {
+struct ParameterUpdate {
   std::string_view tensor{};                  ///< Its name.
   std::size_t offset = 0;                     ///< Where the run starts in the tensor, in elements.
   std::span<float> weights{};                 ///< To be changed in place.
@@ -40,7 +40,7 @@ struct ServerOptions {
   std::vector<std::string> slots{};
 
   /// Runs on a `ps` task, for every run of its rows that a step has gradients for. It must be set.
-  std::function<void(const Update&)> update{};
+  std::function<void(const ParameterUpdate&)> update{};
 
   /// With K, from 1 to 4096, training is synchronous: a global batch is cut into K, a step takes the first K gradients,
   /// and later ones are dropped. Without, each push is a step.

@@ -22,7 +22,7 @@ namespace lockstep::detail {
 /// Each call takes the parcel of its name. @throws Malformed, before anything is changed.
 class ModelShare {
  public:
-  ModelShare(const ModelMap& map, std::size_t server, std::function<void(const Update&)> update)
+  ModelShare(const ModelMap& map, std::size_t server, std::function<void(const ParameterUpdate&)> update)
       : map_{&map}, server_{server}, own_{map.share_of(server)}, update_{std::move(update)} {}
 
   /// Whether a `pull` or `fetch` can be answered yet.
@@ -186,7 +186,7 @@ class ModelShare {
   const ModelMap* map_;
   std::size_t server_;
   Shard own_;
-  std::function<void(const Update&)> update_;
+  std::function<void(const ParameterUpdate&)> update_;
   std::optional<std::uint64_t> version_;  // nothing until the chief has assigned
   std::vector<float> layers_;
   std::map<std::uint64_t, Gradients> staged_;  // by serial
