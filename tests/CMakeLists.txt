@@ -43,7 +43,7 @@ if(EXISTS /dev/shm)
   set_tests_properties(data PROPERTIES ENVIRONMENT TMPDIR=/dev/shm)  # it syncs over a thousand tiny files
 endif()
 target_link_libraries(records_test PRIVATE lockstep::records)
-lockstep_leave_unoptimised(lockstep_test_main cluster_test net_test data_test train_test roles_test)
+lockstep_leave_unoptimised(lockstep_test_main strategy_test cluster_test net_test data_test train_test roles_test)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_compile_options(conformance_test PRIVATE -O1)  # or it spends its time working out what to expect
 endif()
