@@ -17,7 +17,7 @@
 namespace lockstep::test {
 namespace {
 
-constexpr std::size_t kScenariosPerLayout = 120;
+constexpr std::size_t kScenariosPerLayout = LOCKSTEP_DATA_SCENARIOS;
 
 const std::vector<Layout>& property_layouts() {
   static const std::vector<Layout> layouts{{"single", {{}}}, Layout::threads(3), Layout::processes(2),
@@ -149,7 +149,7 @@ TEST_CASE("each example comes once an epoch, and a restore or a seek goes on as 
 
 TEST_CASE("one stream resumes on other replicas with another batch size, and several streams say that they cannot") {
   const Scratch scratch;
-  std::map<bool, int> outcomes;
+  std::map<bool, std::size_t> outcomes;
   for (std::size_t number = 0; number < property_layouts().size(); ++number) {
     const Layout& before = property_layouts()[number];
     const Layout& after = property_layouts()[(number + 1) % property_layouts().size()];
@@ -174,8 +174,8 @@ TEST_CASE("one stream resumes on other replicas with another batch size, and sev
       }
     }
   }
-  CHECK(outcomes[true] > 200);
-  CHECK(outcomes[false] > 200);
+  CHECK(outcomes[true] > kScenariosPerLayout);
+  CHECK(outcomes[false] > kScenariosPerLayout);
 }
 
 TEST_CASE("uneven streams drain, or end with the shortest") {

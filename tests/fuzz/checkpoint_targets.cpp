@@ -36,7 +36,7 @@ void check_as_checkpoint(detail::TensorFile file) {
   detail::SafetensorsHeader header = file.header();
   header.metadata[detail::kHeaderChecksumKey] = detail::header_checksum(header);
   const detail::CheckpointFacts facts = detail::facts_in(header, file.quoted());
-  const detail::SoundCheckpoint saved{std::move(file), facts};
+  const detail::SoundCheckpoint saved{std::move(file), facts, 1};
   require(detail::describe_checkpoint(saved).size() <= header.tensors.size(), "own bytes count once");
   for (const auto& entry : header.tensors) saved.file.verify(entry.first);
 }
