@@ -39,9 +39,19 @@ class Data:
     record_bytes: int
 
 
+def cache_from_disk(path):
+    """As a second epoch finds a file. Pages that a writer has left are in smaller runs, which are slower to map."""
+    with open(path, "rb", buffering=0) as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        while file.read(1 << 20):
+            pass
+
+
 class Lockstep:
-    def __init__(self, worker):
+    def __init__(self, worker, as_written):
         self.worker = worker
+        self.as_written = as_written
 
     def run(self, *words):
         ending = subprocess.run([self.worker, *map(str, words)], capture_output=True, text=True)
@@ -51,6 +61,8 @@ class Lockstep:
 
     def write(self, path, records, record_bytes):
         self.run("write", path, records, record_bytes)
+        if not self.as_written:
+            cache_from_disk(path)
         return Data(path, records, record_bytes)
 
     def read(self, data, mode):
@@ -216,6 +228,7 @@ def parse_flags():
     parser.add_argument("--mib", type=positive, default=512, help="the size of the file, which goes in TMPDIR")
     parser.add_argument("--rounds", type=positive, default=9, help="passes of each reader")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")
+    parser.add_argument("--as-written", action="store_true", help="leave the file cached as its writer did")
     parser.add_argument("--worker", type=Path, default=Path(__file__).resolve().with_name("records_bench_worker"),
                         help="the worker program")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round and every setting tried")
@@ -230,7 +243,7 @@ def main():
     report["tensorflow"] = theirs and theirs.tf.__version__
     try:
         with tempfile.TemporaryDirectory(prefix="records_bench-") as folder:
-            report["results"] = [result_of(size, flags, Lockstep(flags.worker), theirs, Path(folder))
+            report["results"] = [result_of(size, flags, Lockstep(flags.worker, flags.as_written), theirs, Path(folder))
                                  for size in flags.record_bytes]
     except (ReaderFailed, OSError) as error:
         print(f"records_bench: {error}", file=sys.stderr)

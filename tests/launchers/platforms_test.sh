@@ -23,8 +23,11 @@ expect_sums "a PyTorchJob" 2 "RANK and WORLD_SIZE" two_workers RANK=@ WORLD_SIZE
 pools='"cluster": {"workerpool0": ["node-a:2222"], "workerpool1": ["node-b:2223"], "workerpool2": ["node-b:2224"]}'
 expect_sums "Vertex AI, whose server never starts" 2 CLUSTER_SPEC \
   two_workers CLUSTER_SPEC="{$pools, \"task\": {\"type\": \"workerpool@\", \"index\": 0}}"
-expect_refusal "Vertex AI's server" "CLUSTER_SPEC makes this process a parameter server" \
-  env CLUSTER_SPEC="{$pools, \"task\": {\"type\": \"workerpool2\", \"index\": 0}}" "$hello"
+CLUSTER_SPEC="{$pools, \"task\": {\"type\": \"workerpool2\", \"index\": 0}}" "$hello" >"$work/log" 2>&1 ||
+  fail "$work/log" "Vertex AI's server failed"
+grep -q "ps 0 is not needed" "$work/log" || fail "$work/log" "Vertex AI's server does not say that it is not needed"
+expect_refusal "Vertex AI's evaluator" "CLUSTER_SPEC makes this process an evaluator" \
+  env CLUSTER_SPEC="{$pools, \"task\": {\"type\": \"workerpool3\", \"index\": 0}}" "$hello"
 
 hosts=(node-a node-b)
 for rank in 0 1; do

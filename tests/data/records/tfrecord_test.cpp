@@ -181,7 +181,7 @@ TEST_CASE("every CRC-32C method gives the published values") {
 }
 
 TEST_CASE("every CRC-32C method agrees with the definition at every length and alignment") {
-  const std::string message = noise(6600);  // past two of the longest rounds and one of each shorter kind
+  const std::string message = noise(56'000);  // past two of the longest rounds and one of each shorter kind
   std::vector<std::uint32_t> expected{0x12345678};
   for (const char& byte : message) expected.push_back(crc_by_bits(expected.back(), {&byte, 1}));
   detail::for_each_crc_method([&]<class Method>(Method /*method*/) {
@@ -194,7 +194,7 @@ TEST_CASE("every CRC-32C method agrees with the definition at every length and a
     for (std::size_t length = 0; length < 700; ++length) {
       for (std::size_t start = 0; start < 64; ++start) compare(start, length);
     }
-    for (std::size_t length = 0; length <= message.size(); ++length) compare(message.size() - length, length);
+    for (std::size_t length = 0; length <= message.size(); length += length < 6600 ? 1 : 509) compare(message.size() - length, length);
     CHECK(wrong == 0);
   });
 }

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <type_traits>
 
 #if defined(__aarch64__)
 #include <sys/auxv.h>
@@ -102,6 +103,7 @@ class CrcByInstruction {
   static std::uint32_t extend(std::uint32_t state, std::span<const std::byte> bytes) noexcept {
     const std::byte* at = bytes.data();
     const std::byte* const end = at + bytes.size();
+    for (; end - at >= 3 * kPagedPart; at += 3 * kPagedPart) state = three_parts<kPagedPart>(state, at);
     for (; end - at >= 3 * kLongPart; at += 3 * kLongPart) state = three_parts<kLongPart>(state, at);
     for (; end - at >= 3 * kShortPart; at += 3 * kShortPart) state = three_parts<kShortPart>(state, at);
     std::uint64_t wide = state;
@@ -109,6 +111,9 @@ class CrcByInstruction {
     for (; at != end; ++at) add_byte(wide, static_cast<std::uint8_t>(*at));
     return static_cast<std::uint32_t>(wide);
   }
+
+  /// Parts this long are three streams to the processor's prefetcher, which doubles the rate from memory.
+  static constexpr std::ptrdiff_t kPagedPart = 8192;
 
  private:
   static constexpr std::ptrdiff_t kLongPart = 1024;
@@ -221,6 +226,18 @@ constexpr void for_each_crc_method(auto visit) {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
   visit(CrcByFolding{});
 #endif
+}
+
+/// Whether `crc32c` needs no help to fetch this many bytes from memory.
+[[nodiscard]] inline bool crc_fetches_well(std::size_t bytes) noexcept {
+  static const bool is_by_instruction = [] {
+    bool is_fastest = false;
+    for_each_crc_method([&]<class Method>(Method /*method*/) {
+      if (Method::supported()) is_fastest = std::is_same_v<Method, CrcByInstruction>;
+    });
+    return is_fastest;
+  }();
+  return is_by_instruction && bytes >= 3 * CrcByInstruction::kPagedPart;
 }
 
 /// `before` is the CRC of the message up to `bytes`.

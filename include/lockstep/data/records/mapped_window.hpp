@@ -36,6 +36,10 @@ class MappedWindow {
 
   /// The CRC-32C of `bytes`, which lie in the window, after those of the last call.
   [[nodiscard]] std::uint32_t checksum(std::span<const std::byte> bytes) noexcept {
+    if (crc_fetches_well(bytes.size())) {
+      fetched_ = static_cast<std::size_t>(bytes.data() + bytes.size() - mapping_.get()) / kPiece * kPiece;
+      return crc32c(bytes);
+    }
     std::uint32_t crc = 0;
     while (!bytes.empty()) {
       const auto piece = bytes.first(std::min(bytes.size(), kPiece));
