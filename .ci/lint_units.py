@@ -60,7 +60,8 @@ def inclusion(source, output, name):
     """The lines that bring `source` into a merged file, where other programs have a `main` too."""
     text = source.read_text()
     if source.suffix == ".cu":  # the analyzer passes over an included file of that name
-        copy = output / f"{name}.cpp"
+        copy = output / source.resolve().relative_to(Path.cwd()).with_suffix(".cpp")  # in folders that the header filter takes
+        copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_text(f'#line 1 "{source}"\n' + located(source, text))
         source = copy
     line = f'#include "{source}"\n'
