@@ -18,10 +18,13 @@ foreach(part net cluster record checkpoint)
 endforeach()
 target_link_libraries(lockstep_fuzz_record PUBLIC lockstep::records)
 
+add_custom_target(fuzzers)
+
 # Builds TARGET_fuzzer, and a test of RUNS inputs that grow from seeds/TARGET. It keeps no corpus, so that one run does
 # not steer the next. For a long run: TARGET_fuzzer -max_total_time=600 NEW_FOLDER tests/fuzz/seeds/TARGET
 function(lockstep_add_fuzzer target part runs)
   add_executable(${target}_fuzzer entry.cpp)
+  add_dependencies(fuzzers ${target}_fuzzer)
   lockstep_own_target(${target}_fuzzer)
   target_compile_definitions(${target}_fuzzer PRIVATE LOCKSTEP_FUZZ_TARGET=${target})
   target_link_libraries(${target}_fuzzer PRIVATE lockstep_fuzz_${part})

@@ -185,12 +185,15 @@ class Council {
 
   void adopt(const Membership& group, TimePoint now) {
     const bool was_member = is_member();
-    own_ = {.from = own_.from,
-            .listed_rank = own_.listed_rank,
-            .listed_size = own_.listed_size,
-            .phase = own_.phase,
-            .group = group,
-            .stored = own_.stored};
+    // Field by field, since a braced temporary makes g++ 12 warn falsely at -O3.
+    Gossip fresh;
+    fresh.from = own_.from;
+    fresh.listed_rank = own_.listed_rank;
+    fresh.listed_size = own_.listed_size;
+    fresh.phase = own_.phase;
+    fresh.group = group;
+    fresh.stored = own_.stored;
+    own_ = std::move(fresh);
     ending_.reset();
     for (const Delegate& member : members()) {
       if (member.id != own_.from.id) others_.expect(member, now);
