@@ -194,7 +194,8 @@ TEST_CASE("every CRC-32C method agrees with the definition at every length and a
     for (std::size_t length = 0; length < 700; ++length) {
       for (std::size_t start = 0; start < 64; ++start) compare(start, length);
     }
-    for (std::size_t length = 0; length <= message.size(); length += length < 6600 ? 1 : 509) compare(message.size() - length, length);
+    for (std::size_t length = 0; length <= message.size(); length += length < 6600 ? 1 : 509)
+      compare(message.size() - length, length);
     CHECK(wrong == 0);
   });
 }
