@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
+MAIN = re.compile(r"^int main\(", re.MULTILINE)
 
 # Targets that are linted as one too, by their first files. Each alone would spend most of its time on the strategies.
 ALLIANCES = (
@@ -57,7 +58,7 @@ def allied(groups):
 
 
 def inclusion(source, output, name):
-    """The lines that bring `source` into a merged file, where other programs have a `main` too."""
+    """The lines that bring `source` into a merged file. With a `name`, its `main` steps aside for those of the others."""
     text = source.read_text()
     if source.suffix == ".cu":  # the analyzer passes over an included file of that name
         copy = output / source.resolve().relative_to(Path.cwd()).with_suffix(".cpp")  # in folders that the header filter takes
@@ -65,7 +66,7 @@ def inclusion(source, output, name):
         copy.write_text(f'#line 1 "{source}"\n' + located(source, text))
         source = copy
     line = f'#include "{source}"\n'
-    if not re.search(r"^int main\(", text, re.MULTILINE):
+    if not name or not MAIN.search(text):
         return line
     if re.search(r"^namespace \w", text, re.MULTILINE):
         return f"#define main main_of_{name}\n{line}#undef main\n"
@@ -86,7 +87,9 @@ def main_file(sources, output, number):
         return sources[0]
     # The analyzer looks into included .cpp files only from a file with this in its name.
     merged = output / f"UnifiedSource{number}.cpp"
-    merged.write_text("".join(inclusion(source, output, f"unit_{number}_{place}") for place, source in enumerate(sources)))
+    rivals = sum(bool(MAIN.search(source.read_text())) for source in sources) > 1
+    names = (f"unit_{number}_{place}" if rivals else None for place in range(len(sources)))
+    merged.write_text("".join(inclusion(source, output, name) for source, name in zip(sources, names)))
     return merged
 
 
