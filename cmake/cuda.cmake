@@ -16,19 +16,8 @@ if(NOT LOCKSTEP_CUDA)
   return()
 endif()
 
-find_package(CUDAToolkit 12 QUIET)
-if(CUDAToolkit_FOUND)
-  set(nccl_hints ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_INCLUDE_DIRS})
-  find_path(LOCKSTEP_NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
-  # NCCL's Python wheel has only the second name.
-  find_library(LOCKSTEP_NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${nccl_hints} PATH_SUFFIXES lib)
-endif()
-if(NOT CUDAToolkit_FOUND OR NOT LOCKSTEP_NCCL_INCLUDE_DIR OR NOT LOCKSTEP_NCCL_LIBRARY)
-  if(CUDAToolkit_FOUND)
-    set(missing "NCCL was not found (install libnccl-dev, or set NCCL_ROOT)")
-  else()
-    set(missing "no CUDA toolkit of version 12 or later was found (put nvcc on PATH, or set CUDAToolkit_ROOT)")
-  endif()
+lockstep_find_cuda(missing)
+if(missing)
   if(NOT LOCKSTEP_CUDA STREQUAL "AUTO")
     message(FATAL_ERROR "lockstep: LOCKSTEP_CUDA is ${LOCKSTEP_CUDA}, but ${missing}")
   endif()
@@ -42,14 +31,7 @@ target_include_directories(lockstep_cuda_headers SYSTEM INTERFACE ${LOCKSTEP_NCC
 
 add_library(lockstep_cuda INTERFACE)
 add_library(lockstep::cuda ALIAS lockstep_cuda)
-target_link_libraries(lockstep_cuda INTERFACE lockstep::lockstep lockstep_cuda_headers ${LOCKSTEP_NCCL_LIBRARY}
-                                              CUDA::cudart_static)
-# cxx_std_20 does not reach nvcc, and CMake before 3.25.2 refuses cuda_std_20.
-if(CMAKE_VERSION VERSION_LESS 3.25.2)
-  target_compile_options(lockstep_cuda INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
-else()
-  target_compile_features(lockstep_cuda INTERFACE cuda_std_20)
-endif()
+lockstep_link_cuda(lockstep_cuda)
 
 if(LOCKSTEP_USE_NVCC AND (LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_BENCH OR LOCKSTEP_BUILD_TESTS))
   set(LOCKSTEP_BUILDS_CUDA_PROGRAMS ON)

@@ -55,20 +55,24 @@ void require_fit_for_servers(const Options& options) {
 
 }  // namespace
 
-std::optional<Options> parse_options(const Program& program, int argc, const char* const* argv) {
-  Options options;
-  common::Flags flags{"Trains a small network on Fashion-MNIST, on one device, many threads or many hosts."};
-  common::add_layout_flags(flags, options.layout, {.gpus = program.uses_gpus, .servers = !program.uses_gpus});
+void add_training_flags(common::Flags& flags, Options& options) {
   flags.add_number("--epochs", options.epochs, 1, 1'000'000, "Passes over the training set");
   flags.add_number("--global-batch", options.global_batch, 1, 1'000'000, "Examples a step, over all replicas");
   flags.add_number("--seed", options.seed, 0, UINT64_MAX, "Fixes the first weights and the shuffle");
   flags.add_path("--data", "DIR", options.data, "The folder with the data files");
+  flags.add_switch("--json", options.json, "End the output with the result as one line of JSON");
+}
+
+std::optional<Options> parse_options(const Program& program, int argc, const char* const* argv) {
+  Options options;
+  common::Flags flags{"Trains a small network on Fashion-MNIST, on one device, many threads or many hosts."};
+  common::add_layout_flags(flags, options.layout, {.gpus = program.uses_gpus, .servers = !program.uses_gpus});
+  add_training_flags(flags, options);
   flags.add_path("--checkpoint", "DIR", options.checkpoint,
                  "Resume from this folder, and save there after each epoch and on SIGTERM or SIGUSR1");
   flags.add_number("--checkpoint-every", options.checkpoint_every, 0, 1'000'000'000, "Save every N steps too");
   flags.needs("--checkpoint-every", "--checkpoint");
   if (!program.uses_gpus) add_cpu_flags(flags, options);
-  flags.add_switch("--json", options.json, "End the output with the result as one line of JSON");
   if (!flags.parse(argc, argv)) return std::nullopt;
 
   if (options.reproducible && options.wire != lockstep::Wire::exact) {

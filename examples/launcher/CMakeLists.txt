@@ -10,6 +10,3 @@ if(LOCKSTEP_HAS_STATIC_LIBSTDCXX AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_link_options(lockstep-run PRIVATE -static-libstdc++ -static-libgcc)
 endif()
 target_link_options(lockstep-run PRIVATE LINKER:--as-needed,--gc-sections)
-
-include(GNUInstallDirs)
-install(TARGETS lockstep-run RUNTIME COMPONENT launcher)

@@ -8,7 +8,9 @@ compile_each() {
 }
 
 compiler=$1
-find lockstep -name '*.hpp' -not -path 'lockstep/cuda*' -print0 | compile_each
+find lockstep -name '*.hpp' -not -path 'lockstep/cuda*' -not -path 'lockstep/interop/*' -print0 | compile_each
+read -ra mpi_flags <<<"$(pkg-config --cflags ompi-c)"
+find lockstep -path 'lockstep/interop/mpi*.hpp' -print0 | compile_each -DOMPI_SKIP_MPICXX "${mpi_flags[@]}"
 if nvcc=$(command -v nvcc); then
   # The doubles stand in for the one header that only nvcc can read.
   find lockstep -path 'lockstep/cuda*.hpp' -not -name gpu_thread.hpp -print0 |

@@ -3,7 +3,7 @@
 # Usage: layering.sh COMPILER
 set -euo pipefail
 cd "$(dirname "$0")/../../include"
-declare -A row=([core]=0 [cluster]=1 [cpu]=2 [net]=3 [cuda]=4 [strategy]=5 [data]=6 [train]=7 [launch]=7 [roles]=8)
+declare -A row=([core]=0 [cluster]=1 [cpu]=2 [net]=3 [cuda]=4 [strategy]=5 [data]=6 [train]=7 [launch]=7 [roles]=8 [interop]=9)
 status=0
 complain() {
   echo "$*" >&2
@@ -36,7 +36,9 @@ compiler=$1
 without strategy/one_device.hpp 'asio|nlohmann|sys/socket\.h|lockstep/cpu/kernels'
 without strategy/mirrored.hpp 'asio|nlohmann|sys/socket\.h'
 without core/any_replica.hpp 'asio|nlohmann|lockstep/cpu/'
+without interop/mpi.hpp 'asio|nlohmann|openssl|sys/socket\.h'
+without interop/torch.hpp 'asio|nlohmann|openssl|lockstep/cuda'
 without launch/launcher.hpp 'asio|openssl|lockstep/strategy/'
-without lockstep.hpp 'lockstep/launch|lockstep/cuda|cuda_runtime|nccl\.h'
+without lockstep.hpp 'lockstep/launch|lockstep/interop|lockstep/cuda|cuda_runtime|nccl\.h'
 without cuda/device.hpp 'asio|nlohmann|lockstep/cuda/kernels/(launch|gpu_thread)'
 exit "$status"

@@ -1,0 +1,117 @@
+// fashion_mnist's network as a LibTorch module. `parallel` and `sampler` are all that a plain trainer lacks.
+#include <torch/torch.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/interop/torch.hpp>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/flags.hpp"
+#include "common/main_status.hpp"
+#include "common/require_same.hpp"
+#include "common/strategies.hpp"
+#include "common/weights_hash.hpp"
+#include "dataset.hpp"
+#include "options.hpp"
+#include "report.hpp"
+
+namespace fashion_mnist {
+namespace {
+
+class Images : public torch::data::datasets::BatchDataset<Images, torch::data::Example<>> {
+ public:
+  explicit Images(Examples examples)
+      : all_{tensor_of(examples.pixels).view({-1, std::int64_t{kPixels}}).to(torch::kFloat).div_(255),
+             tensor_of(examples.labels).to(torch::kLong)} {}
+
+  torch::data::Example<> get_batch(torch::ArrayRef<std::size_t> indices) override {
+    const torch::Tensor rows = torch::tensor(std::vector<std::int64_t>(indices.begin(), indices.end()));
+    return {all_.data.index_select(0, rows), all_.target.index_select(0, rows)};
+  }
+
+  [[nodiscard]] std::optional<std::size_t> size() const override { return all_.data.size(0); }
+  [[nodiscard]] const torch::data::Example<>& all() const { return all_; }
+
+ private:
+  static torch::Tensor tensor_of(std::vector<std::uint8_t>& bytes) {
+    return torch::from_blob(bytes.data(), {std::ssize(bytes)}, torch::kByte);
+  }
+
+  torch::data::Example<> all_;
+};
+
+torch::nn::Sequential new_network(std::uint64_t seed) {
+  static std::mutex generator;  // the replicas of a process share LibTorch's
+  const std::scoped_lock lock{generator};
+  torch::manual_seed(seed);
+  const auto layer = [](std::int64_t inputs, std::int64_t outputs) {
+    torch::nn::Linear linear{inputs, outputs};
+    torch::nn::init::kaiming_uniform_(linear->weight, 0, torch::kFanIn, torch::kReLU);
+    torch::nn::init::zeros_(linear->bias);
+    return linear;
+  };
+  return torch::nn::Sequential{layer(kPixels, 256), torch::nn::ReLU{}, layer(256, 128), torch::nn::ReLU{},
+                               layer(128, kClasses)};
+}
+
+Result train(common::Replica& replica, const Images& training, const Images& test, const Options& options) {
+  at::globalContext().setFlushDenormal(true);  // momentum decays into them, and they are slow
+  torch::nn::Sequential network = new_network(options.seed);
+  common::require_same(replica, "--global-batch", options.global_batch);
+  common::require_same(replica, "--seed", options.seed);
+  const lockstep::TorchDataParallel parallel{replica, network};
+  const lockstep::TorchSampler sampler{
+      replica, {.size = *training.size(), .global_batch = options.global_batch, .shuffle_seed = options.seed}};
+  const auto loader = torch::data::make_data_loader(training, sampler, {});
+  torch::optim::SGD optimiser{network->parameters(), torch::optim::SGDOptions{0.05}.momentum(0.9)};
+
+  Result result;
+  const auto start = std::chrono::steady_clock::now();
+  for (int epoch = 0; epoch < options.epochs; ++epoch) {
+    for (std::size_t step = 0; const auto& batch : *loader) {
+      optimiser.zero_grad();
+      const torch::Tensor loss = torch::nn::functional::cross_entropy(network->forward(batch.data), batch.target);
+      (loss * sampler.weight(step++)).backward();  // returns with the gradients of the global batch
+      optimiser.step();
+      ++result.steps;
+    }
+  }
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  result.examples_per_second = options.epochs * static_cast<double>(*training.size()) / time.count();
+
+  const torch::NoGradGuard no_grad;
+  const auto correct = network->forward(test.all().data).argmax(1).eq(test.all().target).sum().item<std::int64_t>();
+  result.score = {.correct = static_cast<std::size_t>(correct), .total = *test.size()};
+  const torch::Tensor weights = torch::nn::utils::parameters_to_vector(network->parameters());
+  result.weights_hash = common::hash_of({weights.const_data_ptr<float>(), static_cast<std::size_t>(weights.numel())});
+  return result;
+}
+
+int run(int argc, const char* const* argv) {
+  Options options;
+  common::Flags flags{"Trains a LibTorch module on Fashion-MNIST, on one device, many threads or many hosts."};
+  common::add_layout_flags(flags, options.layout);
+  add_training_flags(flags, options);
+  if (!flags.parse(argc, argv)) return 0;
+  common::require_one_layout(options.layout);
+  common::warn_if_cluster_is_ignored(options.layout);
+
+  const Dataset dataset = load_dataset(options.data);
+  const Images training{dataset.train};
+  const Images test{dataset.test};
+  const std::vector<Result> results = common::run_replicas(
+      options.layout, [&](common::Replica& replica) { return train(replica, training, test, options); });
+  if (!results.empty()) report(results, options.json);
+  return 0;
+}
+
+}  // namespace
+}  // namespace fashion_mnist
+
+int main(int argc, char** argv) {
+  return common::main_status("fashion_mnist_torch", [&] { return fashion_mnist::run(argc, argv); });
+}

@@ -1,0 +1,111 @@
+// The algorithms between hosts, over MPI.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <lockstep/core/clock.hpp>
+#include <lockstep/core/descriptor.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/cpu/board.hpp>
+#include <lockstep/cpu/cores.hpp>
+#include <lockstep/cpu/endpoint.hpp>
+#include <lockstep/cpu/far_exchange.hpp>
+#include <lockstep/cpu/far_operation.hpp>
+#include <lockstep/cpu/tuning.hpp>
+#include <lockstep/interop/mpi/link.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <thread>
+
+namespace lockstep::detail {
+
+/// The streams as a `Channel`. `MpiExchange` does the sleeping.
+struct MpiChannel {
+  std::size_t send(std::size_t host, std::span<const std::byte> head, std::span<const std::byte> body) const {
+    return streams->send(host, head, body);
+  }
+  std::size_t receive(std::size_t host, std::span<std::byte> head, std::span<std::byte> body) const {
+    return streams->receive(host, head, body);
+  }
+  static void begin() {}
+  static void forget() {}
+  static void sleep(Duration /*limit*/) {}
+
+  MpiStreams* streams;
+};
+
+/// An exchange ends only when its sends have, since MPI may move nothing while this rank computes.
+class MpiExchange final : public FarOperation {
+ public:
+  MpiExchange(MpiLink& link, const Tuning& tuning, const Settings& settings, Health& health)
+      : link_{&link},
+        exchange_{FarSeat{&link.topology(), link.roster().self, &health}, tuning, MpiChannel{&link.streams()}},
+        held_up_after_{std::min(
+            {Duration{std::chrono::seconds{1}}, settings.liveness_timeout / 2, settings.progress_timeout / 2})} {}
+
+  void start(const Exchange& exchange, const Descriptor& call) override {
+    link_->require_open();
+    unreached_.reset();
+    asleep_since_.reset();
+    exchange_.start(exchange, call);
+  }
+
+  Progress advance() override {
+    const Progress progress = unreached_ ? Progress::done : exchange_.advance();
+    if (progress == Progress::moved) asleep_since_.reset();
+    if (progress != Progress::done) return progress;
+    unreached_ = link_->streams().unreached();
+    return unreached_ ? Progress::blocked : Progress::done;
+  }
+
+  /// MPI has no way to sleep until a message comes, so this naps: the longer the wait, the longer each nap.
+  void sleep(Duration limit) override {
+    if (!asleep_since_) asleep_since_ = Clock::now();
+    const Duration waited = Clock::now() - *asleep_since_;
+    link_->notices().exchange(waited >= held_up_after_);
+    std::this_thread::sleep_for(std::min(limit, std::clamp<Duration>(waited / 100, kShortestNap, kLongestNap)));
+  }
+
+  [[nodiscard]] int awaited() const override {
+    return unreached_ ? link_->topology().first_rank(*unreached_) : exchange_.awaited();
+  }
+
+ private:
+  static constexpr std::chrono::microseconds kShortestNap{10};
+  static constexpr std::chrono::milliseconds kLongestNap{1};
+
+  MpiLink* link_;
+  FarExchange<MpiChannel> exchange_;
+  Duration held_up_after_;
+  std::optional<std::size_t> unreached_;  // set once only sends are left
+  std::optional<TimePoint> asleep_since_;
+};
+
+[[nodiscard]] inline std::unique_ptr<GroupResources> make_mpi_group(MpiLink& link, const Settings& settings,
+                                                                    Health& health) {
+  const std::size_t ranks = link.roster().members.size();
+  if (ranks == 1) return make_thread_group(settings, usable_cores());
+  int on_this_host = 0;
+  for (const MpiMember& member : link.roster().members) {
+    if (member.host == link.own().host) on_this_host += member.replicas;
+  }
+  const auto members = static_cast<std::size_t>(settings.replicas);
+  const Tuning tuning = tune({.members = members,
+                              .hosts = ranks,
+                              .crowded = settings.replicas > usable_cores() ||
+                                         on_this_host > static_cast<int>(std::thread::hardware_concurrency()),
+                              .segment = settings.segment_bytes,
+                              .algorithm = settings.algorithm});
+  auto group = std::make_unique<GroupResources>(
+      GroupResources{.topology = link.topology(),
+                     .worker = link.roster().self,
+                     .tuning = tuning,
+                     .board = allocate_private(Board::bytes_for(members, tuning, true))});
+  group->far = std::make_unique<MpiExchange>(link, group->tuning, settings, health);
+  return group;
+}
+
+}  // namespace lockstep::detail

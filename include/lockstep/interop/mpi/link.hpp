@@ -1,0 +1,90 @@
+// One rank's tie to an MPI job, from joining to goodbye.
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <lockstep/core/failure.hpp>
+#include <lockstep/core/health.hpp>
+#include <lockstep/core/settings.hpp>
+#include <lockstep/core/topology.hpp>
+#include <lockstep/interop/mpi/calls.hpp>
+#include <lockstep/interop/mpi/join.hpp>
+#include <lockstep/interop/mpi/notices.hpp>
+#include <lockstep/interop/mpi/streams.hpp>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+class MpiLink {
+ public:
+  /// Collective over `communicator`.
+  MpiLink(MPI_Comm communicator, const Settings& settings, Health& health)
+      : roster_{join_mpi(communicator, settings)},
+        topology_{topology_of(roster_)},
+        health_{&health},
+        streams_{roster_.communicator, topology_, health},
+        notices_{roster_.communicator, topology_, roster_.self, health} {
+    // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, so a strategy that outlives it still says
+    // goodbye.
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, &on_deletion, &key_, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
+    // Another thread, such as a GPU's watchdog, leaves the telling to `close`.
+    health.spread_with([this, owner = std::this_thread::get_id()](const Failure& /*failure*/) {
+      if (own().takes_threads || std::this_thread::get_id() == owner) notices_.tell_failure();
+    });
+  }
+  MpiLink(const MpiLink&) = delete;
+  MpiLink& operator=(const MpiLink&) = delete;
+  ~MpiLink() {
+    if (!is_open_) return;
+    MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+    MPI_Comm_free_keyval(&key_);
+  }
+
+  [[nodiscard]] const MpiRoster& roster() const noexcept { return roster_; }
+  [[nodiscard]] const MpiMember& own() const noexcept { return roster_.members[roster_.self]; }
+  [[nodiscard]] const Topology& topology() const noexcept { return topology_; }
+  [[nodiscard]] MpiStreams& streams() noexcept { return streams_; }
+  [[nodiscard]] MpiNotices& notices() noexcept { return notices_; }
+
+  void require_open() const {
+    if (is_open_) return;
+    health_->report({Failure::Kind::config, "MPI_Finalize has been called, so this strategy can make no more calls"});
+    health_->raise();
+  }
+
+ private:
+  /// Each rank counts as a host, so MPI carries all that passes between processes.
+  [[nodiscard]] static Topology topology_of(const MpiRoster& roster) {
+    std::vector<Topology::Worker> workers;
+    workers.reserve(roster.members.size());
+    for (const MpiMember& member : roster.members)
+      workers.push_back({member.host.data(), member.replicas, workers.size()});
+    return Topology{std::move(workers)};
+  }
+
+  static int on_deletion(MPI_Comm /*self*/, int /*key*/, void* link, void* /*unused*/) {
+    static_cast<MpiLink*>(link)->close();
+    return MPI_SUCCESS;
+  }
+
+  void close() noexcept {
+    is_open_ = false;
+    const bool all_have_left = notices_.close();
+    // MPI gives a freed communicator's identity to a later one, and with it any message that was never received.
+    if (streams_.close() && all_have_left && !health_->failed()) MPI_Comm_free(&roster_.communicator);
+  }
+
+  MpiRoster roster_;
+  Topology topology_;
+  Health* health_;
+  MpiStreams streams_;
+  MpiNotices notices_;
+  int key_ = MPI_KEYVAL_INVALID;
+  bool is_open_ = true;
+};
+
+}  // namespace lockstep::detail

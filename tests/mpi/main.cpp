@@ -1,0 +1,193 @@
+// One rank of a scenario of mpi_test.sh. It prints "rank R: " and then "ok", or its exception.
+//   mpi_scenarios single|multiple SCENARIO FOLDER
+#include <mpi.h>
+
+#include <chrono>
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <lockstep/interop/mpi.hpp>
+#include <lockstep/strategy/mirrored.hpp>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "conformance/suite.hpp"
+#include "mpi/training.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Any = AnyReplica<Cpu>;
+static_assert(Strategy<MpiMirrored<Cpu>>);
+
+int world_rank() {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  return rank;
+}
+
+void require(bool holds, const std::string& otherwise) {
+  if (!holds) throw std::runtime_error{otherwise};
+}
+
+void run(const Options& options, const std::function<void(Any)>& body, MPI_Comm communicator = MPI_COMM_WORLD) {
+  MpiMirrored<Cpu>{communicator, options}.run(body);
+}
+
+void require_conformance(const Options& options, const SuiteOptions& suite, MPI_Comm communicator = MPI_COMM_WORLD) {
+  const auto check = [&](Any replica) {
+    const std::string verdict = conformance(replica, suite);
+    require(verdict == "ok", verdict);
+  };
+  run(options, check, communicator);
+}
+
+void conforms(const std::string& /*folder*/) {
+  require_conformance({}, {.most_bytes = 3000, .trials = 1});
+  require_conformance({.segment_bytes = 100, .algorithm = Algorithm::two_shot},
+                      {.seed = 2, .most_bytes = 1500, .trials = 0});
+  require_conformance({}, {.seed = 3, .most_bytes = 3'000'000, .only_largest = true});
+}
+
+void conforms_with_threads(const std::string& /*folder*/) {
+  require_conformance({.replicas = 2 - world_rank()}, {.most_bytes = 3000, .trials = 0});
+}
+
+/// Two jobs side by side, on communicators that are freed at once, with a receive of the user's that takes anything.
+void keeps_to_itself(const std::string& /*folder*/) {
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, world_rank() % 2, -world_rank(), &half);
+  int rank = 0;
+  MPI_Comm_rank(half, &rank);
+  int letter = 0;
+  MPI_Request receive = MPI_REQUEST_NULL;
+  MPI_Irecv(&letter, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, half, &receive);
+  MpiMirrored<Cpu> strategy{half};
+  require(strategy.replica().all_reduce(world_rank()) == 2 + (2 * (world_rank() % 2)), "the halves are mixed");
+  require(strategy.replica().rank() == rank, "the ranks are not the communicator's");
+  const int sent = 42;
+  MPI_Send(&sent, 1, MPI_INT, 1 - rank, 1, half);
+  MPI_Wait(&receive, MPI_STATUS_IGNORE);
+  require(letter == sent, "the user got one of lockstep's messages");
+  MPI_Comm_free(&half);
+  strategy.replica().barrier();
+}
+
+void trains_like_threads(const std::string& folder) {
+  const auto shout = [](LogLevel /*level*/, std::string_view line) { std::printf("%s\n", std::string{line}.c_str()); };
+  MpiMirrored<Cpu> strategy{MPI_COMM_WORLD, {.summary = true, .log = shout}};
+  const auto results = strategy.run([&](Any replica) { return fit_line(replica, folder + "/mpi"); }).front();
+  require(std::abs(results[0] - 3) < 1e-3 && std::abs(results[1] - 2) < 1e-3 && results[3] == 100, "it did not learn");
+  const int size = strategy.replica().size();
+  require(compressed_sum(strategy.replica()) == static_cast<float>(size * (size + 1)) / 2, "it did not compress");
+  if (world_rank() != 0) return;
+  const auto expected =
+      Mirrored<Cpu>{{.replicas = size}}.run([&](Any replica) { return fit_line(replica, folder + "/threads"); });
+  require(results == expected.front(), "the bits are not those of Mirrored");
+}
+
+void differs(const std::string& /*folder*/) {
+  run({}, [](Any replica) {
+    std::vector<float> values(replica.rank() == 2 ? 10 : 1'000'000);
+    replica.all_reduce(values);
+  });
+}
+
+void throws(const std::string& /*folder*/) {
+  run({}, [](Any replica) {
+    require(replica.rank() != 1, "out of coffee");
+    std::vector<float> values(1'000'000);
+    replica.all_reduce(values);
+  });
+}
+
+/// What a failed job left in MPI does not reach the next.
+void starts_again(const std::string& folder) {
+  for (const auto& failing : {throws, differs}) {
+    try {
+      failing(folder);
+      throw std::logic_error{"it did not fail"};
+    } catch (const std::runtime_error&) {
+      require_conformance({}, {.most_bytes = 600'000, .only_largest = true});
+    }
+  }
+}
+
+void is_late(const std::string& /*folder*/) {
+  run({.liveness_timeout = 1s, .progress_timeout = 3s}, [](Any replica) {
+    if (replica.rank() == 2) std::this_thread::sleep_for(6s);
+    replica.barrier();
+  });
+}
+
+/// In the middle of a transfer, where a blocking MPI call would never return.
+void freezes(const std::string& /*folder*/) {
+  run({.progress_timeout = 2s}, [](Any replica) {
+    std::vector<float> values(1'000'000);
+    replica.barrier();
+    if (replica.rank() == 1) std::thread{[] { std::this_thread::sleep_for(200ms), std::raise(SIGSTOP); }}.detach();
+    for (;;) replica.all_reduce(values);
+  });
+}
+
+void never_joins(const std::string& /*folder*/) {
+  if (world_rank() == 1) std::this_thread::sleep_for(60s);
+  run({.join_timeout = 1s}, [](Any /*replica*/) {});
+}
+
+/// The strategy outlives MPI, as in a `main` that ends with MPI_Finalize.
+void leaves_early(const std::string& /*folder*/) {
+  MpiMirrored<Cpu> strategy{MPI_COMM_WORLD};
+  strategy.replica().barrier();
+  if (world_rank() == 1) MPI_Finalize();
+  strategy.replica().barrier();
+}
+
+const std::map<std::string, std::function<void(const std::string&)>>& scenarios() {
+  static const std::map<std::string, std::function<void(const std::string&)>> all{
+      {"conforms", conforms},
+      {"conforms_with_threads", conforms_with_threads},
+      {"keeps_to_itself", keeps_to_itself},
+      {"trains_like_threads", trains_like_threads},
+      {"differs", differs},
+      {"throws", throws},
+      {"starts_again", starts_again},
+      {"is_late", is_late},
+      {"freezes", freezes},
+      {"never_joins", never_joins},
+      {"leaves_early", leaves_early},
+      {"options_differ", [](auto&) { run({.segment_bytes = 64 + world_rank()}, [](Any) {}); }},
+      {"has_no_communicator", [](auto&) { run({}, [](Any) {}, MPI_COMM_NULL); }},
+      {"comes_too_late", [](auto&) { MPI_Finalize(), run({}, [](Any) {}); }}};
+  return all;
+}
+
+}  // namespace
+}  // namespace lockstep::test
+
+int main(int argc, char** argv) {
+  if (argc != 4) return 2;
+  int level = 0;
+  MPI_Init_thread(nullptr, nullptr, std::string_view{argv[1]} == "multiple" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
+                  &level);
+  const int rank = lockstep::test::world_rank();
+  const std::string_view name = argv[2];
+  try {
+    lockstep::test::scenarios().at(argv[2])(argv[3]);
+    std::printf("rank %d: ok\n", rank);
+  } catch (const std::exception& error) {
+    std::printf("rank %d: %s\n", rank, error.what());
+  }
+  std::fflush(stdout);
+  if (name == "freezes" || name == "never_joins") MPI_Abort(MPI_COMM_WORLD, 3);
+  int has_ended = 0;
+  MPI_Finalized(&has_ended);
+  if (has_ended == 0) MPI_Finalize();
+}

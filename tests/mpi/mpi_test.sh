@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# MpiMirrored under a real MPI.
+#   mpi_test.sh PATH/TO/mpi_scenarios PATH/TO/mpiexec
+set -euo pipefail
+program=$(realpath "$1")
+# shellcheck source=tests/launchers/sandbox.sh
+source "$(dirname "$0")/../launchers/sandbox.sh"
+sandbox_seconds=400
+enter_sandbox "$@"
+
+launch=("$2")
+is_open_mpi=false
+if [[ $("$2" --version 2>&1) =~ Open\ MPI|OpenRTE ]]; then
+  is_open_mpi=true
+  launch+=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1)
+fi
+
+fail() {
+  echo "FAILED: $title: $1"
+  cat "$work/log"
+  exit 1
+}
+
+# play RANKS THREAD_LEVEL SCENARIO [STATUS]
+play() {
+  local status=0
+  title="$3 on $1 ranks, $2" ranks=$1
+  timeout 120 "${launch[@]}" -n "$1" "$program" "$2" "$3" "$(mktemp -d)" >"$work/log" 2>&1 || status=$?
+  ((status == ${4:-0})) || fail "status $status"
+  echo "ran: $title (at $SECONDS s)"
+}
+
+says() { grep -qE -- "$1" "$work/log" || fail "nobody says: $1"; }
+all_say() { for ((rank = 0; rank < ranks; ++rank)); do says "rank $rank: .*$1"; done; }
+
+passes() {
+  play "$@"
+  all_say 'ok$'
+}
+
+for count in 1 2 3; do passes "$count" single conforms; done
+passes 2 multiple conforms_with_threads
+passes 4 single keeps_to_itself
+passes 3 single trains_like_threads
+says "rank 1 of 3, 1 CPU replica of 3 in all; no overlap"
+passes 3 multiple trains_like_threads
+passes 3 single starts_again
+
+play 3 single differs
+all_say "collective #1 differs.*replica 2 \(worker 2, node-a\) is at all_reduce\(float x 10, sum\)"
+play 3 multiple throws
+says "rank 1: out of coffee"
+for rank in 0 2; do says "rank $rank: .*replica 1 .* threw \"out of coffee\""; done
+play 3 single leaves_early
+says "rank 1: .*MPI_Finalize has been called"
+for rank in 0 2; do says "rank $rank: .*worker 1 \(node-a\) left the job after 1 collective"; done
+play 3 single is_late
+says "warning: .*waited for 1 s: replica 2 \(worker 2, node-a\) has not reached it"
+for rank in 0 1; do says "rank $rank: .*waited for 3 s: replica 2 .* has not reached it"; done
+play 2 single freezes 3
+says "rank 0: .*waited for 2 s: .*replica 1 \(worker 1, node-a\)"
+play 2 single never_joins 3
+says "rank 0: .*has waited 1 s for the other ranks"
+
+play 2 single options_differ
+all_say "segment_bytes must be the same on all workers, but MPI rank 1 differs"
+play 2 single conforms_with_threads
+all_say "MPI rank 0 has 2 replicas.*MPI_THREAD_MULTIPLE"
+play 1 single has_no_communicator
+all_say "MPI_COMM_NULL"
+play 1 single comes_too_late
+all_say "MPI_Finalize has been called"
+
+if $is_open_mpi; then
+  # Over a network, where a send needs its sender to go on polling.
+  launch+=(--mca pml ob1 --mca btl "tcp,self")
+  passes 4 single conforms
+  passes 3 multiple starts_again
+fi
