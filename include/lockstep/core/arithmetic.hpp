@@ -5,6 +5,7 @@
 
 namespace lockstep::detail {
 
+/// `value + unit` must not wrap around.
 [[nodiscard]] constexpr std::size_t divide_up(std::size_t value, std::size_t unit) noexcept {
   return (value + unit - 1) / unit;
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <lockstep/core/arguments.hpp>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/element.hpp>
@@ -119,7 +120,7 @@ class DeviceCollectives {
       R& self = replica();
       const auto bounds = detail::gather_bounds(values.size() * units, self.rank(), self.size(),
                                                 [&](const Request& sizes) { detail::execute_as<void>(self, sizes); });
-      const std::size_t count = (bounds.back() + units - 1) / units;  // rounded up: the replicas' types may differ
+      const std::size_t count = detail::divide_up(bounds.back(), units);  // the replicas' types may differ
       typename R::device_type::template Buffer<T> all{self.allocate_bytes(count * sizeof(T)), count};
       const std::size_t offset = bounds[static_cast<std::size_t>(self.rank())] / units;
       self.device().copy(values, device_span(all).subspan(offset, values.size()), stream);

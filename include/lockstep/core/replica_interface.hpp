@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <lockstep/core/arguments.hpp>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/request.hpp>
@@ -180,7 +181,7 @@ class ReplicaInterface : public DeviceCollectives<Derived> {
     constexpr std::size_t units = detail::kUnitsPer<Plain>;
     // Rounded up: if the replicas' types differ, the bounds need not be whole objects. The call below reports that.
     const auto blank = std::bit_cast<Plain>(std::array<std::byte, sizeof(Plain)>{});  // it may have no constructor
-    std::vector<Plain> all((bounds.back() + units - 1) / units, blank);
+    std::vector<Plain> all(detail::divide_up(bounds.back(), units), blank);
     std::ranges::copy(mine, all.data() + (bounds[own_index()] / units));
     Request request = detail::request_on(std::span{all}, Collective::all_gather);
     request.bounds = bounds;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/core/arithmetic.hpp>
 
 namespace lockstep {
 
@@ -25,7 +26,7 @@ struct WireFormat {
   void (*decode)(const std::byte* wire, float* values, std::size_t count) = nullptr;
 
   [[nodiscard]] constexpr std::size_t bytes_for(std::size_t count) const noexcept {
-    return (count + kBlock - 1) / kBlock * block_bytes;
+    return divide_up(count, kBlock) * block_bytes;
   }
 };
 

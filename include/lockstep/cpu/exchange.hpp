@@ -37,6 +37,12 @@ struct Exchange {
   // The rest is for the far level.
   Route route = Route::pairwise;
   Coding coding{};
+
+  [[nodiscard]] constexpr std::size_t longest_owned() const noexcept {
+    std::size_t longest = 0;
+    for (const Part& part : parts) longest = std::max(longest, part.owns.count);
+    return longest;
+  }
 };
 
 /// What one step of a resumable operation came to. A step never waits.

@@ -34,8 +34,7 @@ class LogarithmicExchange {
   void start(const Exchange& exchange, const FarHeader& header) {
     exchange_ = &exchange;
     header_ = header;
-    longest_ = 0;
-    for (const Part& part : exchange.parts) longest_ = std::max(longest_, part.owns.count);
+    longest_ = exchange.longest_owned();
     if (exchange.reducer == nullptr) {
       copy_bytes(slot(0), result_at(own().owns), own().owns.count * exchange.output_size);
       begin(Phase::spreading, longest_ * exchange.output_size);

@@ -272,9 +272,7 @@ class NearExchange {
     const std::size_t room = reduces ? tuning_->near_cell : board_->slot_bytes();
     piece_length_ = room / (exchange_->input_size + (widens ? exchange_->output_size : 0));
     result_offset_ = widens ? piece_length_ * exchange_->input_size : 0;
-    std::size_t longest = 0;
-    for (const Part& each : exchange_->parts) longest = std::max(longest, each.owns.count);
-    rounds_ = divide_up(longest, piece_length_) + (reduces && exchange_->spreads ? 1 : 0);
+    rounds_ = divide_up(exchange_->longest_owned(), piece_length_) + (reduces && exchange_->spreads ? 1 : 0);
     reduces ? refill_cells(0) : post_piece(0);
   }
 

@@ -51,8 +51,7 @@ class PairwiseExchange {
     unheard_ = peers_.size();
     most_ahead_ = format_ != nullptr ? tuning_->coded_lag : tuning_->far_lag;
     const bool reduces = exchange.reducer != nullptr;
-    std::size_t longest = 0;
-    for (const Part& part : exchange.parts) longest = std::max(longest, part.owns.count);
+    const std::size_t longest = exchange.longest_owned();
     chunk_length_ = reduces ? tuning_->far_chunk / exchange.input_size : std::max<std::size_t>(longest, 1);
     if (format_ != nullptr && chunk_length_ > WireFormat::kBlock) chunk_length_ -= chunk_length_ % WireFormat::kBlock;
     const std::size_t most_chunks = divide_up(longest, chunk_length_);

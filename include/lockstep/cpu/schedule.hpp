@@ -140,9 +140,7 @@ class Schedule {
     }
     const bool more = request_->kind == Collective::broadcast ? plan_far_broadcast() : plan_far_gather();
     set(Exchange::Level::far, nullptr, user(), user(), true);
-    std::size_t longest = 0;
-    for (const Part& part : exchange_.parts) longest = std::max(longest, part.owns.count);
-    exchange_.route = tuning_->far.spreading(longest * element_size_);
+    exchange_.route = tuning_->far.spreading(exchange_.longest_owned() * element_size_);
     return more;
   }
 

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/cuda/kernels/work.hpp>
 
@@ -20,7 +21,7 @@ class Converter {
     if (count == 0) return;
     if (work_.tensor_count == Conversion::kMostTensors) flush();
     work_.tensors[work_.tensor_count++] = {.from = from, .to = to, .count = count, .first_tile = work_.tiles};
-    work_.tiles += divided_up(count, Conversion::kTile);
+    work_.tiles += divide_up(count, Conversion::kTile);
   }
 
   /// Launches what has been added.

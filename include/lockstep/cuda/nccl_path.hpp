@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/cuda/converter.hpp>
@@ -109,7 +110,7 @@ class NcclPath {
       piece.data = element_at(request, left.offset);
       piece.count = std::min(left.count, (scratch_bytes_ - used_) / sizeof(float));
       pieces_.push_back({piece, scratch_.get() + used_});
-      used_ += divided_up(piece.count, kFloatsPerVector) * kVectorBytes;
+      used_ += divide_up(piece.count, kFloatsPerVector) * kVectorBytes;
       left = {.offset = left.offset + piece.count, .count = left.count - piece.count};
     }
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/cuda/kernels/work.hpp>
 #include <lockstep/cuda/runtime.hpp>
@@ -26,7 +27,7 @@ class NormScratch {
  public:
   void enqueue(const KernelTable& kernels, ElementType type, const void* values, std::size_t count,
                cudaStream_t stream) {
-    const std::size_t wanted = divided_up(count * size_of(type), kVectorBytes * kBlockSize);
+    const std::size_t wanted = divide_up(count * size_of(type), kVectorBytes * kBlockSize);
     const auto blocks = static_cast<unsigned>(std::min<std::size_t>(wanted, kMostBlocks));
     last_blocks_ = std::min(blocks, kMostLastBlocks);
     if (blocks == 0) return;

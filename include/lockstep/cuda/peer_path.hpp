@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/failure.hpp>
@@ -97,7 +98,7 @@ class PeerPath {
       return request.shard(seat_->rank(), seat_->size());
     }
     const std::size_t lanes = kVectorBytes / size_of(request.type);
-    const Shard vectors = Request{.count = divided_up(request.count, lanes)}.shard(seat_->rank(), seat_->size());
+    const Shard vectors = Request{.count = divide_up(request.count, lanes)}.shard(seat_->rank(), seat_->size());
     const std::size_t first = std::min(vectors.offset * lanes, request.count);
     return {.offset = first, .count = std::min(vectors.count * lanes, request.count - first)};
   }

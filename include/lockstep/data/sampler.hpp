@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/health.hpp>
 #include <lockstep/core/health_access.hpp>
@@ -97,7 +98,7 @@ class Sampler {
 
   /// The number of batches in every epoch, the same on all replicas.
   [[nodiscard]] std::size_t steps_per_epoch() const noexcept {
-    return (size_ / global_batch_) + (drop_remainder_ || size_ % global_batch_ == 0 ? 0 : 1);
+    return drop_remainder_ ? size_ / global_batch_ : detail::divide_up(size_, global_batch_);
   }
 
   /// This replica's batches in epoch `number`, as a sized random-access view of `Batch` values. A batch is computed

@@ -17,7 +17,6 @@
 #include <lockstep/core/health.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/settings.hpp>
-#include <lockstep/core/signals.hpp>
 #include <lockstep/net/chief_finder.hpp>
 #include <lockstep/net/connection.hpp>
 #include <lockstep/net/data_links.hpp>
@@ -149,14 +148,9 @@ class ControlPlane {
   }
 
   void serve() {
-    block_signals();
-    while (!context_.stopped()) {
-      try {
-        context_.run();
-      } catch (const std::exception& error) {
-        perform(member_.fail({Failure::Kind::system, text(plan_.name(plan_.self), " failed: ", error.what())}));
-      }
-    }
+    serve_until_stopped(context_, [this](const std::exception& error) {
+      perform(member_.fail({Failure::Kind::system, text(plan_.name(plan_.self), " failed: ", error.what())}));
+    });
   }
 
   void schedule_tick() {

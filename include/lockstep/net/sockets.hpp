@@ -14,8 +14,10 @@
 #include <asio/basic_waitable_timer.hpp>
 #include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
+#include <exception>
 #include <lockstep/cluster/address.hpp>
 #include <lockstep/core/clock.hpp>
+#include <lockstep/core/signals.hpp>
 #include <optional>
 #include <string>
 
@@ -27,6 +29,19 @@ using Tcp = asio::ip::tcp;
 using Socket = asio::basic_stream_socket<Tcp, Executor>;
 using Acceptor = asio::basic_socket_acceptor<Tcp, Executor>;
 using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+
+/// The whole life of a network thread. It goes on after a handler has thrown, so that the others hear of the failure.
+template <class OnError>
+void serve_until_stopped(asio::io_context& context, const OnError& on_error) {
+  block_signals();
+  while (!context.stopped()) {
+    try {
+      context.run();
+    } catch (const std::exception& error) {
+      on_error(error);
+    }
+  }
+}
 
 // Asio's calls that take an error code return it as well, and only in some versions.
 // NOLINTBEGIN(bugprone-unused-return-value)

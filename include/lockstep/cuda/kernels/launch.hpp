@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/cuda/kernels/convert.hpp>
 #include <lockstep/cuda/kernels/gpu_thread.hpp>
@@ -82,7 +83,7 @@ class Launcher {
   }
 
   static void reduce(ElementType type, const Reduction& work, cudaStream_t stream) {
-    const std::size_t blocks = divided_up(work.count * size_of(type), kVectorBytes * kBlockSize);
+    const std::size_t blocks = divide_up(work.count * size_of(type), kVectorBytes * kBlockSize);
     Elements::pick(type,
                    [&](auto element) { launch(ReduceKernel<typename decltype(element)::type>{work}, blocks, stream); });
   }

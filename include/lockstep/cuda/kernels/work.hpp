@@ -77,10 +77,6 @@ struct KernelTable {
   void (*preload)();
 };
 
-[[nodiscard]] constexpr std::size_t divided_up(std::size_t count, std::size_t unit) noexcept {
-  return (count + unit - 1) / unit;
-}
-
 /// The greatest power of two that is at most 1 / `replicas`. Scaling 16-bit floats by it is exact in fp32.
 [[nodiscard]] constexpr float headroom_for(int replicas) noexcept {
   float headroom = 1;

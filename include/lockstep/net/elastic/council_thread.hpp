@@ -11,7 +11,6 @@
 #include <lockstep/core/elastic_seat.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/settings.hpp>
-#include <lockstep/core/signals.hpp>
 #include <lockstep/net/control_plane.hpp>
 #include <lockstep/net/elastic/council.hpp>
 #include <lockstep/net/elastic/gossip_links.hpp>
@@ -106,14 +105,9 @@ class CouncilThread {
   }
 
   void serve() {
-    block_signals();
-    while (!context_.stopped()) {
-      try {
-        context_.run();
-      } catch (const std::exception& error) {
-        perform(council_.give_up({Failure::Kind::system, text(plan_.name(plan_.self), " failed: ", error.what())}));
-      }
-    }
+    serve_until_stopped(context_, [this](const std::exception& error) {
+      perform(council_.give_up({Failure::Kind::system, text(plan_.name(plan_.self), " failed: ", error.what())}));
+    });
   }
 
   void tick() {
