@@ -7,12 +7,18 @@
 #include <cstddef>
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/arithmetic.hpp>
-#include <lockstep/core/device_collectives.hpp>
+#include <lockstep/core/call_group.hpp>
+#include <lockstep/core/device_span.hpp>
 #include <lockstep/core/element.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/executor.hpp>
+#include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <ranges>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace lockstep {
@@ -27,19 +33,18 @@ namespace lockstep {
 /// - They throw `Mismatch`, `PeerLost`, `Timeout` or `ReplicaFailed` when the job has failed. The buffer's contents
 ///   are then unspecified, and every later call throws the same error.
 /// - A root that is no replica's rank throws `ConfigError` before anything is sent.
+///
+/// The forms that take a `stream` are for GPU memory: a `DeviceSpan`, or what `allocate` returns on `Cuda`. Each means
+/// what its host form means, with these differences:
+/// - It returns once it is enqueued. It runs after all that `stream` holds, and what is put on `stream` later runs
+///   after it. Keep the memory alive until then. `stream` is one of the replica's GPU; left out, the default stream.
+/// - All replicas get the same bits, but NCCL chooses the order of a sum and rounds 16-bit floats at each addition.
+/// - If the job fails, enqueued calls end with garbage in their buffers. Use `synchronize` before you trust a result.
+/// - Host memory, another GPU's memory or stream, and a stream that is being captured throw `ConfigError` before
+///   anything is sent.
 template <class Derived>
-class ReplicaInterface : public DeviceCollectives<Derived> {
+class ReplicaInterface {
  public:
-  /// @name The forms for GPU memory.
-  /// @{
-  using DeviceCollectives<Derived>::all_reduce;
-  using DeviceCollectives<Derived>::reduce;
-  using DeviceCollectives<Derived>::reduce_scatter;
-  using DeviceCollectives<Derived>::broadcast;
-  using DeviceCollectives<Derived>::all_gather;
-  using DeviceCollectives<Derived>::all_gather_in_place;
-  /// @}
-
   /// Whether this is rank 0, the replica that usually prints and saves.
   [[nodiscard]] bool is_chief() const { return self().rank() == 0; }
 
@@ -153,6 +158,99 @@ class ReplicaInterface : public DeviceCollectives<Derived> {
     }
   }
 
+  /// As on host memory.
+  template <detail::OnDevice M, class R = Derived>
+  void all_reduce(M&& values, Op op = sum, detail::StreamOf<R> stream = {}) {
+    if constexpr (check_device_reducible<M>()) enqueue(device_span(values), Collective::all_reduce, op, 0, stream);
+  }
+
+  /// The sum.
+  template <detail::OnDevice M, class R = Derived>
+  void all_reduce(M&& values, detail::StreamOf<R> stream) {
+    all_reduce(std::forward<M>(values), sum, stream);
+  }
+
+  /// As on host memory.
+  template <detail::OnDevice M, class R = Derived>
+  void reduce(M&& values, Op op = sum, int root = 0, detail::StreamOf<R> stream = {}) {
+    if constexpr (check_device_reducible<M>()) enqueue(device_span(values), Collective::reduce, op, root, stream);
+  }
+
+  /// As on host memory, and returns a `DeviceSpan`.
+  template <detail::OnDevice M, class R = Derived>
+  auto reduce_scatter(M&& values, Op op = sum, detail::StreamOf<R> stream = {}) {
+    if constexpr (check_device_reducible<M>()) {
+      enqueue(device_span(values), Collective::reduce_scatter, op, 0, stream);
+      const Shard mine = self().shard_of(values.size());
+      return device_span(values).subspan(mine.offset, mine.count);
+    }
+  }
+
+  /// As on host memory.
+  template <detail::OnDevice M, class R = Derived>
+  void broadcast(M&& values, int root = 0, detail::StreamOf<R> stream = {}) {
+    if constexpr (check_device_sendable<M>()) enqueue(device_span(values), Collective::broadcast, sum, root, stream);
+  }
+
+  /// As on host memory.
+  template <detail::OnDevice M, class R = Derived>
+  void all_gather_in_place(M&& values, detail::StreamOf<R> stream = {}) {
+    if constexpr (check_device_sendable<M>()) {
+      const auto bounds = detail::object_bounds<detail::DeviceElement<M>>(values.size(), self().size());
+      enqueue(device_span(values), Collective::all_gather, sum, 0, stream, bounds);
+    }
+  }
+
+  /// As on host memory, and returns a buffer from `allocate`. Allocating waits for the GPU, so in a training loop
+  /// prefer `all_gather_in_place`.
+  template <detail::OnDevice M, class R = Derived>
+  [[nodiscard]] auto all_gather(const M& values, detail::StreamOf<R> stream = {}) {
+    using T = typename M::value_type;
+    if constexpr (detail::check_streams<R>() && detail::check_sendable<T>()) {
+      constexpr std::size_t units = detail::kUnitsPer<T>;
+      R& own = self();
+      const auto bounds = detail::gather_bounds(values.size() * units, own.rank(), own.size(),
+                                                [&](const Request& sizes) { detail::execute_as<void>(own, sizes); });
+      const std::size_t count = detail::divide_up(bounds.back(), units);  // the replicas' types may differ
+      typename R::device_type::template Buffer<T> all{own.allocate_bytes(count * sizeof(T)), count};
+      const std::size_t offset = bounds[static_cast<std::size_t>(own.rank())] / units;
+      own.device().copy(values, device_span(all).subspan(offset, values.size()), stream);
+      enqueue(device_span(all), Collective::all_gather, sum, 0, stream, bounds);
+      return all;
+    }
+  }
+
+  /// Starts the calls of `group` after all that `stream` holds, and lets `stream` go on beside them. Call `wait` on the
+  /// result before anything else touches their memory. Groups and single calls run in the order they were made in.
+  ///
+  /// On a device without streams, the group is on host memory, and a background thread carries it out; the result is a
+  /// `PendingHostGroup`. Any other collective first waits for the groups before it.
+  template <class R = Derived>
+  [[nodiscard("call wait() on the result before using the memory")]] auto start(
+      const CallGroup& group, [[maybe_unused]] detail::StreamOf<R> stream = {}) {
+    if constexpr (detail::HasStreams<R>) {
+      return detail::DeviceAccess::start(self().device(), group, stream);
+    } else {
+      R& own = self();
+      if (group.has_device_memory())
+        throw ConfigError{"this group holds GPU memory, but the replica's device is not a GPU"};
+      for (const Request& call : group.requests()) detail::require_root(call.root, own.size());
+      return PendingHostGroup{detail::background_of(own),
+                              [group, execute = detail::executor_of<detail::AnyElement>(own)] {
+                                detail::run_group(group.requests(), execute);
+                              }};
+    }
+  }
+
+  /// Waits until `stream` has done all that it holds. Unlike `cudaStreamSynchronize`, it throws if the job has failed,
+  /// so results can be trusted once it returns. It is not collective, and on `Cpu` it does nothing.
+  /// @throws what a collective throws; Timeout if the stream stands still past the progress limit; Error if a kernel
+  /// on this GPU has failed.
+  template <class R = Derived>
+  void synchronize([[maybe_unused]] detail::StreamOf<R> stream = {}) {
+    if constexpr (detail::HasStreams<R>) detail::DeviceAccess::synchronize(self().device(), stream);
+  }
+
  private:
   [[nodiscard]] Derived& self() { return static_cast<Derived&>(*this); }
   [[nodiscard]] const Derived& self() const { return static_cast<const Derived&>(*this); }
@@ -187,6 +285,26 @@ class ReplicaInterface : public DeviceCollectives<Derived> {
     request.bounds = bounds;
     submit<void>(request);
     return all;
+  }
+
+  template <class M>
+  static consteval bool check_device_reducible() {
+    return detail::check_streams<Derived>() && detail::check_device_in_place<M>() &&
+           detail::check_element<detail::DeviceElement<M>>();
+  }
+
+  template <class M>
+  static consteval bool check_device_sendable() {
+    return detail::check_streams<Derived>() && detail::check_device_in_place<M>() &&
+           detail::check_sendable<detail::DeviceElement<M>>();
+  }
+
+  template <class T, class Stream>
+  void enqueue(DeviceSpan<T> values, Collective kind, Op op, int root, Stream stream,
+               std::span<const std::size_t> bounds = {}) {
+    Request request = detail::request_on(values, kind, op, root);
+    request.bounds = bounds;
+    detail::DeviceAccess::enqueue(self().device(), request, stream);
   }
 };
 

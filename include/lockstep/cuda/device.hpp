@@ -11,11 +11,11 @@
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/cuda/buffer.hpp>
 #include <lockstep/cuda/converter.hpp>

@@ -7,8 +7,8 @@
 #include <iterator>
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/data_batch.hpp>

@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <iterator>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/roles/ps/client.hpp>
 #include <lockstep/roles/tensor_parts.hpp>

@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/count.hpp>
 #include <ranges>

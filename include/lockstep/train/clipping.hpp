@@ -3,9 +3,9 @@
 
 #include <cmath>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/data/reductions.hpp>
 #include <lockstep/train/gradient_views.hpp>
 

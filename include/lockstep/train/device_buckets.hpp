@@ -5,10 +5,10 @@
 #include <lockstep/core/allocate.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/float16.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/wire.hpp>
 #include <lockstep/train/bucket_layout.hpp>
 #include <optional>

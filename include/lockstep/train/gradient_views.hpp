@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/arguments.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/train/finite.hpp>
 #include <lockstep/train/gradient_buckets.hpp>

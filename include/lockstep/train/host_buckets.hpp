@@ -9,6 +9,7 @@
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/wire.hpp>
 #include <lockstep/cpu/kernels/wire.hpp>
 #include <lockstep/cpu/private_memory.hpp>
@@ -18,8 +19,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-struct NoStream {};
 
 /// Tensors that lie end to end are one call. The rest are reduced where they are, but for the small ones, which
 /// `run_group` packs.

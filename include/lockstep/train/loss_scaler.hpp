@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/dataset/peers.hpp>

@@ -7,10 +7,10 @@
 #include <cstdint>
 #include <lockstep/core/allocate.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/executor.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/data/count.hpp>

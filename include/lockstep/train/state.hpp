@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/records/crc32c.hpp>
 #include <lockstep/train/state/differences.hpp>

@@ -7,10 +7,10 @@
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/arithmetic.hpp>
 #include <lockstep/core/call_group.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/executor.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/cpu/private_memory.hpp>
 #include <lockstep/train/host_buckets.hpp>
 #include <lockstep/train/reproducible/tree.hpp>

@@ -8,11 +8,11 @@
 #include <functional>
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/executor.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/data/dataset/peers.hpp>
 #include <lockstep/train/tensor_list.hpp>
