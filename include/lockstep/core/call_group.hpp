@@ -17,6 +17,8 @@
 namespace lockstep {
 namespace detail {
 
+struct GroupAccess;
+
 template <class M>
 consteval bool check_device_in_place() {
   constexpr bool writable = !std::is_const_v<DeviceElement<M>>;
@@ -69,13 +71,9 @@ class CallGroup {
   }
   /// @}
 
-  /// The calls so far, for a model of `Device`.
-  [[nodiscard]] std::span<const Request> requests() const noexcept { return requests_; }
-
-  /// Whether any of them is on a device's memory.
-  [[nodiscard]] bool has_device_memory() const noexcept { return has_device_memory_; }
-
  private:
+  friend struct detail::GroupAccess;
+
   template <class M>
   CallGroup& add(std::remove_reference_t<M>& values, Collective kind, Op op, int root) {
     if constexpr (detail::OnDevice<M>) {
@@ -102,4 +100,12 @@ class CallGroup {
   bool has_device_memory_ = false;
 };
 
+namespace detail {
+
+struct GroupAccess {
+  [[nodiscard]] static std::span<const Request> requests(const CallGroup& group) noexcept { return group.requests_; }
+  [[nodiscard]] static bool has_device_memory(const CallGroup& group) noexcept { return group.has_device_memory_; }
+};
+
+}  // namespace detail
 }  // namespace lockstep

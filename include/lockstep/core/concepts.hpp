@@ -44,9 +44,12 @@ struct SomeEndpoint {
   std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);
 };
 
-/// A worker's devices are set up together, by a class like `PlainFleet`.
+/// Has a `type` like `PlainFleet` where a worker's devices must be set up together.
 template <class D>
-concept BringsItsOwnFleet = requires { typename D::Fleet; };
+struct OwnFleet {};
+
+template <class D>
+concept BringsItsOwnFleet = requires { typename OwnFleet<D>::type; };
 
 template <class D>
 concept IsMadeFromItsLocalRank = std::constructible_from<D, int> && requires(int count) {

@@ -22,8 +22,8 @@ struct Site {
   Health* health = nullptr;
 };
 
-/// The fleet of a device that needs no setting up. A device that does names its own as `Fleet`, with these members and
-/// one more: `connect(endpoint)`, which every replica calls once, all at the same time.
+/// The fleet of a device that needs no setting up. A device that does names its own in `OwnFleet`, with these members
+/// and one more: `connect(endpoint)`, which every replica calls once, all at the same time.
 template <class D>
 class PlainFleet {
  public:
@@ -57,7 +57,7 @@ struct FleetChoice {
 
 template <BringsItsOwnFleet D>
 struct FleetChoice<D> {
-  using type = typename D::Fleet;
+  using type = typename OwnFleet<D>::type;
 };
 
 template <class D>

@@ -16,22 +16,21 @@
 
 namespace lockstep {
 
+class PendingHostGroup;
+
+namespace detail {
+
+/// With no `background`, `calls` runs now.
+[[nodiscard]] inline PendingHostGroup run_in_background(Background* background, std::function<void()> calls);
+
+}  // namespace detail
+
 /// A group of collectives on host memory that `replica.start` has begun. It can be moved but not copied. Destroying it
 /// waits, without throwing, so that an exception cannot free memory under a call: declare it after that memory.
 class PendingHostGroup {
  public:
   /// Stands for no calls.
   PendingHostGroup() = default;
-
-  /// For `start`. With no `background`, `calls` runs now.
-  PendingHostGroup(detail::Background* background, std::function<void()> calls) {
-    if (background == nullptr) {
-      calls();
-    } else {
-      ticket_ = background->submit(std::move(calls));
-      background_ = background;
-    }
-  }
 
   /// @name Assigning waits for the group that is replaced.
   /// @{
@@ -56,11 +55,24 @@ class PendingHostGroup {
   }
 
  private:
+  friend PendingHostGroup detail::run_in_background(detail::Background* background, std::function<void()> calls);
+
   detail::Background* background_ = nullptr;
   detail::Background::Ticket ticket_ = 0;
 };
 
 namespace detail {
+
+inline PendingHostGroup run_in_background(Background* background, std::function<void()> calls) {
+  PendingHostGroup pending;
+  if (background == nullptr) {
+    calls();
+  } else {
+    pending.ticket_ = background->submit(std::move(calls));
+    pending.background_ = background;
+  }
+  return pending;
+}
 
 /// Null for a lone replica, which has nothing to wait for, and for a user's own model.
 template <class R>

@@ -232,13 +232,13 @@ class ReplicaInterface {
       return detail::DeviceAccess::start(self().device(), group, stream);
     } else {
       R& own = self();
-      if (group.has_device_memory())
+      if (detail::GroupAccess::has_device_memory(group))
         throw ConfigError{"this group holds GPU memory, but the replica's device is not a GPU"};
-      for (const Request& call : group.requests()) detail::require_root(call.root, own.size());
-      return PendingHostGroup{detail::background_of(own),
-                              [group, execute = detail::executor_of<detail::AnyElement>(own)] {
-                                detail::run_group(group.requests(), execute);
-                              }};
+      for (const Request& call : detail::GroupAccess::requests(group)) detail::require_root(call.root, own.size());
+      return detail::run_in_background(detail::background_of(own),
+                                       [group, execute = detail::executor_of<detail::AnyElement>(own)] {
+                                         detail::run_group(detail::GroupAccess::requests(group), execute);
+                                       });
     }
   }
 

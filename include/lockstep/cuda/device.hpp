@@ -34,9 +34,17 @@
 #include <utility>
 
 namespace lockstep {
+
+class Cuda;
+
 namespace detail {
 
 class GpuFleet;
+
+template <>
+struct OwnFleet<Cuda> {
+  using type = GpuFleet;  ///< It is defined by `<lockstep/cuda.hpp>`.
+};
 
 template <class M>
 concept DeviceFloats = OnDevice<M> && Reducible<DeviceElement<M>> && FloatElement<StandsFor<DeviceElement<M>>>;
@@ -83,8 +91,6 @@ class Cuda {
   using Buffer = DeviceBuffer<T>;
   /// What collectives on GPU memory are ordered on.
   using Stream = cudaStream_t;
-  /// For the strategies. It is defined in `<lockstep/cuda.hpp>`.
-  using Fleet = detail::GpuFleet;
 
   /// A device belongs to its strategy, so `auto device = replica.device()` does not compile.
   Cuda(const Cuda&) = delete;
@@ -226,7 +232,7 @@ class Cuda {
 
   [[nodiscard]] PendingGroup start(const CallGroup& group, cudaStream_t stream) {
     const detail::OnGpu current = enter_job();
-    return {*engine_, engine_->start(group.requests(), stream)};
+    return {*engine_, engine_->start(detail::GroupAccess::requests(group), stream)};
   }
 
   void enqueue(const Request& request, cudaStream_t stream) {

@@ -32,8 +32,8 @@ template <class Source, class Map>
                     const DataPosition& start, const DataPlan& agreed, const BatchMaker<T>& maker) {
       return reader_from(start, *source, *owned, agreed, maker);
     };
-    return DistributedDataset<T>{std::make_shared<LeakedInChild<DatasetState<T>>>(std::in_place, std::move(peers),
-                                                                                  std::move(plan), std::move(open))};
+    return DatasetAccess::make<T>(std::make_shared<LeakedInChild<DatasetState<T>>>(std::in_place, std::move(peers),
+                                                                                   std::move(plan), std::move(open)));
   }
 }
 

@@ -28,6 +28,8 @@ inline constexpr std::size_t kFixedWidth = Contiguous<T> ? 0 : 1;
 template <class T, std::size_t Size>
 inline constexpr std::size_t kFixedWidth<std::array<T, Size>> = Size;
 
+struct DatasetAccess;
+
 }  // namespace detail
 
 /// One replica's view of a data set: a position in an endless row of epochs, which loops move forward. It is an input
@@ -44,9 +46,6 @@ inline constexpr std::size_t kFixedWidth<std::array<T, Size>> = Size;
 template <class T>
 class DistributedDataset {
  public:
-  /// For `distribute`.
-  explicit DistributedDataset(detail::SharedDataset<T> shared) : shared_{std::move(shared)} {}
-
   /// @name It can be moved but not copied.
   /// @{
   DistributedDataset(DistributedDataset&&) noexcept = default;
@@ -120,7 +119,11 @@ class DistributedDataset {
   }
 
  private:
+  friend struct detail::DatasetAccess;
+
   static constexpr std::size_t kMostBytes = std::size_t{1} << 40U;
+
+  explicit DistributedDataset(detail::SharedDataset<T> shared) : shared_{std::move(shared)} {}
 
   [[nodiscard]] detail::DatasetState<T>& state() const { return detail::state_of(shared_); }
 
@@ -132,4 +135,14 @@ class DistributedDataset {
   detail::SharedDataset<T> shared_;
 };
 
+namespace detail {
+
+struct DatasetAccess {
+  template <class T>
+  [[nodiscard]] static DistributedDataset<T> make(SharedDataset<T> shared) {
+    return DistributedDataset<T>{std::move(shared)};
+  }
+};
+
+}  // namespace detail
 }  // namespace lockstep

@@ -42,9 +42,10 @@ struct SamplerOptions {
 };
 
 /// One replica's part of one step.
-struct Batch {
+class Batch {
+ public:
   /// The examples that this replica takes. It may be empty, and the replica must still join the step's collectives.
-  std::vector<std::size_t> indices{};
+  std::vector<std::size_t> indices;
 
   /// Examples in this step over all replicas, never 0. Divide a summed loss by it to get the mean.
   std::size_t global_size = 0;
@@ -52,23 +53,25 @@ struct Batch {
   /// The step's number within its epoch, from 0.
   std::size_t step = 0;
 
-  /// For `micro_batches`.
-  detail::MicroCut cut{.size = SIZE_MAX};
-
   /// A range of `MicroBatch` values whose examples are indices: this replica's logical shards, or without the option
   /// `reproducible` one that is all of `indices`.
   [[nodiscard]] auto micro_batches() const& {
-    return std::views::transform(std::views::iota(std::size_t{0}, cut.numbers.count), [this](std::size_t number) {
-      const Shard part = cut.part(number, indices.size());
+    return std::views::transform(std::views::iota(std::size_t{0}, cut_.numbers.count), [this](std::size_t number) {
+      const Shard part = cut_.part(number, indices.size());
       const auto own = std::span{indices}.subspan(part.offset, part.count);
       return MicroBatch<std::size_t>{.examples = own,
                                      .valid = own.size(),
                                      .indices = own,
-                                     .is_last = number + 1 == cut.numbers.count,
-                                     .shard = cut.numbers.offset + number};
+                                     .is_last = number + 1 == cut_.numbers.count,
+                                     .shard = cut_.numbers.offset + number};
     });
   }
   void micro_batches() const&& = delete;
+
+ private:
+  friend class Sampler;
+
+  detail::MicroCut cut_{.size = SIZE_MAX};
 };
 
 /// Deals the indices of a data set to the replicas, so that each example goes to exactly one replica once an epoch.
@@ -127,8 +130,10 @@ class Sampler {
     const Shard part = cut_ ? cut_->part_of_batch(global_size) : detail::part_of_batch(global_size, replicas_, rank_);
     const detail::Permutation order{size_, shuffle_seed_.value_or(0), epoch_number};
 
-    Batch result{.global_size = global_size, .step = step};
-    if (cut_) result.cut = *cut_;
+    Batch result;
+    result.global_size = global_size;
+    result.step = step;
+    if (cut_) result.cut_ = *cut_;
     result.indices.resize(part.count);
     for (std::size_t position = start + part.offset; std::size_t& index : result.indices) {
       index = shuffle_seed_ ? order[position] : position;

@@ -61,13 +61,16 @@ class HostBuckets {
   void replace_calls(const std::vector<CallGroup>& groups) {
     settle();
     calls_.clear();
-    for (const CallGroup& group : groups) calls_.emplace_back(group.requests().begin(), group.requests().end());
+    for (const CallGroup& group : groups) {
+      const std::span<const Request> calls = GroupAccess::requests(group);
+      calls_.emplace_back(calls.begin(), calls.end());
+    }
   }
 
   static void zero(Span tensor) { std::ranges::fill(std::as_writable_bytes(tensor), std::byte{0}); }
 
   void start(std::size_t bucket) {
-    pending_.emplace_back(background_, [this, bucket] { run_group(calls_[bucket], execute_); });
+    pending_.push_back(run_in_background(background_, [this, bucket] { run_group(calls_[bucket], execute_); }));
   }
 
   /// Before an exception, whose handler may free the tensors.

@@ -170,7 +170,10 @@ class ServerClient {
       counter->examples += ticket.count;
     }
     const Permutation order{data.size, data.shuffle_seed.value_or(0), position_.epoch};
-    Batch batch{.indices = std::vector<std::size_t>(ticket.count), .global_size = ticket.count, .step = position_.step};
+    Batch batch;
+    batch.indices.resize(ticket.count);
+    batch.global_size = ticket.count;
+    batch.step = position_.step;
     for (std::size_t place = ticket.first; std::size_t& index : batch.indices) {
       index = data.shuffle_seed ? order[place] : place;
       ++place;
