@@ -80,9 +80,9 @@ TEST_CASE("a started group lets its stream go on, and another stream can wait fo
       for (int step = 0; step < 3; ++step) {
         if (step == replica.rank()) delay(backward.get());
         first.fill(static_cast<float>(step + replica.rank()), backward.get());
-        const PendingGroup early_pending = replica.start(early, backward.get());
+        const PendingDeviceGroup early_pending = replica.start(early, backward.get());
         second.fill(step + replica.rank(), backward.get());
-        const PendingGroup late_pending = replica.start(late, backward.get());
+        const PendingDeviceGroup late_pending = replica.start(late, backward.get());
         unrelated.fill(step, backward.get());
         early_pending.wait(update.get());
         must(first.holds(static_cast<float>((2 * step) + 1), replica, update.get()));

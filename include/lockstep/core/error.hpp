@@ -23,6 +23,7 @@ inline constexpr std::string_view kMessagePrefix = "lockstep: ";
 /// `what()` starts with "lockstep: " and names the cause.
 class Error : public std::runtime_error {
  public:
+  /// Puts "lockstep: " before `message`.
   explicit Error(const std::string& message) : std::runtime_error{std::string{detail::kMessagePrefix} + message} {}
 };
 

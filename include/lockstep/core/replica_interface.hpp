@@ -221,7 +221,8 @@ class ReplicaInterface {
   }
 
   /// Starts the calls of `group` after all that `stream` holds, and lets `stream` go on beside them. Call `wait` on the
-  /// result before anything else touches their memory. Groups and single calls run in the order they were made in.
+  /// result, a `PendingDeviceGroup`, before anything else touches their memory. Groups and single calls run in the
+  /// order they were made in.
   ///
   /// On a device without streams, the group is on host memory, and a background thread carries it out; the result is a
   /// `PendingHostGroup`. Any other collective first waits for the groups before it.

@@ -61,7 +61,7 @@ inline constexpr ElementType kTypeIn = element_type_of<StandsFor<DeviceElement<M
 }  // namespace detail
 
 /// A group of collectives that `replica.start` has enqueued. It is a plain value, good for as long as the strategy.
-class PendingGroup {
+class PendingDeviceGroup {
  public:
   /// Makes what is put on `stream` from now on run after the group. The host does not wait.
   /// @throws what a collective throws, if the job has failed.
@@ -72,7 +72,8 @@ class PendingGroup {
 
  private:
   friend class Cuda;
-  PendingGroup(const detail::Engine& engine, detail::InFlight::Ticket ticket) : engine_{&engine}, ticket_{ticket} {}
+  PendingDeviceGroup(const detail::Engine& engine, detail::InFlight::Ticket ticket)
+      : engine_{&engine}, ticket_{ticket} {}
 
   const detail::Engine* engine_;
   detail::InFlight::Ticket ticket_;
@@ -230,7 +231,7 @@ class Cuda {
     return detail::OnGpu{ordinal()};
   }
 
-  [[nodiscard]] PendingGroup start(const CallGroup& group, cudaStream_t stream) {
+  [[nodiscard]] PendingDeviceGroup start(const CallGroup& group, cudaStream_t stream) {
     const detail::OnGpu current = enter_job();
     return {*engine_, engine_->start(detail::GroupAccess::requests(group), stream)};
   }

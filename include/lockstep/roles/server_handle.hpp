@@ -75,9 +75,10 @@ class ParameterServer;
 /// worker may go on. On a GPU, `stream` is the one that the values are computed on; the call waits for it.
 template <Device D>
 class ServerHandle {
+ public:
+  /// On a GPU, the stream that the values are computed on; the default stream unless given.
   using Stream = detail::StreamOf<detail::UserOf<D>>;
 
- public:
   /// @name As in `Cluster`. The size counts the listed workers, lost ones too.
   /// @{
   [[nodiscard]] int rank() const { return client_->job().roster.rank; }
