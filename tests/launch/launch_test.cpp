@@ -5,6 +5,7 @@
 #include <csignal>
 #include <lockstep/launch/evaluator_news.hpp>
 #include <lockstep/launch/forecast.hpp>
+#include <lockstep/launch/host_list.hpp>
 #include <lockstep/launch/hosts.hpp>
 #include <lockstep/launch/lines.hpp>
 #include <lockstep/launch/policy.hpp>

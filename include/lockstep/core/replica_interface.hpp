@@ -12,6 +12,7 @@
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/executor.hpp>
+#include <lockstep/core/fused_calls.hpp>
 #include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/streams.hpp>

@@ -23,6 +23,7 @@
 #include <lockstep/launch/probe.hpp>
 #include <lockstep/launch/process.hpp>
 #include <lockstep/launch/protocol.hpp>
+#include <lockstep/launch/signal_queue.hpp>
 #include <lockstep/launch/this_host.hpp>
 #include <memory>
 #include <string>

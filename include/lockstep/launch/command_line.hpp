@@ -12,6 +12,7 @@
 #include <lockstep/cluster/slurm_lists.hpp>
 #include <lockstep/cluster/sources.hpp>
 #include <lockstep/core/settings.hpp>
+#include <lockstep/launch/host_list.hpp>
 #include <lockstep/launch/hosts.hpp>
 #include <lockstep/launch/options.hpp>
 #include <lockstep/launch/this_host.hpp>

@@ -17,6 +17,7 @@
 #include <lockstep/launch/lines.hpp>
 #include <lockstep/launch/printer.hpp>
 #include <lockstep/launch/process.hpp>
+#include <lockstep/launch/signal_queue.hpp>
 #include <optional>
 #include <string>
 #include <string_view>

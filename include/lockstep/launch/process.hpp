@@ -1,13 +1,9 @@
-// Starting processes, hearing signals, and ending whatever is left.
+// Starting processes, and ending whatever is left.
 #pragma once
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include <array>
@@ -21,8 +17,8 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/file.hpp>
 #include <lockstep/core/text.hpp>
+#include <lockstep/launch/pipes.hpp>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -31,11 +27,6 @@
 namespace lockstep::detail::launcher {
 
 using VariableMap = std::map<std::string, std::string>;
-
-[[noreturn]] inline void fail_with_errno(std::string_view what) {
-  const int code = errno;
-  throw Error{text("cannot ", what, ": ", error_text(code), code == EMFILE ? "; raise ulimit -n" : "")};
-}
 
 [[nodiscard]] inline VariableMap own_variables() {
   VariableMap variables;
@@ -47,76 +38,6 @@ using VariableMap = std::map<std::string, std::string>;
   }
   return variables;
 }
-
-struct Pipe {
-  File reader;
-  File writer;
-};
-
-[[nodiscard]] inline Pipe make_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_with_errno("make a pipe");
-  return {File{ends[0]}, File{ends[1]}};
-}
-
-/// A pipe whose writer looks like a terminal, so that `printf` sends each line at once. A plain one if none is left.
-[[nodiscard]] inline Pipe make_terminal() {
-  File reader{::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)};
-  std::array<char, 64> name{};
-  if (!reader || ::unlockpt(reader.get()) != 0 || ::ptsname_r(reader.get(), name.data(), name.size()) != 0) {
-    return make_pipe();
-  }
-  File writer{::open(name.data(), O_RDWR | O_NOCTTY | O_CLOEXEC)};
-  termios modes{};
-  if (!writer || ::tcgetattr(writer.get(), &modes) != 0) return make_pipe();
-  ::cfmakeraw(&modes);
-  ::tcsetattr(writer.get(), TCSANOW, &modes);
-  return {std::move(reader), std::move(writer)};
-}
-
-[[nodiscard]] inline File non_blocking(File file) {
-  ::fcntl(file.get(), F_SETFL, ::fcntl(file.get(), F_GETFL) | O_NONBLOCK);
-  return file;
-}
-
-/// What a non-blocking `file` has now, up to 64 KiB. At its end, `file` is closed.
-[[nodiscard]] inline std::string read_some(File& file) {
-  if (!file) return {};
-  std::array<char, 65536> block;  // NOLINT(cppcoreguidelines-pro-type-member-init): it is about to be filled
-  const ssize_t count = ::read(file.get(), block.data(), block.size());
-  if (count > 0) return {block.data(), static_cast<std::size_t>(count)};
-  if (count == 0 || (errno != EAGAIN && errno != EINTR)) file = File{};
-  return {};
-}
-
-/// Waits for as long as `descriptor` does. Gives 0, or an `errno`.
-[[nodiscard]] inline int write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(count));
-    } else if (errno == EAGAIN) {
-      pollfd wanted{descriptor, POLLOUT, 0};
-      ::poll(&wanted, 1, -1);
-    } else if (errno != EINTR) {
-      return errno;
-    }
-  }
-  return 0;
-}
-
-/// The descriptors that one turn of a loop waits for.
-class Waiter {
- public:
-  void add(const File& file, short events = POLLIN) {
-    if (file) wanted_.push_back({file.get(), events, 0});
-  }
-
-  void wait(std::chrono::milliseconds most) { ::poll(wanted_.data(), wanted_.size(), static_cast<int>(most.count())); }
-
- private:
-  std::vector<pollfd> wanted_;
-};
 
 /// The limit on open files that this process started with, which is what its children get. The first call lifts its
 /// own.
@@ -203,45 +124,6 @@ inline void kill_descendants() {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds{2});
   }
-}
-
-/// Takes over the signals that end or stop a process, and SIGCHLD, for good. Make it before any thread.
-class SignalQueue {
- public:
-  SignalQueue() {
-    sigset_t wanted{};
-    for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGQUIT, SIGTSTP, SIGPIPE, SIGCHLD})
-      ::sigaddset(&wanted, number);
-    struct sigaction hangup{};
-    ::sigaction(SIGHUP, nullptr, &hangup);
-    if (hangup.sa_handler != SIG_IGN) ::sigaddset(&wanted, SIGHUP);  // as under nohup
-    static_cast<void>(::signal(SIGCHLD, SIG_DFL));                   // ignoring it would discard exit statuses
-    ::pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
-    file_ = File{::signalfd(-1, &wanted, SFD_CLOEXEC | SFD_NONBLOCK)};
-    if (!file_) fail_with_errno("listen for signals");
-  }
-
-  [[nodiscard]] const File& file() const noexcept { return file_; }
-
-  /// The next that has come. SIGCHLD and SIGPIPE only end a wait.
-  [[nodiscard]] std::optional<int> take() const {
-    for (signalfd_siginfo info{}; ::read(file_.get(), &info, sizeof info) > 0;) {
-      if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) return static_cast<int>(info.ssi_signo);
-    }
-    return std::nullopt;
-  }
-
- private:
-  File file_;
-};
-
-[[nodiscard]] inline std::string signal_name(int number) {
-  const std::map<int, std::string_view> names{
-      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"},
-      {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"},
-      {SIGPIPE, "SIGPIPE"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
-  const auto found = names.find(number);
-  return found == names.end() ? text("signal ", number) : std::string{found->second};
 }
 
 }  // namespace lockstep::detail::launcher

@@ -8,6 +8,7 @@
 #include <lockstep/launch/policy.hpp>
 #include <lockstep/launch/record.hpp>
 #include <lockstep/launch/replacement.hpp>
+#include <lockstep/launch/signal_queue.hpp>
 #include <string>
 #include <vector>
 

@@ -19,6 +19,7 @@
 #include <lockstep/launch/replacement.hpp>
 #include <lockstep/launch/roll.hpp>
 #include <lockstep/launch/routes.hpp>
+#include <lockstep/launch/signal_queue.hpp>
 #include <lockstep/launch/summary.hpp>
 #include <lockstep/launch/table.hpp>
 #include <lockstep/launch/transcript.hpp>

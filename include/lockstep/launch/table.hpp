@@ -9,6 +9,7 @@
 #include <lockstep/core/text.hpp>
 #include <lockstep/launch/lines.hpp>
 #include <lockstep/launch/record.hpp>
+#include <lockstep/launch/signal_queue.hpp>
 #include <string>
 #include <vector>
 

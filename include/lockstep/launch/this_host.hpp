@@ -16,6 +16,7 @@
 #include <lockstep/core/environment.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/text.hpp>
+#include <lockstep/launch/host_list.hpp>
 #include <lockstep/launch/hosts.hpp>
 #include <string>
 #include <string_view>

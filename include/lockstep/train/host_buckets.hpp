@@ -7,6 +7,7 @@
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/fused_calls.hpp>
 #include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/streams.hpp>
