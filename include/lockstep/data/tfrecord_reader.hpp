@@ -49,6 +49,8 @@ class TfRecordReader {
   /// An input iterator. All those of one reader share its position.
   class iterator {  // NOLINT(readability-identifier-naming): the standard library's name
    public:
+    /// @name As `std::input_iterator` requires.
+    /// @{
     using value_type = std::span<const std::byte>;
     using difference_type = std::ptrdiff_t;
 
@@ -63,6 +65,7 @@ class TfRecordReader {
     [[nodiscard]] bool operator==(std::default_sentinel_t /*end*/) const {
       return state_ == nullptr || !state_->current();
     }
+    /// @}
 
    private:
     friend TfRecordReader;
