@@ -2,8 +2,10 @@ foreach(check bare_compiler layering misuse)
   add_test(NAME ${check} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/${check}.sh" "${CMAKE_CXX_COMPILER}")
   set_tests_properties(${check} PROPERTIES LABELS build)
 endforeach()
-add_test(NAME messages COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/messages.py")
-set_tests_properties(messages PROPERTIES LABELS build)
+foreach(check messages reference)
+  add_test(NAME ${check} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/${check}.py")
+  set_tests_properties(${check} PROPERTIES LABELS build)
+endforeach()
 
 # The scripts compile these by hand. The target is here to put them in compile_commands.json, for clang-tidy.
 add_library(lockstep_build_checks OBJECT EXCLUDE_FROM_ALL misuse.cpp trainer.cpp trainer_main.cpp)
