@@ -11,11 +11,11 @@
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/cuda/buffer.hpp>
 #include <lockstep/cuda/converter.hpp>
@@ -34,9 +34,17 @@
 #include <utility>
 
 namespace lockstep {
+
+class Cuda;
+
 namespace detail {
 
 class GpuFleet;
+
+template <>
+struct OwnFleet<Cuda> {
+  using type = GpuFleet;  ///< It is defined by `<lockstep/cuda.hpp>`.
+};
 
 template <class M>
 concept DeviceFloats = OnDevice<M> && Reducible<DeviceElement<M>> && FloatElement<StandsFor<DeviceElement<M>>>;
@@ -53,7 +61,7 @@ inline constexpr ElementType kTypeIn = element_type_of<StandsFor<DeviceElement<M
 }  // namespace detail
 
 /// A group of collectives that `replica.start` has enqueued. It is a plain value, good for as long as the strategy.
-class PendingGroup {
+class PendingDeviceGroup {
  public:
   /// Makes what is put on `stream` from now on run after the group. The host does not wait.
   /// @throws what a collective throws, if the job has failed.
@@ -64,7 +72,8 @@ class PendingGroup {
 
  private:
   friend class Cuda;
-  PendingGroup(const detail::Engine& engine, detail::InFlight::Ticket ticket) : engine_{&engine}, ticket_{ticket} {}
+  PendingDeviceGroup(const detail::Engine& engine, detail::InFlight::Ticket ticket)
+      : engine_{&engine}, ticket_{ticket} {}
 
   const detail::Engine* engine_;
   detail::InFlight::Ticket ticket_;
@@ -83,8 +92,6 @@ class Cuda {
   using Buffer = DeviceBuffer<T>;
   /// What collectives on GPU memory are ordered on.
   using Stream = cudaStream_t;
-  /// For the strategies. It is defined in `<lockstep/cuda.hpp>`.
-  using Fleet = detail::GpuFleet;
 
   /// A device belongs to its strategy, so `auto device = replica.device()` does not compile.
   Cuda(const Cuda&) = delete;
@@ -224,9 +231,9 @@ class Cuda {
     return detail::OnGpu{ordinal()};
   }
 
-  [[nodiscard]] PendingGroup start(const CallGroup& group, cudaStream_t stream) {
+  [[nodiscard]] PendingDeviceGroup start(const CallGroup& group, cudaStream_t stream) {
     const detail::OnGpu current = enter_job();
-    return {*engine_, engine_->start(group.requests(), stream)};
+    return {*engine_, engine_->start(detail::GroupAccess::requests(group), stream)};
   }
 
   void enqueue(const Request& request, cudaStream_t stream) {

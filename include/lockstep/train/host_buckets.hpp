@@ -7,8 +7,10 @@
 #include <lockstep/core/arguments.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/fused_calls.hpp>
 #include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/wire.hpp>
 #include <lockstep/cpu/kernels/wire.hpp>
 #include <lockstep/cpu/private_memory.hpp>
@@ -18,8 +20,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-struct NoStream {};
 
 /// Tensors that lie end to end are one call. The rest are reduced where they are, but for the small ones, which
 /// `run_group` packs.
@@ -62,13 +62,16 @@ class HostBuckets {
   void replace_calls(const std::vector<CallGroup>& groups) {
     settle();
     calls_.clear();
-    for (const CallGroup& group : groups) calls_.emplace_back(group.requests().begin(), group.requests().end());
+    for (const CallGroup& group : groups) {
+      const std::span<const Request> calls = GroupAccess::requests(group);
+      calls_.emplace_back(calls.begin(), calls.end());
+    }
   }
 
   static void zero(Span tensor) { std::ranges::fill(std::as_writable_bytes(tensor), std::byte{0}); }
 
   void start(std::size_t bucket) {
-    pending_.emplace_back(background_, [this, bucket] { run_group(calls_[bucket], execute_); });
+    pending_.push_back(run_in_background(background_, [this, bucket] { run_group(calls_[bucket], execute_); }));
   }
 
   /// Before an exception, whose handler may free the tensors.
