@@ -1,0 +1,3 @@
+Examples load();
+
+// block: lockstep

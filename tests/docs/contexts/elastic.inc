@@ -1,0 +1,3 @@
+void job() {
+  // block: elastic-training
+}

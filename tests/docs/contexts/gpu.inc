@@ -1,0 +1,16 @@
+// needs: cuda
+__global__ void backward(const float* weights, float* gradients);
+__global__ void update(float* weights, const float* gradients);
+
+extern const dim3 grid, block;
+extern const int steps;
+extern const std::size_t count;
+extern cudaStream_t stream;
+extern float *weights, *gradients, loss;
+
+// block: gpus
+
+void group(lockstep::MultiWorkerMirrored<lockstep::Cuda>::replica_type& replica,
+           lockstep::DeviceSpan<float> weight_gradients, lockstep::DeviceSpan<float> bias_gradients) {
+  // block: collectives
+}

@@ -1,0 +1,3 @@
+void loop(Model& model, Buffer& gradients) {
+  // block: sampler
+}
