@@ -4,9 +4,7 @@ void loop(Model& model, Buffer& gradients) {
   // block: data-sets
 }
 
-void save(const Model& model, const lockstep::DataPosition& position);
-
-void resume(Data& data, const Model& model, const lockstep::DataPosition& saved, int steps_left) {
+void resume(Data& data, lockstep::Checkpoints& checkpoints, const lockstep::DataPosition& saved, int steps_left) {
   // block: counting-steps-and-resuming
 }
 
