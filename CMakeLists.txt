@@ -7,10 +7,10 @@ option(LOCKSTEP_BUILD_LAUNCHER "Build lockstep-run, even without the examples" $
 option(LOCKSTEP_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(LOCKSTEP_BUILD_LIBTORCH "Build the LibTorch example and tests too; CMAKE_PREFIX_PATH says where it is" OFF)
 option(LOCKSTEP_RECORDS "Define lockstep::records, which needs zlib and protozero" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build of lockstep's own programs on a warning" OFF)
 option(LOCKSTEP_MERGE_SOURCES "Compile the files of each of lockstep's own targets as one" OFF)
+set(LOCKSTEP_LIBTORCH "" CACHE PATH "The prefix of a LibTorch, to build its example and tests with")
 
 include(cmake/dependencies.cmake)
 include(cmake/find_cuda.cmake)
@@ -38,8 +38,8 @@ endif()
 
 include(cmake/cuda.cmake)
 
-if(LOCKSTEP_BUILD_LIBTORCH)
-  find_package(Torch REQUIRED)
+if(LOCKSTEP_LIBTORCH)
+  lockstep_find_libtorch()
 endif()
 if(LOCKSTEP_BUILD_LAUNCHER OR LOCKSTEP_BUILD_EXAMPLES)
   add_subdirectory(examples/launcher)

@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""Usage: lint_units.py BUILD OUTPUT, from the repository's root.
+"""Usage: lint_units.py BUILD OUTPUT PATTERN, from the repository's root.
 
 Writes OUTPUT/compile_commands.json for clang-tidy, and prints its files, slowest first and each ended by a NUL.
 Files that BUILD compiles as one are linted as one, since the time goes into the headers that they share.
+Only groups with a file whose path matches PATTERN are kept.
 """
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -19,8 +21,8 @@ MAIN = re.compile(r"^int main\(", re.MULTILINE)
 ALLIANCES = (
     r"/(strategies|strategy|main)\.cu$|/single_file_trainer\.cpp$",
     r"/(support/job|(all_reduce|checkpoint)_bench/main|(link|cluster|reproducible)_bench/worker|hello_all_reduce"
-    r"|recommender|(fashion_mnist|gpt)/main|fashion_mnist/gradient_sum|common/strategies)\.cpp$",
-    r"/tests/(train|roles)/",
+    r"|recommender|(fashion_mnist|gpt)/main|fashion_mnist/gradient_sum|common/strategies|consumer/main)\.cpp$",
+    r"/tests/(train|roles|mpi)/|/mpi_bench/",
 )
 
 
@@ -105,8 +107,9 @@ def weight(sources):
     return sum(file.stat().st_size for file in reached)
 
 
-def main(build, output):
+def main(build, output, pattern):
     groups = allied(groups_of(json.loads((build / "compile_commands.json").read_text())))
+    groups = [group for group in groups if any(re.search(pattern, os.path.relpath(source)) for source in group[0])]
     groups.sort(key=lambda group: weight(group[0]), reverse=True)
     commands = []
     for number, (sources, entry, words) in enumerate(groups):
@@ -123,11 +126,11 @@ def main(build, output):
     # The tests build a rewritten copy of a file that launches kernels with <<< >>>.
     copies = {source.stem for source in linted if source.is_relative_to(build)}
     for file in map(Path, subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).splitlines()):
-        if file.resolve() not in linted and not (file.suffix == ".cu" and file.stem in copies):
+        if re.search(pattern, str(file)) and file.resolve() not in linted and not (file.suffix == ".cu" and file.stem in copies):
             print(f"SKIPPED: clang-tidy on {file}, which this machine does not build", file=sys.stderr)
     print("\0".join(command["file"] for command in commands), end="")
 
 
 if __name__ == "__main__":
     # OUTPUT keeps its links, so that clang-tidy finds .clang-tidy above the merged files.
-    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).absolute())
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).absolute(), sys.argv[3])

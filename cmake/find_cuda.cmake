@@ -3,7 +3,7 @@
 # Sets MISSING to what is not there and how to get it, or to nothing. A macro, since the toolkit's variables are needed.
 macro(lockstep_find_cuda missing)
   set(${missing} "")
-  find_package(CUDAToolkit 12 QUIET)
+  find_package(CUDAToolkit 12.4 QUIET)
   if(CUDAToolkit_FOUND)
     set(lockstep_nccl_hints ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_INCLUDE_DIRS})
     find_path(LOCKSTEP_NCCL_INCLUDE_DIR nccl.h HINTS ${lockstep_nccl_hints} PATH_SUFFIXES include)
@@ -13,7 +13,7 @@ macro(lockstep_find_cuda missing)
       set(${missing} "NCCL was not found (install libnccl-dev, or set NCCL_ROOT)")
     endif()
   else()
-    set(${missing} "no CUDA toolkit of version 12 or later was found (put nvcc on PATH, or set CUDAToolkit_ROOT)")
+    set(${missing} "no CUDA toolkit of version 12.4 or later was found (put nvcc on PATH, or set CUDAToolkit_ROOT)")
   endif()
 endmacro()
 

@@ -42,3 +42,14 @@ require_packages() {
     return 1
   fi
 }
+
+# require_conda_packages PREFIX PACKAGE... puts conda-forge's packages into PREFIX, unless that has been done.
+require_conda_packages() {
+  [[ ! -e $1/installed ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "Installing ${*:2} from conda-forge needs micromamba on PATH." >&2
+    return 1
+  fi
+  timeout 1200 micromamba create --yes --quiet --prefix "$1" --channel conda-forge "${@:2}" >&2
+  touch "$1/installed"
+}

@@ -44,3 +44,12 @@ function(lockstep_add_program name)
   lockstep_own_target(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 endfunction()
+
+# Defines lockstep_libtorch. Only this search sees the prefix: a conda one has its own OpenSSL, iconv and much else.
+function(lockstep_find_libtorch)
+  list(PREPEND CMAKE_PREFIX_PATH "${LOCKSTEP_LIBTORCH}")
+  find_package(Torch REQUIRED)
+  add_library(lockstep_libtorch INTERFACE)
+  target_link_libraries(lockstep_libtorch INTERFACE torch)
+  target_link_directories(lockstep_libtorch INTERFACE "${LOCKSTEP_LIBTORCH}/lib")  # for conda's newer libstdc++
+endfunction()

@@ -2,7 +2,7 @@ lockstep_add_program(hello_all_reduce hello_all_reduce.cpp)
 target_compile_options(hello_all_reduce PRIVATE -O0)  # it takes far longer to optimise than to run
 add_subdirectory(common)
 add_subdirectory(fashion_mnist)
-if(LOCKSTEP_BUILD_LIBTORCH)
+if(LOCKSTEP_LIBTORCH)
   add_subdirectory(fashion_mnist_torch)
 endif()
 add_subdirectory(gpt)

@@ -5,6 +5,8 @@ find_package(MPI QUIET COMPONENTS CXX)
 if(MPI_CXX_FOUND)
   lockstep_add_program(mpi_peer mpi_peer.cpp)
   target_link_libraries(mpi_peer PRIVATE lockstep_bench_common MPI::MPI_CXX)
+  lockstep_add_program(mpi_bench EXCLUDE_FROM_ALL ../mpi_bench/main.cpp)
+  target_link_libraries(mpi_bench PRIVATE lockstep_bench_common MPI::MPI_CXX)
 endif()
 
 find_path(LOCKSTEP_GLOO_INCLUDE_DIR gloo/allreduce.h)

@@ -10,7 +10,7 @@ from compare_peers.processes import JobFailed, exit_on_stop_signals
 from . import report
 from .flags import parse_flags
 from .rounds import run_rounds
-from .trainers import WORKERS, Lockstep, PyTorch, Task
+from .trainers import WORKERS, LibTorch, Lockstep, PyTorch, Task
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -23,6 +23,8 @@ def main():
 
     machine = this_machine()
     trainers = [Lockstep((flags.bin or ROOT / "build/default/bin") / "fashion_mnist")]
+    if flags.libtorch:
+        trainers.append(LibTorch(flags.libtorch / "fashion_mnist_torch"))
     if not flags.lockstep_only:
         if (pytorch := PyTorch(flags.python)).is_installed(flags.timeout):
             trainers.append(pytorch)

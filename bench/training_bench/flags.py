@@ -22,6 +22,7 @@ def parse_flags():
     peer = parser.add_mutually_exclusive_group()
     peer.add_argument("--python", default=sys.executable, metavar="PROGRAM", help="a Python with PyTorch (this one)")
     peer.add_argument("--lockstep-only", action="store_true", help="do not time PyTorch")
+    parser.add_argument("--libtorch", type=folder, metavar="FOLDER", help="time the fashion_mnist_torch in this folder too")
     parser.add_argument("--no-bind", action="store_true", help="do not pin each process to a core")
     parser.add_argument("--timeout", type=number_from(1, 86400), default=300, metavar="SECONDS",
                         help="the limit for one run (300)")

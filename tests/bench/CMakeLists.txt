@@ -55,3 +55,7 @@ if(TARGET fashion_mnist)
   set_tests_properties(straggler_bench PROPERTIES LABELS "bench;training" ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;ROUNDS=1"
                        PASS_REGULAR_EXPRESSION "1x +[1-9][0-9]+ +[1-9][0-9]+ .*5x +[1-9][0-9]+ +[1-9][0-9]+ +[0-9.]+x")
 endif()
+
+add_test(NAME compile_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/compile-bench" --rounds 1 --only AnyReplica)
+set_tests_properties(compile_bench PROPERTIES LABELS "bench;build" ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}"
+                     PASS_REGULAR_EXPRESSION "AnyReplica +[0-9.]+ s +[0-9.]+ s, [0-9.]+x")

@@ -43,6 +43,11 @@ class Runs(unittest.TestCase):
         self.assertRegex(output, r"PyTorch DDP +400 +200 +50.0%")
         self.assertIn("must met", output)
 
+    def test_the_libtorch_trainer_gets_a_row_and_one_thread(self):
+        script = "[[ $OMP_NUM_THREADS == 1 ]] || exit 1\n" + trainer("multi", 600, 400)
+        output = self.run_with("--libtorch", self.folder, fashion_mnist_torch=script).stdout
+        self.assertRegex(output, r"lockstep on LibTorch +800 +600 +75.0%")
+
     def test_the_jobs_take_turns_and_each_process_gets_half_the_batch(self):
         report = json.loads(self.run_with("--rounds", "2", "--global-batch", "64", "--json").stdout)
         self.assertEqual(len(report["trainers"]["lockstep"]["rounds"]), 2)

@@ -1,4 +1,4 @@
-foreach(check bare_compiler layering misuse)
+foreach(check layering misuse)
   add_test(NAME ${check} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/${check}.sh" "${CMAKE_CXX_COMPILER}")
   set_tests_properties(${check} PROPERTIES LABELS build)
 endforeach()
@@ -7,6 +7,6 @@ foreach(check messages reference)
   set_tests_properties(${check} PROPERTIES LABELS build)
 endforeach()
 
-# The scripts compile these by hand. The target is here to put them in compile_commands.json, for clang-tidy.
-add_library(lockstep_build_checks OBJECT EXCLUDE_FROM_ALL misuse.cpp trainer.cpp trainer_main.cpp)
+# The script compiles this by hand. The target is here to put it in compile_commands.json, for clang-tidy.
+add_library(lockstep_build_checks OBJECT EXCLUDE_FROM_ALL misuse.cpp)
 lockstep_own_target(lockstep_build_checks)

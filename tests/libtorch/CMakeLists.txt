@@ -1,7 +1,7 @@
 add_executable(libtorch_test data_parallel_test.cpp sampler_test.cpp)
 lockstep_own_target(libtorch_test)
 lockstep_leave_unoptimised(libtorch_test)
-target_link_libraries(libtorch_test PRIVATE lockstep_test_main lockstep_test_support torch)
+target_link_libraries(libtorch_test PRIVATE lockstep_test_main lockstep_test_support lockstep_libtorch)
 if(TARGET lockstep::cuda)
   target_sources(libtorch_test PRIVATE on_cuda.cpp)
   target_link_libraries(libtorch_test PRIVATE lockstep::cuda)

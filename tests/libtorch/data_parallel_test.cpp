@@ -160,7 +160,7 @@ TEST_CASE("replicas may use different parameters, of all four types, dense or sp
       layers.push_back(all.register_module(c10::toString(type), linear(replica.rank())));
       layers.back()->to(type);
     }
-    auto table = all.register_module("table", nn::Embedding{nn::EmbeddingOptions{4, 2}.sparse(true)});
+    nn::Embedding table = all.register_module("table", nn::Embedding{nn::EmbeddingOptions{4, 2}.sparse(true)});
     const TorchDataParallel parallel{replica, all, {.bucket_bytes = 1}};
     const auto own = static_cast<std::size_t>(replica.rank());
     for (int step = 0; step < 2; ++step) {

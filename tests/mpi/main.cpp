@@ -146,7 +146,13 @@ void never_joins(const std::string& /*folder*/) {
 void leaves_early(const std::string& /*folder*/) {
   MpiMirrored<Cpu> strategy{MPI_COMM_WORLD};
   strategy.replica().barrier();
-  if (world_rank() == 1) MPI_Finalize();
+  if (world_rank() == 1) return static_cast<void>(MPI_Finalize());
+  strategy.replica().barrier();
+}
+
+void calls_too_late(const std::string& /*folder*/) {
+  MpiMirrored<Cpu> strategy{MPI_COMM_WORLD};
+  MPI_Finalize();
   strategy.replica().barrier();
 }
 
@@ -163,6 +169,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
       {"freezes", freezes},
       {"never_joins", never_joins},
       {"leaves_early", leaves_early},
+      {"calls_too_late", calls_too_late},
       {"options_differ", [](auto&) { run({.segment_bytes = 64 + world_rank()}, [](Any) {}); }},
       {"has_no_communicator", [](auto&) { run({}, [](Any) {}, MPI_COMM_NULL); }},
       {"comes_too_late", [](auto&) { MPI_Finalize(), run({}, [](Any) {}); }}};
@@ -190,4 +197,5 @@ int main(int argc, char** argv) {
   int has_ended = 0;
   MPI_Finalized(&has_ended);
   if (has_ended == 0) MPI_Finalize();
+  return 0;
 }

@@ -52,7 +52,7 @@ play 3 multiple throws
 says "rank 1: out of coffee"
 for rank in 0 2; do says "rank $rank: .*replica 1 .* threw \"out of coffee\""; done
 play 3 single leaves_early
-says "rank 1: .*MPI_Finalize has been called"
+says "rank 1: ok"
 for rank in 0 2; do says "rank $rank: .*worker 1 \(node-a\) left the job after 1 collective"; done
 play 3 single is_late
 says "warning: .*waited for 1 s: replica 2 \(worker 2, node-a\) has not reached it"
@@ -68,6 +68,8 @@ play 2 single conforms_with_threads
 all_say "MPI rank 0 has 2 replicas.*MPI_THREAD_MULTIPLE"
 play 1 single has_no_communicator
 all_say "MPI_COMM_NULL"
+play 2 single calls_too_late
+all_say "MPI_Finalize has been called"
 play 1 single comes_too_late
 all_say "MPI_Finalize has been called"
 

@@ -41,11 +41,11 @@ struct MpiRoster {
 
 inline void require_usable(MPI_Comm communicator) {
   int has_begun = 0;
-  int has_ended = 0;
+  int is_over = 0;
   MPI_Initialized(&has_begun);
-  MPI_Finalized(&has_ended);
+  MPI_Finalized(&is_over);
   if (has_begun == 0) throw ConfigError{"MpiMirrored needs MPI; call MPI_Init_thread first"};
-  if (has_ended != 0) throw ConfigError{"MpiMirrored needs MPI, but MPI_Finalize has been called"};
+  if (is_over != 0) throw ConfigError{"MpiMirrored needs MPI, but MPI_Finalize has been called"};
   if (communicator == MPI_COMM_NULL) throw ConfigError{"MpiMirrored was given MPI_COMM_NULL"};
   int joins_two_groups = 0;
   require_mpi_success(MPI_Comm_test_inter(communicator, &joins_two_groups), "MPI_Comm_test_inter");

@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/any_replica.hpp>
-#include <lockstep/core/device_collectives.hpp>
 #include <lockstep/core/device_span.hpp>
+#include <lockstep/core/streams.hpp>
 #include <span>
 
 namespace lockstep::detail {

@@ -1,0 +1,7 @@
+namespace once {
+// block: rebuilding-quickly
+}
+
+namespace often {
+// block: rebuilding-quickly 2
+}

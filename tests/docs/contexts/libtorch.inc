@@ -1,0 +1,2 @@
+// needs: libtorch
+// block: libtorch

@@ -1,0 +1,4 @@
+// needs: mpi
+void train(lockstep::AnyReplica<lockstep::Cpu> replica);
+
+// block: over-mpi
