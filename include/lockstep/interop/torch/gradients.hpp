@@ -20,7 +20,7 @@ class TorchGradients {
  public:
   /// Collective.
   template <Wire W, Device D>
-  [[nodiscard]] static TorchGradients make(AnyReplica<D>& replica, const std::vector<NamedTensor>& parameters,
+  [[nodiscard]] static TorchGradients make(AnyReplica<D>& replica, const std::vector<ModuleTensor>& parameters,
                                            const BucketOptions& options) {
     TorchGradients gradients;
     gradients.slots_.resize(parameters.size());
@@ -67,7 +67,7 @@ class TorchGradients {
   };
 
   template <class T, Wire W, Device D>
-  void add(AnyReplica<D>& replica, const std::vector<NamedTensor>& parameters, torch::ScalarType type,
+  void add(AnyReplica<D>& replica, const std::vector<ModuleTensor>& parameters, torch::ScalarType type,
            const BucketOptions& options) {
     using Buckets = GradientBuckets<T, D, W>;
     std::vector<std::size_t> members;

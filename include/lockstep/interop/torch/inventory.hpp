@@ -18,7 +18,7 @@
 
 namespace lockstep::detail {
 
-struct NamedTensor {
+struct ModuleTensor {
   std::string name;
   torch::Tensor tensor;
 };
@@ -38,9 +38,9 @@ struct TorchInventory {
     }
   }
 
-  std::vector<NamedTensor> trained;
-  std::vector<NamedTensor> frozen;
-  std::vector<NamedTensor> buffers;
+  std::vector<ModuleTensor> trained;
+  std::vector<ModuleTensor> frozen;
+  std::vector<ModuleTensor> buffers;
 };
 
 /// Why this replica cannot wrap these, or nothing.
@@ -72,7 +72,7 @@ struct TorchInventory {
 /// A line for each tensor.
 [[nodiscard]] inline std::string listing_of(const TorchInventory& inventory) {
   std::string lines;
-  const auto add = [&](std::string_view kind, const std::vector<NamedTensor>& list) {
+  const auto add = [&](std::string_view kind, const std::vector<ModuleTensor>& list) {
     for (const auto& [name, tensor] : list) {
       lines +=
           text(kind, " ", in_quotes(name, 200), " (", c10::toString(tensor.scalar_type()), " ",

@@ -70,11 +70,11 @@ class TorchReducer {
     return inventory;
   }
 
-  void broadcast(const std::vector<NamedTensor>& list) {
+  void broadcast(const std::vector<ModuleTensor>& list) {
     for (const auto& each : list) broadcast_tensor(replica_, each.tensor);
   }
 
-  [[nodiscard]] static ConfigError refusal(const NamedTensor& parameter, const char* what) {
+  [[nodiscard]] static ConfigError refusal(const ModuleTensor& parameter, const char* what) {
     return ConfigError{text("the parameter ", in_quotes(parameter.name, 200), " ", what)};
   }
 
@@ -96,7 +96,7 @@ class TorchReducer {
   /// Moves a gradient to where it is reduced.
   void collect(std::size_t index) {
     const torch::NoGradGuard no_grad;
-    const NamedTensor& parameter = tensors_.trained[index];
+    const ModuleTensor& parameter = tensors_.trained[index];
     const torch::Tensor& view = gradients_.view(index);
     if (!parameter.tensor.options().type_equal(view.options()) || parameter.tensor.device() != device_ ||
         parameter.tensor.sizes() != view.sizes()) {
