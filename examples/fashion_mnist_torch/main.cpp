@@ -72,7 +72,7 @@ Result train(common::Replica& replica, const Images& training, const Images& tes
   Result result;
   const auto start = std::chrono::steady_clock::now();
   for (int epoch = 0; epoch < options.epochs; ++epoch) {
-    for (std::size_t step = 0; const auto& batch : *loader) {
+    for (std::size_t step = sampler.first_step(); const auto& batch : *loader) {
       optimiser.zero_grad();
       const torch::Tensor loss = torch::nn::functional::cross_entropy(network->forward(batch.data), batch.target);
       (loss * sampler.weight(step++)).backward();  // returns with the gradients of the global batch

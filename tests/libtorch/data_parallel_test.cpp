@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -178,8 +179,9 @@ TEST_CASE("buffers start as the chief's, and are again after each pass unless th
     for (const bool broadcasts : {true, false}) {
       nn::BatchNorm1d norm{3};
       const torch::Tensor strided = norm->register_buffer("strided", torch::full({4, 4}, replica.rank()).select(1, 0));
+      const torch::Tensor expanded = norm->register_buffer("expanded", torch::full({1}, replica.rank()).expand({4}));
       const TorchDataParallel parallel{replica, norm, {.broadcast_buffers = broadcasts}};
-      expect(is_all(strided, 0));
+      expect(is_all(strided, 0) && is_all(expanded, 0));
       norm(torch::ones({4, 3}) * (replica.rank() + 1)).sum().backward();
       expect(is_same_everywhere(replica, norm->running_mean) == (broadcasts || replica.is_chief()));
     }
@@ -233,8 +235,61 @@ TEST_CASE("what would let replicas drift apart in silence is refused") {
   refused([](CpuReplica& replica, nn::Linear& layer) { const TorchDataParallel twice{replica, layer}; },
           "wrapped already");
   refused([](CpuReplica&, nn::Linear& layer) { layer->to(torch::kDouble); }, "\"weight\" has changed its type");
-  refused([](CpuReplica&, nn::Linear& layer) { layer->bias.requires_grad_(true); }, "\"bias\" was frozen");
+  refused([](CpuReplica&, nn::Linear& layer) { layer->bias.requires_grad_(true).sum().backward(); },
+          "\"bias\" was frozen");
   refused([](CpuReplica&, nn::Linear& layer) { layer->weight.pow(2).sum().backward({}, true, true); }, "create_graph");
+}
+
+TEST_CASE("two wrapped modules share a pass, and replicas that cross their buckets are told") {
+  const auto trial = [](bool skips) {
+    return [skips](CpuReplica& replica) {
+      nn::Linear one = linear(0);
+      nn::Linear other = linear(0);
+      const TorchDataParallel first{replica, one};
+      const TorchDataParallel second{replica, other};
+      torch::Tensor loss = one->weight.sum() + one->bias.sum();
+      loss = loss + other->weight.sum() * 100;
+      if (!skips || replica.is_chief()) loss = loss + other->bias.sum();
+      loss.backward();
+      expect(is_all(one->weight.grad(), 1) && is_all(other->weight.grad(), 100));
+    };
+  };
+  check_passes(Layout::processes(2), trial(false));
+  check_refused(Layout::processes(2), trial(true), {"Mismatch", "in different orders"});
+}
+
+/// Runs `inside` in the middle of the backward pass of what it returns.
+torch::Tensor with_interlude(const torch::Tensor& tensor, const std::function<void()>& inside) {
+  torch::Tensor copy = tensor * 1;
+  copy.register_hook([inside](const torch::Tensor& /*gradient*/) {
+    const torch::AutoGradMode recording{true};
+    inside();
+  });
+  return copy;
+}
+
+TEST_CASE("a backward inside another, on only some replicas, is part of it") {
+  check_passes(Layout::processes(2), [](CpuReplica& replica) {
+    nn::Module all;
+    nn::Linear outer = all.register_module("outer", linear(0));
+    nn::Linear inner = all.register_module("inner", linear(0));
+    const TorchDataParallel parallel{replica, all};
+    const torch::Tensor early =
+        with_interlude(outer->weight, [&] { replica.is_chief() ? backward(inner, 4) : void(); }).sum();
+    (early + outer->bias.sum() * (replica.rank() + 1)).backward();
+    expect(is_all(outer->weight.grad(), 1) && is_all(outer->bias.grad(), 1.5) && is_all(inner->weight.grad(), 2));
+  });
+}
+
+TEST_CASE("a pass after one that threw half-way is refused, whichever parameters it reaches") {
+  const auto trial = [](CpuReplica& replica) {
+    nn::Linear layer = linear(0);
+    const TorchDataParallel parallel{replica, layer};
+    const torch::Tensor early = with_interlude(layer->weight, [] { throw std::range_error{"half-way"}; }).sum();
+    expect(has(outcome_of([&] { return (early + layer->bias.sum()).backward(), "ok"; }), "half-way"));
+    backward(layer, 1);
+  };
+  check_refused(Layout::processes(2), trial, {"ConfigError", "an earlier backward() threw half-way"});
 }
 
 TEST_CASE("a peer that dies makes backward throw, as lockstep's own exception") {

@@ -64,6 +64,7 @@ TEST_CASE("a saved sampler goes on where it was") {
       torch::serialize::InputArchive input;
       input.load_from(file);
       second.load(input);
+      expect((second.next_epoch() * 3) + second.first_step() == static_cast<std::size_t>(taken));
       second.reset();
       for (int step = 0; step < 5; ++step) expect(next_of(first) == next_of(second));
     }
@@ -74,8 +75,7 @@ TEST_CASE("a sampler refuses what would give other batches than were asked for")
   const auto refused = [](const std::function<void(TorchSampler)>& use, const std::string& words) {
     check_refused(Layout::threads(2), [&](CpuReplica& replica) { use({replica, kSeventeen}); }, {"ConfigError", words});
   };
-  refused([](TorchSampler sampler) { sampler.next(8); },
-          "batch_size is 8, but a global_batch of 8 gives each replica up to 4");
+  refused([](TorchSampler sampler) { sampler.next(4); }, "batch_size is 4, but the sampler's global_batch decides");
   refused([](TorchSampler sampler) { sampler.reset(5); }, "cannot change its size");
   refused([](TorchSampler sampler) { sampler.start_at(0, 4); }, "no step 4");
   refused([](TorchSampler sampler) { sampler.start_at(-1); }, "the epoch is -1");

@@ -1,5 +1,5 @@
 // One rank of a scenario of mpi_test.sh. It prints "rank R: " and then "ok", or its exception.
-//   mpi_scenarios single|multiple SCENARIO FOLDER
+//   mpi_scenarios single|serialized|multiple SCENARIO FOLDER
 #include <mpi.h>
 
 #include <chrono>
@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <exception>
 #include <functional>
+#include <future>
 #include <lockstep/interop/mpi.hpp>
 #include <lockstep/strategy/mirrored.hpp>
 #include <map>
@@ -108,6 +109,16 @@ void throws(const std::string& /*folder*/) {
   });
 }
 
+/// The strategy is made on one thread and run on another, and lives on after the failure.
+void throws_aside(const std::string& /*folder*/) {
+  MpiMirrored<Cpu> strategy{MPI_COMM_WORLD, {.progress_timeout = 20s}};
+  auto ending = std::async(std::launch::async,
+                           [&] { strategy.run([](Any replica) { require(replica.rank() != 1, "out of coffee"); }); });
+  ending.wait();
+  MPI_Barrier(MPI_COMM_WORLD);
+  ending.get();
+}
+
 /// What a failed job left in MPI does not reach the next.
 void starts_again(const std::string& folder) {
   for (const auto& failing : {throws, differs}) {
@@ -164,6 +175,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
       {"trains_like_threads", trains_like_threads},
       {"differs", differs},
       {"throws", throws},
+      {"throws_aside", throws_aside},
       {"starts_again", starts_again},
       {"is_late", is_late},
       {"freezes", freezes},
@@ -182,8 +194,9 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
 int main(int argc, char** argv) {
   if (argc != 4) return 2;
   int level = 0;
-  MPI_Init_thread(nullptr, nullptr, std::string_view{argv[1]} == "multiple" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
-                  &level);
+  const std::string_view threads = argv[1];
+  const int fewer = threads == "serialized" ? MPI_THREAD_SERIALIZED : MPI_THREAD_SINGLE;
+  MPI_Init_thread(nullptr, nullptr, threads == "multiple" ? MPI_THREAD_MULTIPLE : fewer, &level);
   const int rank = lockstep::test::world_rank();
   const std::string_view name = argv[2];
   try {

@@ -51,6 +51,8 @@ all_say "collective #1 differs.*replica 2 \(worker 2, node-a\) is at all_reduce\
 play 3 multiple throws
 says "rank 1: out of coffee"
 for rank in 0 2; do says "rank $rank: .*replica 1 .* threw \"out of coffee\""; done
+play 2 serialized throws_aside
+all_say "out of coffee"
 play 3 single leaves_early
 says "rank 1: ok"
 for rank in 0 2; do says "rank $rank: .*worker 1 \(node-a\) left the job after 1 collective"; done

@@ -48,6 +48,7 @@ class Health {
     std::atomic<bool> visiting{false};    ///< It is reading or writing other replicas' buffers.
     Background* background = nullptr;     ///< Its queue of asynchronous calls, if it has company.
     std::shared_ptr<Recorder> recorder;   ///< Null unless somebody is looking at its time.
+    std::uint64_t turns = 0;              ///< Gradients that its LibTorch wrappers have handed on. Only they use it.
   };
 
   /// What the status lines need. Both are empty without them.

@@ -53,7 +53,13 @@ class MpiMirrored {
   /// As `MultiWorkerMirrored::run`.
   template <class F>
   auto run(F&& function) {
-    return parts_->replicas.run(function);
+    // For a function that throws on another thread than the last to have called MPI.
+    try {
+      return parts_->replicas.run(function);
+    } catch (...) {
+      if (!parts_.in_child()) parts_->link.notices().tell_failure();
+      throw;
+    }
   }
 
   /// This rank's only replica, which lives as long as the strategy. @throws ConfigError if there are several.

@@ -7,7 +7,9 @@
 #include <lockstep/core/clock.hpp>
 #include <lockstep/core/descriptor.hpp>
 #include <lockstep/core/health.hpp>
+#include <lockstep/core/log.hpp>
 #include <lockstep/core/settings.hpp>
+#include <lockstep/core/text.hpp>
 #include <lockstep/cpu/board.hpp>
 #include <lockstep/cpu/cores.hpp>
 #include <lockstep/cpu/endpoint.hpp>
@@ -47,6 +49,7 @@ class MpiExchange final : public FarOperation {
             {Duration{std::chrono::seconds{1}}, settings.liveness_timeout / 2, settings.progress_timeout / 2})} {}
 
   void start(const Exchange& exchange, const Descriptor& call) override {
+    link_->note_caller();
     link_->require_open();
     unreached_.reset();
     asleep_since_.reset();
@@ -87,6 +90,11 @@ class MpiExchange final : public FarOperation {
 [[nodiscard]] inline std::unique_ptr<GroupResources> make_mpi_group(MpiLink& link, const Settings& settings,
                                                                     Health& health) {
   const std::size_t ranks = link.roster().members.size();
+  if (settings.replicas > usable_cores()) {
+    write_log(settings.log, LogLevel::warning,
+              text("MPI rank ", link.roster().self, " has ", settings.replicas, " replicas on ",
+                   counted(usable_cores(), "core"), ". If the launcher has bound it, try mpirun --bind-to none"));
+  }
   if (ranks == 1) return make_thread_group(settings, usable_cores());
   int on_this_host = 0;
   for (const MpiMember& member : link.roster().members) {

@@ -3,6 +3,7 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <cstddef>
 #include <lockstep/core/failure.hpp>
 #include <lockstep/core/health.hpp>
@@ -32,8 +33,8 @@ class MpiLink {
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, &on_deletion, &key_, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
     // Another thread, such as a GPU's watchdog, leaves the telling to `close`.
-    health.spread_with([this, owner = std::this_thread::get_id()](const Failure& /*failure*/) {
-      if (own().takes_threads || std::this_thread::get_id() == owner) notices_.tell_failure();
+    health.spread_with([this](const Failure& /*failure*/) {
+      if (own().takes_threads || std::this_thread::get_id() == caller_.load()) notices_.tell_failure();
     });
   }
   MpiLink(const MpiLink&) = delete;
@@ -49,6 +50,9 @@ class MpiLink {
   [[nodiscard]] const Topology& topology() const noexcept { return topology_; }
   [[nodiscard]] MpiStreams& streams() noexcept { return streams_; }
   [[nodiscard]] MpiNotices& notices() noexcept { return notices_; }
+
+  /// The trainer is now on the calling thread, which may therefore call MPI.
+  void note_caller() noexcept { caller_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
 
   void require_open() const {
     if (is_open_) return;
@@ -83,6 +87,7 @@ class MpiLink {
   Health* health_;
   MpiStreams streams_;
   MpiNotices notices_;
+  std::atomic<std::thread::id> caller_{std::this_thread::get_id()};
   int key_ = MPI_KEYVAL_INVALID;
   bool is_open_ = true;
 };

@@ -38,7 +38,8 @@ struct TorchOptions {
 /// Every `backward()` that reaches a parameter is then collective, and throws what a collective throws. A parameter
 /// that a replica did not use counts as zeroes there, and one that none used keeps no gradient. Sparse gradients become
 /// dense. `backward()` throws `ConfigError` if a parameter has been moved, converted or unfrozen since it was wrapped,
-/// with `create_graph`, and after an earlier pass has thrown half-way.
+/// with `create_graph`, and after an earlier pass has thrown half-way. A parameter that is added or replaced
+/// later is not seen.
 ///
 /// `W` compresses float gradients as in `GradientBuckets`. The replica must outlive this, which can be moved but not
 /// copied. The module and its gradients may outlive both.
@@ -48,15 +49,16 @@ class TorchDataParallel {
   /// Collective: gives `module` the chief's parameters and buffers. It must be on the replica's device, and be this
   /// replica's own. Destroying the wrapper leaves a plain module, and is not collective.
   /// @throws ConfigError, on all replicas, if their modules or options differ, or a parameter that is trained is on
-  /// another device, is not of a floating type, or is wrapped already.
-  TorchDataParallel(AnyReplica<D> replica, torch::nn::Module& module, const TorchOptions& options = {})
+  /// another device, is not of a floating type, or is wrapped already, or if two replicas of a process share a GPU.
+  [[nodiscard]] TorchDataParallel(AnyReplica<D> replica, torch::nn::Module& module, const TorchOptions& options = {})
       : reducer_{std::make_unique<detail::TorchReducer<D, W>>(
             replica, module, BucketOptions{.bucket_bytes = options.bucket_bytes, .op = mean},
             options.broadcast_buffers)} {}
 
   /// The same for a holder, such as `torch::nn::Sequential`.
   template <class M>
-  TorchDataParallel(AnyReplica<D> replica, torch::nn::ModuleHolder<M>& module, const TorchOptions& options = {})
+  [[nodiscard]] TorchDataParallel(AnyReplica<D> replica, torch::nn::ModuleHolder<M>& module,
+                                  const TorchOptions& options = {})
       : TorchDataParallel{replica, *module, options} {}
 
   /// While this is on, `backward()` only adds to this replica's gradients, as under `no_sync`. Turn it on for all

@@ -107,6 +107,15 @@ void require_same_module(AnyReplica<D>& replica, const TorchInventory& inventory
     return words;
   };
   std::string problem = obstacle_in(inventory, torch_device_of(replica));
+  if constexpr (kIsOnGpu<D>) {
+    const std::vector<int> gpus = replica.all_gather(replica.device().ordinal());
+    const auto here = gpus.begin() + (replica.rank() - replica.local_rank());
+    if (std::count(here, here + replica.local_size(), replica.device().ordinal()) > 1) {
+      problem =
+          "it shares its GPU with another replica of its process, and LibTorch has one thread for both their "
+          "backward passes; give each a process";
+    }
+  }
   const std::string own = problem.empty() ? choices + "\n" + listing_of(inventory) : "";
   const std::string chief = text_of(0, own);
   if (problem.empty() && own != chief) problem = first_difference(own, chief);

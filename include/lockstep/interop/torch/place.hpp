@@ -56,7 +56,10 @@ class DefaultStreamBridge {
 /// strides everywhere.
 template <Device D>
 void broadcast_tensor(AnyReplica<D>& replica, const torch::Tensor& tensor) {
-  const torch::Tensor values = tensor.variable_data();
+  torch::Tensor values = tensor.variable_data();
+  for (std::int64_t axis = 0; axis < values.dim(); ++axis) {
+    if (values.stride(axis) == 0 && values.size(axis) > 1) values = values.narrow(axis, 0, 1);  // it was expanded
+  }
   const torch::Tensor dense = values.is_non_overlapping_and_dense() ? values : values.contiguous();
   auto* const bytes = static_cast<std::uint8_t*>(dense.data_ptr());
   if (dense.is_cpu()) {

@@ -4,13 +4,13 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function_hook.h>
-#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 #include <torch/nn/module.h>
 #include <torch/utils.h>
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <lockstep/core/any_replica.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
@@ -19,8 +19,10 @@
 #include <lockstep/interop/torch/gradients.hpp>
 #include <lockstep/interop/torch/inventory.hpp>
 #include <lockstep/interop/torch/place.hpp>
+#include <lockstep/interop/torch/turns.hpp>
 #include <lockstep/train/bucket_layout.hpp>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace lockstep::detail {
@@ -41,27 +43,34 @@ class TorchReducer {
         started_from_{is_final_.size()} {
     for (const auto* list : {&tensors_.trained, &tensors_.frozen, &tensors_.buffers}) broadcast(*list);
     for (std::size_t index = 0; index < tensors_.trained.size(); ++index) {
-      torch::autograd::impl::set_post_acc_grad_hooks(tensors_.trained[index].tensor,
-                                                     std::make_unique<Hook>(*this, index));
+      hook(tensors_.trained[index].tensor, [this, index] { on_gradient(index); });
+    }
+    for (const ModuleTensor& parameter : tensors_.frozen) {
+      if (torch::autograd::impl::post_acc_grad_hooks(parameter.tensor)) continue;  // another wrapper has it too
+      hook(parameter.tensor,
+           [&parameter] { throw refusal(parameter, "was frozen when it was wrapped; wrap the module anew"); });
     }
   }
   TorchReducer(const TorchReducer&) = delete;
   TorchReducer& operator=(const TorchReducer&) = delete;
   ~TorchReducer() {
-    for (const auto& parameter : tensors_.trained)
-      torch::autograd::impl::set_post_acc_grad_hooks(parameter.tensor, nullptr);
+    for (const torch::Tensor& parameter : hooked_) torch::autograd::impl::set_post_acc_grad_hooks(parameter, nullptr);
   }
 
   void accumulate(bool is_on) noexcept { is_accumulating_ = is_on; }
 
  private:
   struct Hook final : torch::autograd::PostAccumulateGradHook {
-    Hook(TorchReducer& reducer, std::size_t parameter) : owner{&reducer}, index{parameter} {}
-    void operator()(const torch::Tensor& /*parameter*/) override { owner->on_gradient(index); }
+    explicit Hook(std::function<void()> function) : action{std::move(function)} {}
+    void operator()(const torch::Tensor& /*parameter*/) override { action(); }
 
-    TorchReducer* owner;
-    std::size_t index;
+    std::function<void()> action;
   };
+
+  void hook(const torch::Tensor& parameter, std::function<void()> action) {
+    torch::autograd::impl::set_post_acc_grad_hooks(hooked_.emplace_back(parameter),
+                                                   std::make_unique<Hook>(std::move(action)));
+  }
 
   [[nodiscard]] static TorchInventory agreed(AnyReplica<D>& replica, const torch::nn::Module& module,
                                              bool broadcasts_buffers) {
@@ -80,14 +89,15 @@ class TorchReducer {
 
   void on_gradient(std::size_t index) {
     if (is_accumulating_) return;
-    if (is_final_[index]) {
-      throw refusal(tensors_.trained[index],
-                    "got a second gradient before the first was reduced: an earlier backward() "
-                    "threw half-way, or one runs inside another");
-    }
-    if (const int pass = torch::autograd::get_current_graph_task_id(); pass != pass_) {
-      pass_ = pass;
-      torch::autograd::Engine::get_default_engine().queue_callback([this] { end_pass(); });
+    if (!is_in_pass_) {
+      const auto token = std::make_shared<bool>();
+      torch::autograd::Engine::get_default_engine().queue_callback([this, token] { end_pass(); });
+      pass_ = token;
+      is_in_pass_ = true;
+    } else if (pass_.expired()) {
+      throw ConfigError{"an earlier backward() threw half-way, with some gradients sent; wrap the module anew"};
+    } else if (is_final_[index]) {
+      throw refusal(tensors_.trained[index], "got a second gradient, from a backward() inside another");
     }
     collect(index);
     start_what_is_final();
@@ -117,32 +127,39 @@ class TorchReducer {
 
   /// From the last parameter to the first, so that buckets of several types start in one order on all replicas.
   void start_what_is_final() {
-    while (started_from_ > 0 && is_final_[started_from_ - 1]) gradients_.ready(--started_from_);
+    while (started_from_ > 0 && is_final_[started_from_ - 1]) {
+      turns_.take();
+      gradients_.ready(--started_from_);
+    }
   }
 
   void end_pass() {
     const c10::DeviceGuard on_device{device_};
-    std::vector<std::uint8_t> is_used(is_final_.size());
-    for (std::size_t index = 0; index < is_used.size(); ++index) {
+    const std::size_t count = is_final_.size();
+    std::vector<std::uint64_t> is_used(count);
+    for (std::size_t index = 0; index < count; ++index) {
       is_used[index] = tensors_.trained[index].tensor.grad().defined() ? 1 : 0;
       if (!is_final_[index]) collect(index);
     }
     start_what_is_final();
     gradients_.wait();
     bridge_.leave();
-    is_final_.assign(is_final_.size(), false);
-    started_from_ = is_final_.size();
+    is_final_.assign(count, false);
+    started_from_ = count;
+    is_in_pass_ = false;
 
+    is_used.insert(is_used.end(), {turns_.digest(), ~turns_.digest()});  // the greatest and the least, in the same call
     replica_.all_reduce(is_used, max);
-    for (std::size_t index = 0; index < is_used.size(); ++index) {
+    if (is_used[count] != ~is_used[count + 1]) {
+      throw Mismatch{
+          "replicas reduced the gradients of several wrapped modules in different orders, so those are wrong. If "
+          "replicas may use different parameters, put the modules into one, and wrap that."};
+    }
+    for (std::size_t index = 0; index < count; ++index) {
       torch::Tensor& gradient = tensors_.trained[index].tensor.mutable_grad();
       if (is_used[index] != 0 && !gradient.defined()) gradient = gradients_.view(index).detach();
     }
     if (broadcasts_buffers_) broadcast(tensors_.buffers);
-    for (const auto& parameter : tensors_.frozen) {
-      if (parameter.tensor.requires_grad())
-        throw refusal(parameter, "was frozen when it was wrapped; wrap the module anew");
-    }
   }
 
   AnyReplica<D> replica_;
@@ -150,11 +167,14 @@ class TorchReducer {
   DefaultStreamBridge bridge_{device_};
   TorchInventory tensors_;
   TorchGradients gradients_;
+  Turns turns_{replica_};
+  std::vector<torch::Tensor> hooked_;
   bool broadcasts_buffers_;
+  bool is_in_pass_ = false;
   bool is_accumulating_ = false;
   std::vector<bool> is_final_;  // in this pass
   std::size_t started_from_;    // the buckets have been told of all parameters from this one on
-  int pass_ = -1;               // the last one whose end was asked for
+  std::weak_ptr<bool> pass_;    // autograd keeps it for as long as that pass runs, inner ones included
 };
 
 }  // namespace lockstep::detail

@@ -24,7 +24,7 @@ namespace lockstep {
 ///
 ///     lockstep::TorchSampler sampler{replica, {.size = *dataset.size(), .global_batch = 256, .shuffle_seed = 7}};
 ///     auto loader = torch::data::make_data_loader(std::move(dataset), sampler, {});
-///     for (std::size_t step = 0; auto& batch : *loader) {
+///     for (std::size_t step = sampler.first_step(); auto& batch : *loader) {
 ///       (mean_loss(batch) * sampler.weight(step++)).backward();
 ///     }
 ///
@@ -64,6 +64,12 @@ class TorchSampler : public torch::data::samplers::Sampler<> {
     state_->next_loop = {.epoch = epoch.checked("the epoch", 0, INT64_MAX), .step = step};
   }
 
+  /// @name Where the next loop begins: at step 0 of the next epoch, unless `start_at` or `load` has said otherwise.
+  /// @{
+  [[nodiscard]] std::uint64_t next_epoch() const noexcept { return state_->next_loop.epoch; }
+  [[nodiscard]] std::size_t first_step() const noexcept { return state_->next_loop.step; }
+  /// @}
+
   /// For the loader, at the start of a loop. @throws ConfigError if `new_size` is given and is another.
   void reset(std::optional<std::size_t> new_size = std::nullopt) override {
     if (new_size.value_or(state_->size) != state_->size) throw ConfigError{"a TorchSampler cannot change its size"};
@@ -71,14 +77,13 @@ class TorchSampler : public torch::data::samplers::Sampler<> {
     state_->next_loop = {.epoch = state_->position.epoch + 1, .step = 0};
   }
 
-  /// For the loader. @throws ConfigError unless `batch_size` is 1, the loader's default, or a replica's full part.
+  /// For the loader. @throws ConfigError unless `batch_size` is 1, the loader's default: with another, its `drop_last`
+  /// would end the epoch on only some replicas.
   std::optional<std::vector<std::size_t>> next(std::size_t batch_size) override {
     State& state = *state_;
-    const std::size_t full_part = detail::part_of_batch(state.global_batch, state.replicas, 0).count;
-    if (batch_size != 1 && batch_size != full_part) {
-      throw ConfigError{detail::text("the loader's batch_size is ", batch_size, ", but a global_batch of ",
-                                     state.global_batch, " gives each replica up to ", full_part,
-                                     "; leave batch_size out")};
+    if (batch_size != 1) {
+      throw ConfigError{detail::text("the loader's batch_size is ", batch_size,
+                                     ", but the sampler's global_batch decides; leave batch_size out")};
     }
     if (state.position.step == steps_per_epoch()) return std::nullopt;
     Batch batch = state.sampler.epoch(state.position.epoch)[static_cast<std::ptrdiff_t>(state.position.step++)];
