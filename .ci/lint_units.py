@@ -22,7 +22,8 @@ ALLIANCES = (
     r"/(strategies|strategy|main)\.cu$|/single_file_trainer\.cpp$",
     r"/(support/job|(all_reduce|checkpoint)_bench/main|(link|cluster|reproducible)_bench/worker|hello_all_reduce"
     r"|recommender|(fashion_mnist|gpt)/main|fashion_mnist/gradient_sum|common/strategies|consumer/main)\.cpp$",
-    r"/tests/(train|roles|mpi)/|/mpi_bench/",
+    r"/tests/(train|roles)/",
+    r"/tests/mpi/|/mpi_bench/",
 )
 
 

@@ -26,10 +26,11 @@ namespace lockstep::detail {
 
 /// The streams as a `Channel`. `MpiExchange` does the sleeping.
 struct MpiChannel {
-  std::size_t send(std::size_t host, std::span<const std::byte> head, std::span<const std::byte> body) const {
+  [[nodiscard]] std::size_t send(std::size_t host, std::span<const std::byte> head,
+                                 std::span<const std::byte> body) const {
     return streams->send(host, head, body);
   }
-  std::size_t receive(std::size_t host, std::span<std::byte> head, std::span<std::byte> body) const {
+  [[nodiscard]] std::size_t receive(std::size_t host, std::span<std::byte> head, std::span<std::byte> body) const {
     return streams->receive(host, head, body);
   }
   static void begin() {}
