@@ -158,7 +158,7 @@ TEST_CASE("replicas may use different parameters, of all four types, dense or sp
     nn::Module all;
     std::vector<nn::Linear> layers;
     for (const auto type : {torch::kHalf, torch::kFloat, torch::kBFloat16, torch::kDouble}) {
-      layers.push_back(all.register_module(c10::toString(type), linear(replica.rank())));
+      layers.emplace_back(all.register_module(c10::toString(type), linear(replica.rank())));
       layers.back()->to(type);
     }
     nn::Embedding table = all.register_module("table", nn::Embedding{nn::EmbeddingOptions{4, 2}.sparse(true)});
