@@ -1,3 +1,6 @@
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  return()  # MPI itself never frees some of its memory
+endif()
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(NOT MPI_CXX_FOUND)
