@@ -190,6 +190,14 @@ TEST_CASE("an absent ps is named with its address") {
     check_message(job[name].finish(), {"Timeout", "no word from " + job.in_full(3), "connection refused"});
 }
 
+TEST_CASE("a ps task never takes the failure of the last worker for the end of the job") {
+  // The chief's link closes at about the time that its failure is sent, so either may be first.
+  for (int round = 0; round < 30; ++round) {
+    Tasks job{1, 1, Counting{.before_push = [](Servers&) { throw std::runtime_error{"no file"}; }}};
+    check_message(job.start_all()["ps 0"].finish(), {"ReplicaFailed", "no file"});
+  }
+}
+
 TEST_CASE("an exception, another model, other batches or a standstill end the job everywhere, with the cause") {
   const auto check_all_say = [](const std::function<void(Counting&, const Cluster&)>& spoil, const char* words) {
     Tasks job{2, 1, [&](const Cluster& cluster) {
@@ -200,7 +208,7 @@ TEST_CASE("an exception, another model, other batches or a standstill end the jo
     job.start_all();
     for (const char* const name : {"worker 0", "worker 1", "ps 0"}) {
       const std::string outcome = job[name].finish();
-      CHECK_MESSAGE(has(outcome, words), name, ": ", outcome);
+      CHECK_MESSAGE(has(outcome, words), std::string{name}, ": ", outcome);
     }
   };
   check_all_say(

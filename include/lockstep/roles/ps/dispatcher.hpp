@@ -88,6 +88,7 @@ class Dispatcher {
         box_.post.hang_up(arrival->from, "it sent a malformed message");
       }
     }
+    if (job_->health.failed()) return;  // a worker that fails closes its link too, and that is not the end of the job
     for (const Foreman::Action& action : foreman_.think(Clock::now()))
       std::visit([this](const auto& each) { perform(each); }, action);
     if (!present_.empty() && *present_.begin() >= job_->workers() && !std::exchange(has_ended_, true))
