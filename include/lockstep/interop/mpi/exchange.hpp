@@ -91,23 +91,24 @@ class MpiExchange final : public FarOperation {
 [[nodiscard]] inline std::unique_ptr<GroupResources> make_mpi_group(MpiLink& link, const Settings& settings,
                                                                     Health& health) {
   const std::size_t ranks = link.roster().members.size();
-  if (settings.replicas > usable_cores()) {
+  const int cores = usable_cores();
+  if (settings.replicas > cores) {
     write_log(settings.log, LogLevel::warning,
-              text("MPI rank ", link.roster().self, " has ", settings.replicas, " replicas on ",
-                   counted(usable_cores(), "core"), ". If the launcher has bound it, try mpirun --bind-to none"));
+              text("MPI rank ", link.roster().self, " has ", settings.replicas, " replicas on ", counted(cores, "core"),
+                   ". If the launcher has bound it, try mpirun --bind-to none"));
   }
-  if (ranks == 1) return make_thread_group(settings, usable_cores());
+  if (ranks == 1) return make_thread_group(settings, cores);
   int on_this_host = 0;
   for (const MpiMember& member : link.roster().members) {
     if (member.host == link.own().host) on_this_host += member.replicas;
   }
   const auto members = static_cast<std::size_t>(settings.replicas);
-  const Tuning tuning = tune({.members = members,
-                              .hosts = ranks,
-                              .crowded = settings.replicas > usable_cores() ||
-                                         on_this_host > static_cast<int>(std::thread::hardware_concurrency()),
-                              .segment = settings.segment_bytes,
-                              .algorithm = settings.algorithm});
+  const Tuning tuning = tune(
+      {.members = members,
+       .hosts = ranks,
+       .crowded = settings.replicas > cores || on_this_host > static_cast<int>(std::thread::hardware_concurrency()),
+       .segment = settings.segment_bytes,
+       .algorithm = settings.algorithm});
   auto group = std::make_unique<GroupResources>(
       GroupResources{.topology = link.topology(),
                      .worker = link.roster().self,
