@@ -22,6 +22,7 @@
 #include <lockstep/interop/torch/turns.hpp>
 #include <lockstep/train/bucket_layout.hpp>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -89,12 +90,11 @@ class TorchReducer {
 
   void on_gradient(std::size_t index) {
     if (is_accumulating_) return;
-    if (!is_in_pass_) {
+    if (!pass_) {
       const auto token = std::make_shared<bool>();
       torch::autograd::Engine::get_default_engine().queue_callback([this, token] { end_pass(); });
       pass_ = token;
-      is_in_pass_ = true;
-    } else if (pass_.expired()) {
+    } else if (pass_->expired()) {
       throw ConfigError{"an earlier backward() threw half-way, with some gradients sent; wrap the module anew"};
     } else if (is_final_[index]) {
       throw refusal(tensors_.trained[index], "got a second gradient, from a backward() inside another");
@@ -146,7 +146,7 @@ class TorchReducer {
     bridge_.leave();
     is_final_.assign(count, false);
     started_from_ = count;
-    is_in_pass_ = false;
+    pass_.reset();
 
     is_used.insert(is_used.end(), {turns_.digest(), ~turns_.digest()});  // the greatest and the least, in the same call
     replica_.all_reduce(is_used, max);
@@ -170,11 +170,11 @@ class TorchReducer {
   Turns turns_{replica_};
   std::vector<torch::Tensor> hooked_;
   bool broadcasts_buffers_;
-  bool is_in_pass_ = false;
   bool is_accumulating_ = false;
   std::vector<bool> is_final_;  // in this pass
   std::size_t started_from_;    // the buckets have been told of all parameters from this one on
-  std::weak_ptr<bool> pass_;    // autograd keeps it for as long as that pass runs, inner ones included
+  /// Set until a pass has ended well. Autograd keeps the token for as long as that pass runs, inner ones included.
+  std::optional<std::weak_ptr<bool>> pass_;
 };
 
 }  // namespace lockstep::detail
