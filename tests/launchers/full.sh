@@ -28,7 +28,7 @@ unpack_packages() {
 install_torch() {
   [[ ! -x $tools/torch/bin/torchrun ]] && ! command -v torchrun >/dev/null || return 0
   if command -v micromamba >/dev/null; then
-    timeout 1200 micromamba create --yes --quiet --prefix "$tools/torch" --channel conda-forge pytorch-cpu
+    require_conda_packages "$tools/torch" pytorch-cpu
   else
     require_packages python3-venv
     python3 -m venv "$tools/torch"
