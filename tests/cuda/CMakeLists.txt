@@ -38,7 +38,8 @@ if(LOCKSTEP_BUILDS_CUDA_PROGRAMS)
   add_test(NAME cuda_kernel_code COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/kernel_code_test.sh" ${CMAKE_CUDA_COMPILER}
                                          ${CMAKE_CXX_COMPILER})
   if(LOCKSTEP_BUILD_EXAMPLES AND LOCKSTEP_BUILD_BENCH)
-    add_custom_target(gpu_programs DEPENDS gpu_tests all_reduce_bench $<TARGET_NAME_IF_EXISTS:fashion_mnist_cuda>)
+    add_custom_target(gpu_programs DEPENDS gpu_tests all_reduce_bench single_file_trainer
+                                           $<TARGET_NAME_IF_EXISTS:fashion_mnist_cuda>)
   endif()
 endif()
 

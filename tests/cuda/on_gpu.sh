@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # The checks on real GPUs, of which one is enough. It installs and builds nothing.
-# Usage: on_gpu.sh DIR, where DIR holds gpu_tests, fashion_mnist_cuda and all_reduce_bench, and the data set as
+# Usage: on_gpu.sh DIR, where DIR holds what the CMake target gpu_programs builds, and the data set as
 # fashion-mnist/ unless Debian's package of it is installed. Status: 0 passed, 1 failed, 77 no GPU.
 set -euo pipefail
 # shellcheck source=cmake/local_cluster.sh
 source "$(dirname "$0")/../../cmake/local_cluster.sh"
 programs=$1
-for program in gpu_tests fashion_mnist_cuda all_reduce_bench; do
+for program in gpu_tests single_file_trainer fashion_mnist_cuda all_reduce_bench; do
   [[ -x $programs/$program ]] || { echo "$programs has no $program; build the CMake target gpu_programs" >&2 && exit 2; }
 done
 scratch=$(mktemp -d)
@@ -38,7 +38,7 @@ as_worker() {
 # Leaves the workers' output in 0.out and 1.out.
 on_two_workers() {
   local status=0
-  start_local_workers 2 "$scratch" as_worker "$@" --distribute multi
+  start_local_workers 2 "$scratch" as_worker "$@"
   wait_for_workers || status=$?
   cat "$scratch"/[01].out
   return "$status"
@@ -50,10 +50,18 @@ hash_in() { grep -o '"weights_hash": "[^"]*"' "$1"; }
 train_alone() { timeout 120 "$@" | tee "$scratch/alone.out" && is_accurate "$scratch/alone.out"; }
 
 train_on_two_workers() {
-  on_two_workers "$@" && is_accurate "$scratch/0.out" && [[ $(hash_in "$scratch/0.out") == "$(hash_in "$scratch/1.out")" ]]
+  on_two_workers "$@" --distribute multi && is_accurate "$scratch/0.out" && [[ $(hash_in "$scratch/0.out") == "$(hash_in "$scratch/1.out")" ]]
 }
 
-step "the tests" timeout 200 "$programs/gpu_tests"
+fits_the_line() { on_two_workers "$1" && (($(cat "$scratch"/[01].out | grep -c ': y = 3.000 x + 2.000$') == 2)); }
+
+step "the tests" timeout 200 "$programs/gpu_tests" --duration
+if [[ -x $programs/libtorch_gpu_tests ]]; then
+  step "the LibTorch tests" timeout 200 "$programs/libtorch_gpu_tests" --duration
+else
+  skip "the LibTorch tests need a build with a LibTorch for CUDA"
+fi
+step "the single-file trainer on two workers" fits_the_line "$programs/single_file_trainer"
 
 data=$programs/fashion-mnist
 [[ -d $data ]] || data=/usr/share/datasets/fashion-mnist
@@ -88,7 +96,8 @@ fi
 bench=("$programs/all_reduce_bench" --device cuda --sizes "${LOCKSTEP_TEST_SIZES:-8,1M,32M,256M}")
 step "the benchmark on all GPUs" timeout 120 "${bench[@]}" --distribute mirror
 step "the benchmark of the peer kernel" timeout 120 "${bench[@]}" --distribute mirror --devices 0,0
-step "the benchmark on two workers" on_two_workers "$programs/all_reduce_bench" --device cuda --sizes 8,1M
+step "the benchmark on two workers" on_two_workers "$programs/all_reduce_bench" --device cuda --sizes 8,1M \
+  --distribute multi
 
 echo "== after $SECONDS s, on ${#gpus[@]} x ${gpus[0]}"
 grep '^SKIPPED' "$scratch/log" | sort -u || true
