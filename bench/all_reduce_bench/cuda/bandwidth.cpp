@@ -1,5 +1,7 @@
 #include "all_reduce_bench/cuda/bandwidth.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <lockstep/core/element.hpp>
 #include <lockstep/cuda/converter.hpp>
 #include <lockstep/cuda/norm.hpp>
@@ -18,6 +20,16 @@ constexpr std::size_t kTensors = 64;
 
 void copy(const std::byte* from, std::byte* to, std::size_t bytes, cudaStream_t stream) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream), "copying");
+}
+
+/// Floats between -1 and 1, repeating every `kKernelUnitBytes`. Zeros can run faster than a trainer's values do.
+void fill_with_noise(std::byte* data, std::size_t bytes, cudaStream_t stream) {
+  std::vector<float> noise(kKernelUnitBytes / sizeof(float));
+  for (std::size_t index = 0; index < noise.size(); ++index) noise[index] = std::sin(static_cast<float>(index * index));
+  check(cudaMemcpyAsync(data, noise.data(), kKernelUnitBytes, cudaMemcpyHostToDevice, stream), "copying");
+  for (std::size_t filled = kKernelUnitBytes; filled < bytes; filled *= 2) {
+    copy(data, data + filled, std::min(filled, bytes - filled), stream);
+  }
 }
 
 struct Elements {
@@ -61,8 +73,7 @@ KernelResults time_kernels(Stopwatch& stopwatch, const KernelTable& kernels, loc
   const Elements sums{spare, ElementType::float32};
   cudaStream_t stream = stopwatch.stream();
   lockstep::detail::NormScratch norm;
-  // Other rows' bytes may be NaN as floats, and those take the norm's slow path.
-  check(cudaMemsetAsync(floats.data, 0, bytes, stream), "clearing memory");
+  fill_with_noise(floats.data, bytes, stream);
 
   std::vector<KernelRow> rows;
   std::vector<Stopwatch::Work> works;
