@@ -104,7 +104,7 @@ class JsonBuilder {
   const std::string json = tidy_json(raw);
   if (trimmed(json).empty()) return {};
   JsonBuilder builder{json, origin};
-  nlohmann::json::sax_parse(json, &builder);
+  nlohmann::json::sax_parse(json.data(), json.data() + json.size(), &builder);  // as frames are: one lexer
   return builder.take();
 }
 

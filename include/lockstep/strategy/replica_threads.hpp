@@ -6,7 +6,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
-#include <deque>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <lockstep/core/clock.hpp>
@@ -37,7 +37,7 @@ class ReplicaThreads {
     if (running_.exchange(true))
       throw ConfigError{"run() was called while another run() of this strategy was going on"};
     const auto replicas = static_cast<std::size_t>(settings_->replicas);
-    ended_.assign(replicas, false);
+    ended_ = std::vector<std::uint8_t>(replicas);
     any_threw_ = false;
     if (replicas == 1) {
       attempt(task, 0);
@@ -68,7 +68,7 @@ class ReplicaThreads {
     }
     if (health_->in_child()) return;
     const std::scoped_lock lock{mutex_};
-    ended_[local_rank] = true;
+    ended_[local_rank] = 1;
     changed_.notify_one();
   }
 
@@ -105,7 +105,7 @@ class ReplicaThreads {
   void watch() {
     using namespace std::chrono_literals;
     std::unique_lock lock{mutex_};
-    const auto first_running = [this] { return std::ranges::find(ended_, false); };
+    const auto first_running = [this] { return std::ranges::find(ended_, 0); };
     const auto all_ended = [&] { return first_running() == ended_.end(); };
     while (!health_->failed()) {
       if (changed_.wait_for(lock, 1s, all_ended)) return;
@@ -125,7 +125,7 @@ class ReplicaThreads {
   std::atomic<bool> any_threw_{false};
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<bool> ended_;
+  std::vector<std::uint8_t> ended_;
 };
 
 }  // namespace lockstep::detail
