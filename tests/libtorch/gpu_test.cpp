@@ -1,9 +1,12 @@
 // The wrapper on CUDA tensors. It takes a real GPU and a LibTorch built for CUDA, which does not run on the doubles.
 #include <torch/torch.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <stdexcept>
 #include <string>
+#include <thread>
 
 #include "libtorch/trials.hpp"
 // After LibTorch, which has a CHECK of its own.
@@ -61,6 +64,31 @@ TEST_CASE("a gradient is sent after the trainer's stream has made it, and read a
       backward(layer, step + (2 * replica.rank()));
       must(is_all(layer->weight.grad(), step + 1));
     }
+    return "ok";
+  });
+}
+
+TEST_CASE("a wrapper that a throwing backward destroys first waits for the hook on autograd's GPU thread") {
+  check_ok(GpuLayout::processes(2), 2, [](GpuReplica& replica) {
+    using namespace std::chrono_literals;
+    nn::Linear layer = linear_on(replica);
+    // The chief's hook waits for the other replica, while its own thread throws.
+    const auto fail = [&] {
+      std::this_thread::sleep_for(500ms);
+      throw std::range_error{"on the host"};
+    };
+    std::chrono::steady_clock::time_point begun;
+    const std::string outcome = outcome_of([&] {
+      const TorchDataParallel parallel{replica, layer};
+      begun = std::chrono::steady_clock::now();
+      replica.barrier();
+      if (!replica.is_chief()) std::this_thread::sleep_for(2s);
+      const torch::Tensor on_host = with_interlude(torch::ones({}, torch::requires_grad()), fail);
+      torch::autograd::backward({layer->weight.sum() + layer->bias.sum(), on_host});
+      return "ok";
+    });
+    must(has(outcome, "on the host"), outcome);
+    must(std::chrono::steady_clock::now() - begun >= 2s);
     return "ok";
   });
 }

@@ -1,7 +1,6 @@
 // A module's tensors, and the check that all replicas have the same ones.
 #pragma once
 
-#include <torch/csrc/autograd/variable.h>
 #include <torch/nn/module.h>
 #include <torch/types.h>
 
@@ -10,6 +9,7 @@
 #include <lockstep/core/any_replica.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/text.hpp>
+#include <lockstep/interop/torch/hooks.hpp>
 #include <lockstep/interop/torch/place.hpp>
 #include <string>
 #include <string_view>
@@ -61,7 +61,7 @@ struct TorchInventory {
                     ", but gradients must be Float, Double, Half or BFloat16");
       }
       if (!tensor.is_leaf()) return which + " is computed from another tensor, so backward gives it no gradient";
-      if (torch::autograd::impl::post_acc_grad_hooks(tensor)) {
+      if (GradientHooks::is_taken(tensor)) {
         return which + " is wrapped already; wrap a module once, and give each replica a module of its own";
       }
     }

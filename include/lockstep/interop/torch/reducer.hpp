@@ -3,32 +3,28 @@
 
 #include <c10/core/DeviceGuard.h>
 #include <torch/csrc/autograd/engine.h>
-#include <torch/csrc/autograd/function_hook.h>
-#include <torch/csrc/autograd/variable.h>
 #include <torch/nn/module.h>
 #include <torch/utils.h>
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <lockstep/core/any_replica.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/text.hpp>
 #include <lockstep/core/wire.hpp>
 #include <lockstep/interop/torch/gradients.hpp>
+#include <lockstep/interop/torch/hooks.hpp>
 #include <lockstep/interop/torch/inventory.hpp>
 #include <lockstep/interop/torch/place.hpp>
 #include <lockstep/interop/torch/turns.hpp>
 #include <lockstep/train/bucket_layout.hpp>
 #include <memory>
 #include <optional>
-#include <utility>
 #include <vector>
 
 namespace lockstep::detail {
 
-/// Its hooks are those of the tensors and not of their graph nodes, which converting a module would replace in silence.
 template <Device D, Wire W>
 class TorchReducer {
  public:
@@ -44,35 +40,21 @@ class TorchReducer {
         started_from_{is_final_.size()} {
     for (const auto* list : {&tensors_.trained, &tensors_.frozen, &tensors_.buffers}) broadcast(*list);
     for (std::size_t index = 0; index < tensors_.trained.size(); ++index) {
-      hook(tensors_.trained[index].tensor, [this, index] { on_gradient(index); });
+      hooks_.add(tensors_.trained[index].tensor, [this, index] { on_gradient(index); });
     }
     for (const ModuleTensor& parameter : tensors_.frozen) {
-      if (torch::autograd::impl::post_acc_grad_hooks(parameter.tensor)) continue;  // another wrapper has it too
-      hook(parameter.tensor,
-           [&parameter] { throw refusal(parameter, "was frozen when it was wrapped; wrap the module anew"); });
+      if (GradientHooks::is_taken(parameter.tensor)) continue;  // another wrapper has it too
+      hooks_.add(parameter.tensor,
+                 [&parameter] { throw refusal(parameter, "was frozen when it was wrapped; wrap the module anew"); });
     }
   }
   TorchReducer(const TorchReducer&) = delete;
   TorchReducer& operator=(const TorchReducer&) = delete;
-  ~TorchReducer() {
-    for (const torch::Tensor& parameter : hooked_) torch::autograd::impl::set_post_acc_grad_hooks(parameter, nullptr);
-  }
+  ~TorchReducer() = default;
 
   void accumulate(bool is_on) noexcept { is_accumulating_ = is_on; }
 
  private:
-  struct Hook final : torch::autograd::PostAccumulateGradHook {
-    explicit Hook(std::function<void()> function) : action{std::move(function)} {}
-    void operator()(const torch::Tensor& /*parameter*/) override { action(); }
-
-    std::function<void()> action;
-  };
-
-  void hook(const torch::Tensor& parameter, std::function<void()> action) {
-    torch::autograd::impl::set_post_acc_grad_hooks(hooked_.emplace_back(parameter),
-                                                   std::make_unique<Hook>(std::move(action)));
-  }
-
   [[nodiscard]] static TorchInventory agreed(AnyReplica<D>& replica, const torch::nn::Module& module,
                                              bool broadcasts_buffers) {
     TorchInventory inventory{module};
@@ -168,13 +150,13 @@ class TorchReducer {
   TorchInventory tensors_;
   TorchGradients gradients_;
   Turns turns_{replica_};
-  std::vector<torch::Tensor> hooked_;
   bool broadcasts_buffers_;
   bool is_accumulating_ = false;
   std::vector<bool> is_final_;  // in this pass
   std::size_t started_from_;    // the buckets have been told of all parameters from this one on
   /// Set until a pass has ended well. Autograd keeps the token for as long as that pass runs, inner ones included.
   std::optional<std::weak_ptr<bool>> pass_;
+  GradientHooks hooks_;  // last, so that none runs while the rest ends
 };
 
 }  // namespace lockstep::detail
