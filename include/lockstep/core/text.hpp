@@ -5,87 +5,43 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <system_error>
 
 namespace lockstep::detail {
 
-[[gnu::noinline]] inline void append_digits(std::string& out, std::uint64_t number) { out += std::to_string(number); }
+// These are out of line and small, as a header full of messages would otherwise take long to compile.
+[[gnu::noinline]] inline void append(std::string& out, std::string_view part) { out += part; }
 
-/// Writes the minus of a negative number, and returns the number without it.
-[[nodiscard]] inline std::uint64_t append_sign(std::string& out, std::int64_t number) {
-  if (number < 0) out += '-';
-  const auto bits = static_cast<std::uint64_t>(number);
-  return number < 0 ? 0 - bits : bits;
+template <std::integral T>
+  requires(!std::same_as<T, char> && !std::same_as<T, bool>)
+[[gnu::noinline]] void append(std::string& out, T number) {
+  out += std::to_string(number);
+}
+
+/// Writes a duration in seconds, to the millisecond: "0.25 s".
+[[gnu::cold]] inline void append(std::string& out, std::chrono::nanoseconds duration) {
+  const auto millis = std::chrono::round<std::chrono::milliseconds>(duration).count();
+  std::string fraction = std::to_string(1000 + (millis % 1000)).substr(1);
+  fraction.erase(fraction.find_last_not_of('0') + 1);
+  out += std::to_string(millis / 1000) + (fraction.empty() ? "" : ".") + fraction + " s";
 }
 
 /// Writes 1250 as "1.250", which JSON reads.
 [[gnu::cold]] inline void append_thousandths(std::string& out, std::int64_t thousandths) {
-  const std::uint64_t size = append_sign(out, thousandths);
-  append_digits(out, size / 1000);
-  append_digits(out, 1000 + (size % 1000));
-  out[out.size() - 4] = '.';
-}
-
-/// A view of a string, an integer or a duration. Erasing the type keeps a header full of messages quick to compile.
-class Printable {
- public:
-  explicit Printable(const char* letters) noexcept : kind_{Kind::terminated}, letters_{letters} {}
-  explicit Printable(std::string_view letters) noexcept
-      : kind_{Kind::counted}, letters_{letters.data()}, number_{letters.size()} {}
-  explicit Printable(std::chrono::nanoseconds duration) noexcept
-      : kind_{Kind::duration}, number_{static_cast<std::uint64_t>(duration.count())} {}
-  template <std::integral T>
-    requires(!std::same_as<T, char> && !std::same_as<T, bool>)
-  explicit Printable(T number) noexcept
-      : kind_{std::signed_integral<T> ? Kind::signed_number : Kind::unsigned_number},
-        number_{static_cast<std::uint64_t>(+number)} {}
-
-  /// A duration is written in seconds, to the millisecond: "0.25 s".
-  [[gnu::noinline]] void append_to(std::string& out) const {
-    switch (kind_) {
-      case Kind::terminated:
-        out.append(letters_);
-        return;
-      case Kind::counted:
-        out.append(letters_, number_);
-        return;
-      case Kind::signed_number:
-        return append_digits(out, append_sign(out, static_cast<std::int64_t>(number_)));
-      case Kind::unsigned_number:
-        return append_digits(out, number_);
-      case Kind::duration:
-        return append_seconds(out, std::chrono::nanoseconds{static_cast<std::int64_t>(number_)});
-    }
-  }
-
- private:
-  enum class Kind : std::uint8_t { terminated, counted, signed_number, unsigned_number, duration };
-
-  [[gnu::cold]] static void append_seconds(std::string& out, std::chrono::nanoseconds duration) {
-    append_thousandths(out, std::chrono::round<std::chrono::milliseconds>(duration).count());
-    out.resize(out.find_last_not_of('0') + 1);
-    if (out.back() == '.') out.pop_back();
-    out += " s";
-  }
-
-  Kind kind_;
-  const char* letters_ = nullptr;
-  std::uint64_t number_ = 0;
-};
-
-[[nodiscard, gnu::noinline]] inline std::string joined_text(std::initializer_list<Printable> parts) {
-  std::string out;
-  for (const Printable& part : parts) part.append_to(out);
-  return out;
+  if (thousandths < 0) out += '-';
+  const auto bits = static_cast<std::uint64_t>(thousandths);
+  const std::uint64_t size = thousandths < 0 ? 0 - bits : bits;
+  out.append(std::to_string(size / 1000)).append(".").append(std::to_string(1000 + (size % 1000)), 1);
 }
 
 /// Joins strings, integers and durations into one string.
 template <class... Parts>
 [[nodiscard, gnu::noinline]] std::string text(const Parts&... parts) {
-  return joined_text({Printable{parts}...});
+  std::string out;
+  (append(out, parts), ...);
+  return out;
 }
 
 /// "1 replica", "2 replicas".

@@ -60,7 +60,7 @@ class Summary {
     const auto count = static_cast<std::size_t>(topology.size());
     const std::size_t slowest = by_compute(0);
     std::string head = "summary of a run of ";
-    head += text(std::chrono::nanoseconds{wall_});
+    append(head, std::chrono::nanoseconds{wall_});
     write_log(sink, LogLevel::info, head.append(" on ").append(counted(count, "replica")).append(":"));
     if (count <= kMostListed) {
       for (std::size_t rank = 0; rank < count; ++rank) write_log(sink, LogLevel::info, row("  ", rank, topology));
@@ -74,7 +74,7 @@ class Summary {
     std::string verdict = "no straggler: no replica computed for 5% of the run longer than the median one";
     if (lead >= std::max<Nanos>(wall_ / 20, 1'000'000)) {
       verdict = "the straggler is " + topology.replica_name(static_cast<int>(slowest)) + ": it computed for ";
-      verdict += text(std::chrono::nanoseconds{lead});
+      append(verdict, std::chrono::nanoseconds{lead});
       verdict += " longer than the median replica";
     }
     write_log(sink, LogLevel::info, verdict);
@@ -103,7 +103,7 @@ class Summary {
   [[nodiscard, gnu::cold]] std::string row(std::string line, std::size_t rank, const Topology& topology) const {
     line += topology.replica_name(static_cast<int>(rank));
     for (std::size_t which = 0; which < kParts.size(); ++which) {
-      line += text(kParts[which], std::chrono::nanoseconds{part(rank, which)});
+      append(line.append(kParts[which]), std::chrono::nanoseconds{part(rank, which)});
       line.append(" (").append(std::to_string(((part(rank, which) * 100) + (wall_ / 2)) / wall_)).append("%)");
     }
     return line;
