@@ -1,11 +1,15 @@
 // Each job runs in forked processes, and this one never touches a tensor: autograd does not survive a fork.
 #include <torch/torch.h>
 
+#include <atomic>
+#include <chrono>
 #include <csignal>
 #include <functional>
 #include <lockstep/interop/torch.hpp>
+#include <optional>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "libtorch/trials.hpp"
@@ -112,6 +116,26 @@ TEST_CASE("a pass after one that threw half-way is refused, whichever parameters
     backward(layer, 1);
   };
   check_refused(Layout::processes(2), trial, {"ConfigError", "an earlier backward() threw half-way"});
+}
+
+TEST_CASE("hooks end only once the one that runs on another thread is over, and then do nothing") {
+  check_passes(Layout{"single", {{}}}, [](CpuReplica& /*replica*/) {
+    nn::Linear layer = linear(0);
+    std::atomic<int> marks{0};
+    std::optional<detail::GradientHooks> hooks{std::in_place};
+    hooks->add(layer->weight, [&] {
+      ++marks;
+      std::this_thread::sleep_for(std::chrono::milliseconds{200});
+      ++marks;
+    });
+    std::jthread autograd{[&] { backward(layer, 1); }};
+    while (marks == 0) std::this_thread::yield();
+    hooks.reset();
+    expect(marks == 2);
+    autograd.join();
+    backward(layer, 1);
+    expect(marks == 2);
+  });
 }
 
 TEST_CASE("a peer that dies makes backward throw, as lockstep's own exception") {

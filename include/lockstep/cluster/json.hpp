@@ -104,7 +104,8 @@ class JsonBuilder {
   const std::string json = tidy_json(raw);
   if (trimmed(json).empty()) return {};
   JsonBuilder builder{json, origin};
-  nlohmann::json::sax_parse(json.data(), json.data() + json.size(), &builder);  // as frames are: one lexer
+  // By pointers, as frames are parsed, so that a trainer compiles one lexer and not two.
+  nlohmann::json::sax_parse(json.data(), json.data() + json.size(), &builder);
   return builder.take();
 }
 
