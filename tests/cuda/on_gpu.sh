@@ -55,7 +55,7 @@ train_on_two_workers() {
 
 fits_the_line() { on_two_workers "$1" && (($(cat "$scratch"/[01].out | grep -c ': y = 3.000 x + 2.000$') == 2)); }
 
-step "the tests" timeout 280 "$programs/gpu_tests" --duration
+step "the tests" timeout 200 "$programs/gpu_tests" --duration
 if [[ -x $programs/libtorch_gpu_tests ]]; then
   step "the LibTorch tests" timeout 200 "$programs/libtorch_gpu_tests" --duration
 else
