@@ -18,7 +18,7 @@ add_library(lockstep_cuda_tests OBJECT buckets_test.cpp calls_test.cpp conforman
             ordering_test.cpp prefetch_test.cpp profile_test.cpp reproducible_test.cpp served_test.cpp training_test.cpp
             support/staged_replica.cpp)
 lockstep_add_doubled_kernels(lockstep_doubled_strategies support/strategies.cu)
-add_executable(cuda_test running_faults_test.cpp set_up_faults_test.cpp)
+add_executable(cuda_test abort_test.cpp running_faults_test.cpp set_up_faults_test.cpp)
 foreach(target lockstep_cuda_test_support lockstep_cuda_tests lockstep_doubled_strategies cuda_test)
   lockstep_own_target(${target})
   target_link_libraries(${target} PRIVATE lockstep_cuda_test_settings)

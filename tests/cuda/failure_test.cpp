@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "cuda/support/gpu_job.hpp"
@@ -129,6 +130,33 @@ TEST_CASE("a killed worker wakes one in its own cudaMemcpy") {
 TEST_CASE("a frozen worker wakes one in its own cudaDeviceSynchronize") {
   const std::string outcome = outcome_after(SIGSTOP, [](GpuReplica&, auto) { must(cudaDeviceSynchronize()); });
   check_message(outcome, {"PeerLost", "nothing was heard from it for 3 s"});
+}
+
+TEST_CASE("a worker whose last call only sends does not fail one whose GPU is far behind") {
+  using Send = std::function<void(GpuReplica&, DeviceSpan<int>)>;
+  const auto start = [](bool checks_calls, int expected, const Send& send) {
+    GpuLayout layout = GpuLayout::processes(2, {.liveness_timeout = 2s, .gpu = {.check_calls = checks_calls}});
+    layout.without_run = true;  // the end of run() would hold the chief back
+    return start_gpu_job(layout, [=](GpuReplica& replica) {
+      const Tensor<int> values{100};
+      send(replica, values.span());  // NCCL connects, and loads its kernels
+      replica.synchronize();
+      values.fill(replica.rank() + 5, nullptr);
+      if (!replica.is_chief()) {
+        must(cudaLaunchHostFunc(nullptr, [](void*) { std::this_thread::sleep_for(3500ms); }, nullptr));
+      }
+      send(replica, values.span());
+      return values.holds(replica.is_chief() ? 5 : expected, replica, nullptr) ? "ok" : "wrong";
+    });
+  };
+  Job broadcast = start(true, 5, [](GpuReplica& replica, auto values) { replica.broadcast(values); });
+  Job reduce = start(false, 11, [](GpuReplica& replica, auto values) { replica.reduce(values, sum, 1); });
+  Job native = start(true, 5, [](GpuReplica& replica, auto values) {
+    replica.device().with_nccl([&](ncclComm_t communicator, cudaStream_t stream) {
+      return ncclBroadcast(values.data(), values.data(), values.size(), ncclInt32, 0, communicator, stream);
+    });
+  });
+  for (Job* const job : {&broadcast, &reduce, &native}) check_all(job->finish(), 2, "ok");
 }
 
 TEST_CASE("a new strategy works after one has failed") {

@@ -80,6 +80,14 @@ class Health {
   /// Sets who passes a local failure on to the other workers. Call it before any replica runs.
   void spread_with(std::function<void(const Failure&)> spread) { spread_ = std::move(spread); }
 
+  /// The same for a strategy with no thread that listens to the other workers. Any thread may call `listener`.
+  void listen_with(std::function<void()> listener) { listener_ = std::move(listener); }
+
+  /// Takes in their news, for whoever waits for something other than a call on the host.
+  void listen() const {
+    if (listener_ && !in_child()) listener_();
+  }
+
   /// Whether this process is a forked copy of the worker. There, use only `failed`, `report` and the two that raise.
   [[nodiscard]] bool in_child() const noexcept { return fork_.in_child(); }
 
@@ -177,6 +185,7 @@ class Health {
   Onlooker onlooker_;
   ElasticSeat* elastic_seat_ = nullptr;
   std::function<void(const Failure&)> spread_;
+  std::function<void()> listener_;
   mutable std::mutex mutex_;
   Failure cause_;
   std::exception_ptr thrown_;

@@ -25,6 +25,7 @@ inline constexpr std::size_t kMaxSegmentBytes = std::size_t{1} << 20U;
 inline constexpr int kMaxSockets = 16;
 inline constexpr std::size_t kMaxSecretBytes = 4096;
 inline constexpr std::uint64_t kMaxTimeoutSeconds = 365ULL * 24 * 3600;
+inline constexpr std::chrono::milliseconds kLongestHeartbeat{250};
 
 /// `Options` with every value filled in and valid.
 struct Settings {

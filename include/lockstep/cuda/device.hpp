@@ -110,7 +110,8 @@ class Cuda {
   /// Collective: the native handles. Calls `calls(communicator, nccl_stream)` inside one NCCL group, and orders that
   /// on `stream` like any collective, with the same deadline and the same errors. `calls` makes its NCCL calls on
   /// `nccl_stream`, returns the first error or `ncclSuccess`, and neither waits nor uses the replica. Keep neither
-  /// handle: a failure frees the communicator. Ranks in it are the replicas'.
+  /// handle: a failure frees the communicator. Ranks in it are the replicas'. A replica that only sends
+  /// can finish first, so follow such calls with a collective on GPU memory before a strategy ends outside `run`.
   /// @throws ConfigError unless `uses_nccl()`.
   void with_nccl(const std::function<ncclResult_t(ncclComm_t, cudaStream_t)>& calls, cudaStream_t stream = nullptr) {
     const detail::OnGpu current = enter_job();

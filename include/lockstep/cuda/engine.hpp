@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <lockstep/core/arguments.hpp>
+#include <lockstep/core/clock.hpp>
 #include <lockstep/core/descriptor.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/failure.hpp>
@@ -113,10 +114,11 @@ class Engine {
     record_on_users_stream(mark_.get(), users, ordinal_);
   }
 
+  /// What comes before the mark can be trusted if this holds and the job is then seen not to have failed.
   [[nodiscard]] bool is_at_mark() const {
     bool reached = false;
     seat_.or_fail([&] { reached = has_happened(mark_.get()); });
-    return reached;
+    return reached && (seat_.topology().workers().size() == 1 || watched_->vigil.is_caught_up(Clock::now()));
   }
 
   void synchronize(cudaStream_t users) {

@@ -40,6 +40,7 @@ class NcclCalls {
     const ncclDataType_t type = nccl_type(request.type);
     void* const data = request.data;
     if (request.kind == Collective::all_reduce) {
+      is_mutual_ = true;
       result_ = ncclAllReduce(data, data, request.count, type, nccl_op(request.op), handle_, stream_);
     } else if (request.kind == Collective::reduce) {
       result_ = ncclReduce(data, data, request.count, type, nccl_op(request.op), request.root, handle_, stream_);
@@ -52,6 +53,9 @@ class NcclCalls {
     }
   }
 
+  /// Whether no replica can finish these calls before all have begun them. The same on all replicas.
+  [[nodiscard]] bool is_mutual() const noexcept { return is_mutual_; }
+
   [[nodiscard]] ncclResult_t result() const noexcept { return result_; }
 
  private:
@@ -63,6 +67,7 @@ class NcclCalls {
   }
 
   void add_equal_shards(const Request& request) {
+    is_mutual_ = true;
     const Shard mine = request.shard(rank_, size_);
     std::byte* const own = element_at(request, mine.offset);
     const ncclDataType_t type = nccl_type(request.type);
@@ -73,8 +78,10 @@ class NcclCalls {
 
   /// NCCL has no uneven gather or scatter.
   void add_shard_by_shard(const Request& request) {
+    bool all_own_some = true;
     for (int owner = 0; owner < size_; ++owner) {
       const Shard shard = request.shard(owner, size_);
+      all_own_some &= shard.count > 0;
       add({.kind = request.kind == Collective::all_gather ? Collective::broadcast : Collective::reduce,
            .type = request.type,
            .op = request.op,
@@ -82,6 +89,7 @@ class NcclCalls {
            .data = element_at(request, shard.offset),
            .count = shard.count});
     }
+    is_mutual_ |= all_own_some;
   }
 
   ncclComm_t handle_;
@@ -89,6 +97,7 @@ class NcclCalls {
   int rank_;
   int size_;
   ncclResult_t result_ = ncclSuccess;
+  bool is_mutual_ = false;
 };
 
 }  // namespace lockstep::detail

@@ -47,8 +47,9 @@ class NcclPath {
         kernels_{&kernels},
         stream_{stream},
         scratch_bytes_{scratch_bytes_for(seat)},
-        scratch_{make_gpu_memory(scratch_bytes_)} {
-    check(cudaMemsetAsync(scratch_.get(), 0, scratch_bytes_, stream), "clearing memory");  // the padding is summed too
+        scratch_{make_gpu_memory(scratch_bytes_ + kVectorBytes)} {
+    // The padding is summed too.
+    check(cudaMemsetAsync(scratch_.get(), 0, scratch_bytes_ + kVectorBytes, stream), "clearing memory");
   }
 
   /// The buffers do not overlap, so the order is free; it is the same on all replicas.
@@ -80,12 +81,22 @@ class NcclPath {
     return std::max(segment == 0 ? kScratchBytes : segment - (segment % kVectorBytes), least);
   }
 
+  /// Holds a replica that only sends until all have begun. Otherwise it could finish, leave the job and take its
+  /// buffers with it while another's GPU is still busy with earlier work.
+  [[nodiscard]] Request roll_call() const {
+    return {.kind = Collective::all_reduce,
+            .type = ElementType::uint32,
+            .data = scratch_.get() + scratch_bytes_,
+            .count = 1};
+  }
+
   void launch(std::span<const Request> requests, const auto& is_wanted) {
     link_->launch([&](ncclComm_t handle) {
       NcclCalls calls{handle, stream_, seat_->rank(), seat_->size()};
       for (const Request& request : requests) {
         if (is_wanted(request)) calls.add(request);
       }
+      if (!calls.is_mutual()) calls.add(roll_call());
       return calls.result();
     });
   }
@@ -166,7 +177,7 @@ class NcclPath {
   const KernelTable* kernels_;
   cudaStream_t stream_;
   std::size_t scratch_bytes_;
-  GpuMemory scratch_;
+  GpuMemory scratch_;  // and after it the word of `roll_call`
   std::vector<Piece> pieces_;
   std::size_t used_ = 0;
   std::vector<Request> sums_;

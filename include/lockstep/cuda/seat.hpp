@@ -108,6 +108,7 @@ class Seat {
     SilenceMeter meter{Clock::now()};
     for (;;) {
       const bool done = is_done();
+      health().listen();
       raise_if_failed();
       if (done) return true;
       const TimePoint now = Clock::now();

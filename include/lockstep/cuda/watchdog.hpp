@@ -17,6 +17,7 @@
 #include <lockstep/cuda/errand.hpp>
 #include <lockstep/cuda/in_flight.hpp>
 #include <lockstep/cuda/nccl_text.hpp>
+#include <lockstep/cuda/vigil.hpp>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -32,6 +33,7 @@ struct Watched {
   Communicator communicator;
   InFlight in_flight;
   AbortSwitch abort_switch;
+  Vigil vigil;
 };
 
 /// One for each worker. A replica's own thread may sit in the user's `cudaMemcpy` behind a collective that will never
@@ -80,13 +82,16 @@ class Watchdog {
   void serve() {
     block_signals();
     while (pause() && !site_.health->failed()) {
+      site_.health->listen();
       for (std::size_t local_rank = 0; local_rank < watches_.size(); ++local_rank) {
         if (const auto failure = judge(local_rank, Clock::now())) site_.health->report(*failure);
       }
     }
     const bool has_failed = site_.health->failed();
-    const bool spoils = std::ranges::any_of(
-        watches_, [](const Watch& watch) { return watch.watched->in_flight.state().oldest.has_value(); });
+    // Asked first, since another worker's abort may end them meanwhile.
+    bool spoils = has_collectives_in_flight();
+    if (has_failed && site_.topology->workers().size() > 1) std::this_thread::sleep_for(Vigil::kHoldOfAbort);
+    spoils |= has_collectives_in_flight();
     // All at once, because one communicator's abort may wait for the others of its host.
     for (const Watch& watch : watches_) watch.watched->abort_switch.decide(has_failed);
     if (has_failed && spoils) {
@@ -97,6 +102,11 @@ class Watchdog {
     }
     is_stuck_ = !all_end_within(aborts_, site_.settings->liveness_timeout) && has_failed;
     if (is_stuck_) report_stuck(site_.health->cause().message);
+  }
+
+  [[nodiscard]] bool has_collectives_in_flight() const {
+    return std::ranges::any_of(watches_,
+                               [](const Watch& watch) { return watch.watched->in_flight.state().oldest.has_value(); });
   }
 
   [[nodiscard]] bool pause() {
@@ -111,6 +121,7 @@ class Watchdog {
 
   [[nodiscard]] std::optional<Failure> judge(std::size_t local_rank, TimePoint now) {
     Watch& watch = watches_[local_rank];
+    watch.watched->vigil.tick(now);
     const Settings& settings = *site_.settings;
     const InFlight::State state = watch.watched->in_flight.state();
     const bool stands = std::exchange(watch.finished, state.finished) == state.finished && state.oldest;
@@ -128,7 +139,9 @@ class Watchdog {
     if (!state.fault.empty()) return Failure{Failure::Kind::system, text(name(), ": ", state.fault)};
     if (lasts(error.has_value(), watch.broken, now, grace_for(error.value_or(ncclSuccess), site_)))
       return nccl_failure(*error, position());
-    if (lasts(stands && departure, watch.deserted, now, settings.liveness_timeout)) {
+    // A worker that has ended one of our launches has seen all GPUs begin it. The user's own may only send.
+    const bool may_be_served = stands && settings.gpu.check_calls && state.oldest->purpose == Purpose::native_call;
+    if (lasts(stands && departure && !may_be_served, watch.deserted, now, settings.liveness_timeout)) {
       return Failure{Failure::Kind::peer_lost,
                      text(position(), ", but it has not ended ", settings.liveness_timeout, " after ",
                           site_.topology->worker_name(static_cast<std::size_t>(departure->worker)),

@@ -89,8 +89,7 @@ struct ControlPlan {
 
   /// Often enough that one late heartbeat is no alarm, and that a stalled call can be blamed on fresh news.
   [[nodiscard]] Duration heartbeat_interval() const {
-    return std::min<Duration>(std::min(settings.liveness_timeout, settings.progress_timeout) / 5,
-                              std::chrono::milliseconds{250});
+    return std::min<Duration>(std::min(settings.liveness_timeout, settings.progress_timeout) / 5, kLongestHeartbeat);
   }
 
   [[nodiscard]] Failure lost(std::size_t worker, std::string_view why) const {

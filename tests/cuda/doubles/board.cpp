@@ -17,14 +17,18 @@
 
 namespace lockstep::doubles {
 
-/// Written only by its rank. A rank can be one collective ahead of another, so there is room for two.
+/// A rank that only sends can be two collectives ahead of another.
+constexpr std::uint64_t kPostsKept = 3;
+
+/// Written only by its rank.
 struct Board::Seat {
   std::atomic<pid_t> process;
   std::atomic<bool> has_joined;
   std::atomic<bool> has_left;
   std::atomic<std::uint64_t> posted;
+  std::atomic<std::uint64_t> given_up;
   Identity identity;
-  std::array<Signature, 2> signatures;
+  std::array<Signature, kPostsKept> signatures;
 };
 
 namespace {
@@ -32,7 +36,7 @@ namespace {
 using detail::File;
 
 constexpr std::uint64_t kMagic = 0x00ff'0a00'8064'0001;  // text handling would mangle these bytes
-constexpr std::size_t kSeatBytes = 8192;
+constexpr std::size_t kSeatBytes = 16384;
 
 [[noreturn]] void fail(const char* call) {
   const int error = errno;
@@ -44,7 +48,9 @@ void require(bool succeeded, const char* call) {
 }
 
 /// The file is sparse: after the seats, each input has more room than it can need.
-off_t place_of(int rank, std::uint64_t number) { return (off_t{rank} * 2 + static_cast<off_t>(number % 2) + 1) << 36U; }
+off_t place_of(int rank, std::uint64_t number) {
+  return static_cast<off_t>((static_cast<std::uint64_t>(rank) * kPostsKept + number % kPostsKept + 1) << 36U);
+}
 
 sockaddr_un socket_address(const Invitation& invitation) {
   sockaddr_un address{};
@@ -180,14 +186,18 @@ void Board::post(std::uint64_t number, const Signature& signature, const void* i
     require(written > 0, "pwrite");
     done += static_cast<std::size_t>(written);
   }
-  seats_[rank_].signatures[number % 2] = signature;
+  seats_[rank_].signatures[number % kPostsKept] = signature;
   seats_[rank_].posted = number;
 }
 
 bool Board::has_posted(int other, std::uint64_t number) const { return seats_[other].posted >= number; }
 
+void Board::give_up(std::uint64_t number) { seats_[rank_].given_up = number; }
+
+bool Board::has_given_up(int other, std::uint64_t number) const { return seats_[other].given_up >= number; }
+
 const Signature& Board::signature_of(int other, std::uint64_t number) const {
-  return seats_[other].signatures[number % 2];
+  return seats_[other].signatures[number % kPostsKept];
 }
 
 void Board::read(int other, std::uint64_t number, std::size_t offset, void* to, std::size_t size) const {

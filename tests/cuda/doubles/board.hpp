@@ -54,6 +54,9 @@ class Board {
 
   void post(std::uint64_t number, const Signature& signature, const void* input, std::size_t size);
   [[nodiscard]] bool has_posted(int other, std::uint64_t number) const;
+  /// An abort has ended this rank's part in that collective.
+  void give_up(std::uint64_t number);
+  [[nodiscard]] bool has_given_up(int other, std::uint64_t number) const;
   [[nodiscard]] const Signature& signature_of(int other, std::uint64_t number) const;
   void read(int other, std::uint64_t number, std::size_t offset, void* to, std::size_t size) const;
 

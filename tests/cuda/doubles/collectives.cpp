@@ -125,16 +125,13 @@ class QueuedCollective final : public Collective {
   }
 
   [[nodiscard]] bool can_finish() const override {
-    if (link_->is_aborted) return true;
-    bool all_match = true;
-    for (int other = 0; other < board_.ranks(); ++other)
-      all_match &= board_.has_posted(other, number_) && agrees(other);
-    return all_match;
+    return link_->is_aborted || has_all_inputs() || is_sent() || is_fed_garbage();
   }
 
   void finish() override {
     std::byte* const output = open(output_of(call_, board_));
-    if (link_->is_aborted || output == nullptr) return;
+    if (link_->is_aborted) return board_.give_up(number_);
+    if (output == nullptr || !(has_all_inputs() || is_sent())) return;
     if (call_.pattern == Pattern::broadcast) return board_.read(call_.root, number_, 0, output, bytes_of(call_));
     if (call_.pattern != Pattern::all_gather) return reduce(output);
     for (int other = 0; other < board_.ranks(); ++other) {
@@ -152,6 +149,32 @@ class QueuedCollective final : public Collective {
  private:
   static std::byte* open(const Extent& extent) {
     return static_cast<std::byte*>(translate_bytes(extent.pointer, extent.size, 1));
+  }
+
+  [[nodiscard]] bool has_all_inputs() const {
+    bool all_match = true;
+    for (int other = 0; other < board_.ranks(); ++other)
+      all_match &= board_.has_posted(other, number_) && agrees(other);
+    return all_match;
+  }
+
+  /// A rank that receives nothing is done once its data is in NCCL's buffers, which here hold one call.
+  [[nodiscard]] bool is_sent() const {
+    const bool is_root = board_.rank() == call_.root;
+    bool is_sent = call_.pattern == (is_root ? Pattern::broadcast : Pattern::reduce);
+    for (int other = 0; other < board_.ranks(); ++other) {
+      is_sent &= board_.has_posted(other, other == board_.rank() ? number_ : number_ - 1);
+    }
+    return is_sent;
+  }
+
+  /// An aborted kernel stops waiting, but still signals its steps. Ranks on its host take those for data.
+  [[nodiscard]] bool is_fed_garbage() const {
+    const std::uint64_t host = board_.identity_of(board_.rank()).host;
+    for (int other = 0; other < board_.ranks(); ++other) {
+      if (board_.identity_of(other).host == host && board_.has_given_up(other, number_)) return true;
+    }
+    return false;
   }
 
   [[nodiscard]] bool agrees(int other) const {

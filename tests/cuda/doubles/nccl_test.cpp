@@ -251,6 +251,29 @@ TEST_CASE("a dead rank hangs the others, or gives a remote error; an abort leave
   }
 }
 
+TEST_CASE("an abort ends the collective of another rank on its host, with garbage and no error") {
+  passes({}, [] {
+    const std::vector<Rank> ranks = new_ranks(3);
+    ranks[0].sum();
+    ranks[1].sum();
+    NEVER(ranks[1].is_idle());
+    OK(ncclCommAbort(ranks[0].comm));
+    eventually([&] { return ranks[0].is_idle() && ranks[1].is_idle(); });
+    EXPECT(is_garbage(first(ranks[1].data, ranks[1].stream)));
+    OK(state_of(ranks[1].comm));
+  });
+}
+
+TEST_CASE("the root of a broadcast ends before the others have begun") {
+  passes({}, [] {
+    for (const Rank& rank : new_ranks(2)) {
+      rank.launched(ncclBroadcast(rank.data, rank.data, 8, ncclFloat, 0, rank.comm, rank.stream));
+      eventually([&] { return rank.is_idle(); });
+      EXPECT(first(rank.data, rank.stream) == 1);
+    }
+  });
+}
+
 TEST_CASE("ranks on threads stay in step over many collectives") {
   for (const char* schedule : {"CUDA_DOUBLE_SCHEDULE=late", "CUDA_DOUBLE_SCHEDULE=7"}) {
     passes({schedule, "CUDA_DOUBLE_UNASKED_MS=1"}, [] {

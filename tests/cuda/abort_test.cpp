@@ -1,0 +1,75 @@
+// Only on the doubles: one worker's abort ends the others' collectives with garbage, which none may take for a result.
+#include <doctest/doctest.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <lockstep/core/clock.hpp>
+#include <string>
+#include <thread>
+
+#include "cuda/support/gpu_job.hpp"
+#include "cuda/support/tools.hpp"
+#include "support/checks.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Returns once three workers have enqueued an all-reduce that the chief's stream never reaches. The others wait for
+/// it, and worker 1 throws when it gets SIGUSR1.
+class StuckJob {
+ public:
+  explicit StuckJob(const Options& options) : job_{start_gpu_job(GpuLayout::processes(3, options), work)} {
+    for (const std::size_t rank : {0U, 1U, 2U}) REQUIRE(job_.worker(rank).next_line() == "enqueued");
+  }
+
+  [[nodiscard]] Process& worker(std::size_t rank) { return job_.worker(rank); }
+
+ private:
+  static std::string work(GpuReplica& replica) {
+    static std::atomic<bool> must_throw{false};
+    static_cast<void>(std::signal(SIGUSR1, [](int) { must_throw = true; }));
+    auto values = allocate<float>(replica, 10);
+    if (replica.is_chief()) must(cudaLaunchHostFunc(nullptr, [](void*) { wait_for_ever(); }, nullptr));
+    replica.all_reduce(values);
+    Process::say("enqueued");
+    while (replica.rank() == 1) {
+      must(!must_throw, "on purpose");
+      std::this_thread::sleep_for(1ms);
+    }
+    Process::say(outcome_of([&] {
+      replica.synchronize();
+      return "synchronize returned";
+    }));
+    return "ended";
+  }
+
+  Job job_;
+};
+
+}  // namespace
+
+TEST_CASE("a worker that hears late of a failure is not handed garbage meanwhile") {
+  StuckJob job{{}};
+  job.worker(0).signal(SIGSTOP);  // news goes by way of the chief
+  const detail::TimePoint thrown = detail::Clock::now();
+  job.worker(1).signal(SIGUSR1);
+  std::this_thread::sleep_for(300ms);
+  job.worker(0).signal(SIGCONT);
+  const std::string outcome = job.worker(2).next_line();
+  // On a very busy machine the news can be later than lockstep allows for.
+  if (detail::Clock::now() - thrown < 750ms) check_message(outcome, {"ReplicaFailed", "on purpose"});
+}
+
+TEST_CASE("a worker that was frozen while the others aborted hears of that before it trusts its GPU") {
+  StuckJob job{{.liveness_timeout = 2s}};
+  job.worker(2).signal(SIGSTOP);
+  job.worker(1).signal(SIGUSR1);
+  static_cast<void>(job.worker(1).finish());
+  job.worker(2).signal(SIGCONT);
+  check_message(job.worker(2).next_line(), {"ReplicaFailed", "on purpose"});
+}
+
+}  // namespace lockstep::test
