@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # MpiMirrored under a real MPI.
-#   mpi_test.sh PATH/TO/mpi_scenarios PATH/TO/mpiexec
+#   mpi_test.sh PATH/TO/mpi_scenarios PATH/TO/mpiexec [PATH/TO/mpi_on_doubles]
 set -euo pipefail
 program=$(realpath "$1")
 # shellcheck source=tests/launchers/sandbox.sh
@@ -74,6 +74,14 @@ play 2 single calls_too_late
 all_say "MPI_Finalize has been called"
 play 1 single comes_too_late
 all_say "MPI_Finalize has been called"
+
+if (($# > 2)); then
+  for level in single multiple; do
+    program=$3 play 3 "$level" throws_while_gpus_wait
+    all_say "out of coffee"
+    ! grep -q "synchronize returned" "$work/log" || fail "a rank took garbage for a result"
+  done
+fi
 
 if $is_open_mpi; then
   # Over a network, where a send needs its sender to go on polling.

@@ -32,9 +32,12 @@ class MpiLink {
     // goodbye.
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, &on_deletion, &key_, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
-    // Another thread, such as a GPU's watchdog, leaves the telling to `close`.
+    // Another thread, such as a GPU's watchdog, leaves the telling to the trainer's next wait for its GPU, or `close`.
     health.spread_with([this](const Failure& /*failure*/) {
-      if (own().takes_threads || std::this_thread::get_id() == caller_.load()) notices_.tell_failure();
+      if (may_call_mpi()) notices_.tell_failure();
+    });
+    health.listen_with([this] {
+      if (may_call_mpi()) notices_.swap_news();
     });
   }
   MpiLink(const MpiLink&) = delete;
@@ -68,6 +71,10 @@ class MpiLink {
     for (const MpiMember& member : roster.members)
       workers.push_back({member.host.data(), member.replicas, workers.size()});
     return Topology{std::move(workers)};
+  }
+
+  [[nodiscard]] bool may_call_mpi() const noexcept {
+    return own().takes_threads || std::this_thread::get_id() == caller_.load();
   }
 
   static int on_deletion(MPI_Comm /*self*/, int /*key*/, void* link, void* /*unused*/) {

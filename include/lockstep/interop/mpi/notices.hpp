@@ -48,6 +48,15 @@ class MpiNotices {
     static_cast<void>(are_all_sent());
   }
 
+  /// For a rank that waits for its GPU: hands the health what has come, and sends off any failure. It never waits.
+  void swap_news() {
+    const std::unique_lock lock{mutex_, std::try_to_lock};
+    if (!lock || !mail_) return;
+    read_all();
+    tell_news_of_failure();
+    static_cast<void>(are_all_sent());
+  }
+
   /// Tells the others of a failure that was found here, once.
   void tell_failure() {
     const std::scoped_lock lock{mutex_};
