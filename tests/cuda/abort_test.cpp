@@ -72,4 +72,30 @@ TEST_CASE("a worker that was frozen while the others aborted hears of that befor
   check_message(job.worker(2).next_line(), {"ReplicaFailed", "on purpose"});
 }
 
+TEST_CASE("without the check, workers whose chief has left each fail, though they cannot tell each other") {
+  // Worker 1 enqueues before the chief leaves. Worker 2 does so afterwards, or else worker 1 does once more.
+  const auto start = [](int latecomer) {
+    GpuLayout layout = GpuLayout::processes(3, {.liveness_timeout = 2s, .gpu = {.check_calls = false}});
+    layout.without_run = true;
+    return start_gpu_job(layout, [=](GpuReplica& replica) {
+      auto values = allocate<float>(replica, 10);
+      if (replica.rank() == 1 || (replica.rank() == 2 && latecomer == 1)) replica.all_reduce(values);
+      replica.barrier();
+      if (replica.rank() == latecomer) {
+        std::this_thread::sleep_for(latecomer == 1 ? 400ms : 1500ms);
+        replica.all_reduce(values);
+      }
+      replica.synchronize();
+      return "ended";
+    });
+  };
+  Job first = start(1);
+  Job second = start(2);
+  for (Job* const job : {&first, &second}) {
+    for (const std::size_t rank : {1U, 2U}) {
+      check_message(job->worker(rank).finish(), {"PeerLost", job->worker_name(0) + " left the job"});
+    }
+  }
+}
+
 }  // namespace lockstep::test

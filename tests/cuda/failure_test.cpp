@@ -151,12 +151,15 @@ TEST_CASE("a worker whose last call only sends does not fail one whose GPU is fa
   };
   Job broadcast = start(true, 5, [](GpuReplica& replica, auto values) { replica.broadcast(values); });
   Job reduce = start(false, 11, [](GpuReplica& replica, auto values) { replica.reduce(values, sum, 1); });
+  for (Job* const job : {&broadcast, &reduce}) check_all(job->finish(), 2, "ok");  // two at a time fit a small GPU
   Job native = start(true, 5, [](GpuReplica& replica, auto values) {
     replica.device().with_nccl([&](ncclComm_t communicator, cudaStream_t stream) {
       return ncclBroadcast(values.data(), values.data(), values.size(), ncclInt32, 0, communicator, stream);
     });
   });
-  for (Job* const job : {&broadcast, &reduce, &native}) check_all(job->finish(), 2, "ok");
+  Job empty =
+      start(true, 6, [](GpuReplica& replica, auto values) { replica.all_reduce(device_span(values.data(), 0)); });
+  for (Job* const job : {&native, &empty}) check_all(job->finish(), 2, "ok");
 }
 
 TEST_CASE("a new strategy works after one has failed") {

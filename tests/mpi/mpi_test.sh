@@ -80,6 +80,9 @@ if (($# > 2)); then
     program=$3 play 3 "$level" throws_while_gpus_wait
     all_say "out of coffee"
     ! grep -q "synchronize returned" "$work/log" || fail "a rank took garbage for a result"
+    program=$3 passes 2 "$level" finalizes_before_its_gpu_ends
+    program=$3 play 2 "$level" faults_outside_run
+    all_say "replica 1 .*Any earlier kernel on this GPU may be the cause"
   done
 fi
 

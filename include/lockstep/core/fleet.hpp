@@ -45,6 +45,8 @@ class PlainFleet {
   static void enter(std::size_t /*local_rank*/) {}
   /// Collective: the function of a `run` has returned, and what it enqueued must end.
   static void end_run(std::size_t /*local_rank*/) {}
+  /// This worker is about to leave, so what it has enqueued must end, or the job fail. The destructor does it too.
+  static void drain() {}
 
  private:
   std::deque<D> devices_;

@@ -82,6 +82,7 @@ class Engine {
     const bool compares = seat_.settings().gpu.check_calls || peers_;
     const Timed timed = time_enqueueing(call, compares);
     agreement_.reach(requests, compares);
+    if (!compares) require_nobody_left(call);
     if (!peers_) return launch(call, [&] { nccl_ ? nccl_->enqueue(requests) : void(); });
     try {
       return launch(call, [&] { peers_->enqueue(requests); });
@@ -96,10 +97,15 @@ class Engine {
     if (peers_) throw ConfigError{"with_nccl needs NCCL, but these replicas use the peer-to-peer kernel"};
     mark(users);
     if (!link_) use_nccl().end_set_up();
-    const Timed timed = time_enqueueing({.purpose = Purpose::native_call}, seat_.settings().gpu.check_calls);
-    if (seat_.settings().gpu.check_calls) seat_.on_host({.purpose = Purpose::native_call});
-    return launch({.purpose = Purpose::native_call},
-                  [&] { link_->launch([&](ncclComm_t handle) { return calls(handle, stream()); }); });
+    const Descriptor call{.purpose = Purpose::native_call};
+    const bool compares = seat_.settings().gpu.check_calls;
+    const Timed timed = time_enqueueing(call, compares);
+    if (compares) {
+      seat_.on_host({.purpose = call.purpose});
+    } else {
+      require_nobody_left(call);
+    }
+    return launch(call, [&] { link_->launch([&](ncclComm_t handle) { return calls(handle, stream()); }); });
   }
 
   /// What is put on `users` from now on runs after that launch.
@@ -170,6 +176,18 @@ class Engine {
   }
 
   [[nodiscard]] std::uint64_t host_calls() const { return seat_.health().activity(seat_.local_rank()).calls.load(); }
+
+  /// A worker leaves only when all have begun its launches, so it has no part in a new one. If it was the chief, the
+  /// rest cannot tell each other of a failure, so this one waits until their watchdogs have come to the same verdict.
+  void require_nobody_left(const Descriptor& call) const {
+    const auto departure = seat_.health().departure();
+    if (!departure) return;
+    static_cast<void>(seat_.wait_until(seat_.settings().liveness_timeout, [] { return false; }));
+    seat_.fail(Failure::Kind::peer_lost,
+               text(seat_.name(), " has called ", describe(call), ", but ",
+                    seat_.topology().worker_name(static_cast<std::size_t>(departure->worker)),
+                    " left the job before that. That worker's own output may say why it stopped."));
+  }
 
   void free_dropped() {
     synchronize(stream());

@@ -109,6 +109,23 @@ class GpuFleet {
     device(local_rank).engine_->end_run();
   }
 
+  /// Peers count on what this worker has enqueued. An exception that is on its way out is not held up for long.
+  void drain() {
+    const bool unwinds = std::uncaught_exceptions() > exceptions_;
+    const Duration limit = unwinds ? site_.settings->liveness_timeout : Duration::max();  // the watchdog has its own
+    for (const Member& member : members_) {
+      if (!member.poller) continue;
+      const Seat& seat = member.device.engine_->seat();
+      try {
+        if (seat.wait_until(limit, [&] { return !member.watched->in_flight.state().oldest; })) continue;
+        seat.fail(Failure::Kind::replica_failed,
+                  text(seat.name(), " is ending with an exception, and its collectives have not ended in ", limit));
+      } catch (const Error&) {
+        return;  // the watchdog aborts, and says why
+      }
+    }
+  }
+
  private:
   struct Member {
     Member() = default;
@@ -146,23 +163,6 @@ class GpuFleet {
     member.device.engine_ = std::make_unique<Engine>(seat, ordinal, member.watched, barrier_, kernels);
     member.device.norm_ = std::make_unique<NormScratch>();
     member.poller.emplace([watched = member.watched, ordinal] { watched->in_flight.poll(ordinal); });
-  }
-
-  /// Peers count on what this worker has enqueued. An exception that is on its way out is not held up for long.
-  void drain() {
-    const bool unwinds = std::uncaught_exceptions() > exceptions_;
-    const Duration limit = unwinds ? site_.settings->liveness_timeout : Duration::max();  // the watchdog has its own
-    for (const Member& member : members_) {
-      if (!member.poller) continue;
-      const Seat& seat = member.device.engine_->seat();
-      try {
-        if (seat.wait_until(limit, [&] { return !member.watched->in_flight.state().oldest; })) continue;
-        seat.fail(Failure::Kind::replica_failed,
-                  text(seat.name(), " is ending with an exception, and its collectives have not ended in ", limit));
-      } catch (const Error&) {
-        return;  // the watchdog aborts, and says why
-      }
-    }
   }
 
   [[nodiscard]] Errand release(Member& member) const {

@@ -55,7 +55,8 @@ class NcclPath {
   /// The buffers do not overlap, so the order is free; it is the same on all replicas.
   void enqueue(std::span<const Request> requests) {
     const auto is_direct = [](const Request& each) { return each.count > 0 && route_of(each) == NcclRoute::direct; };
-    if (std::ranges::any_of(requests, is_direct)) launch(requests, is_direct);
+    const bool is_empty = std::ranges::all_of(requests, [](const Request& each) { return each.count == 0; });
+    if (is_empty || std::ranges::any_of(requests, is_direct)) launch(requests, is_direct);
     for (const Request& request : requests) {
       if (route_of(request) == NcclRoute::widened) widen(request);
     }
@@ -81,7 +82,7 @@ class NcclPath {
     return std::max(segment == 0 ? kScratchBytes : segment - (segment % kVectorBytes), least);
   }
 
-  /// Holds a replica that only sends until all have begun. Otherwise it could finish, leave the job and take its
+  /// Holds a replica that receives nothing until all have begun. Otherwise it could finish, leave the job and take its
   /// buffers with it while another's GPU is still busy with earlier work.
   [[nodiscard]] Request roll_call() const {
     return {.kind = Collective::all_reduce,

@@ -64,7 +64,9 @@ class Seat {
   void warn(const std::string& message) const { write_log(settings().log, LogLevel::warning, message); }
 
   void raise_if_failed() const {
-    if (health().failed()) health().raise();
+    if (!health().failed()) return;
+    health().listen();  // this thread may be the only one that can pass on what the watchdog has found
+    health().raise();
   }
 
   /// Fails the job, and throws its first cause.

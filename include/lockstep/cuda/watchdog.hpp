@@ -37,7 +37,7 @@ struct Watched {
 };
 
 /// One for each worker. A replica's own thread may sit in the user's `cudaMemcpy` behind a collective that will never
-/// end, so it cannot be the one to abort. This thread makes no CUDA call, so nothing can hold it up.
+/// end, so it cannot be the one to abort. This thread makes no CUDA call, so the driver cannot hold it up.
 class Watchdog {
  public:
   Watchdog(const Site& site, const std::vector<std::shared_ptr<Watched>>& replicas) : site_{site} {

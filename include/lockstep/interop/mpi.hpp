@@ -74,6 +74,7 @@ class MpiMirrored {
           replicas{detail::make_mpi_group(link, settings, health), settings, health,
                    link.roster().members.front().wishes, status} {
       if (!link.own().takes_threads) health.activity(0).background = nullptr;
+      link.before_finalize([this] { replicas.drain(); });
     }
 
     detail::Settings settings;

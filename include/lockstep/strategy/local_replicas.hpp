@@ -63,6 +63,9 @@ class LocalReplicas {
   [[nodiscard]] std::string describe_devices() const { return fleet_.describe(); }
   [[nodiscard]] const Topology& topology() const noexcept { return group_->topology; }
 
+  /// For a worker that leaves the job before this is destroyed.
+  void drain() { fleet_.drain(); }
+
   template <class F>
   auto run(F& function) {
     using Result = std::decay_t<std::invoke_result_t<F&, replica_type&>>;

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <lockstep/core/failure.hpp>
 #include <lockstep/core/health.hpp>
 #include <lockstep/core/settings.hpp>
@@ -32,7 +33,7 @@ class MpiLink {
     // goodbye.
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, &on_deletion, &key_, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
-    // Another thread, such as a GPU's watchdog, leaves the telling to the trainer's next wait for its GPU, or `close`.
+    // Another thread, such as a GPU's watchdog, leaves the telling to the trainer's next call on its GPU, or `close`.
     health.spread_with([this](const Failure& /*failure*/) {
       if (may_call_mpi()) notices_.tell_failure();
     });
@@ -44,6 +45,7 @@ class MpiLink {
   MpiLink& operator=(const MpiLink&) = delete;
   ~MpiLink() {
     if (!is_open_) return;
+    before_finalize_ = nullptr;
     MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
     MPI_Comm_free_keyval(&key_);
   }
@@ -56,6 +58,9 @@ class MpiLink {
 
   /// The trainer is now on the calling thread, which may therefore call MPI.
   void note_caller() noexcept { caller_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
+
+  /// Sets what `MPI_Finalize` does before the goodbye, if it comes while this lives.
+  void before_finalize(std::function<void()> action) { before_finalize_ = std::move(action); }
 
   void require_open() const {
     if (is_open_) return;
@@ -83,6 +88,8 @@ class MpiLink {
   }
 
   void close() noexcept {
+    note_caller();
+    if (before_finalize_) before_finalize_();
     is_open_ = false;
     const bool all_have_left = notices_.close();
     // MPI gives a freed communicator's identity to a later one, and with it any message that was never received.
@@ -95,6 +102,7 @@ class MpiLink {
   MpiStreams streams_;
   MpiNotices notices_;
   std::atomic<std::thread::id> caller_{std::this_thread::get_id()};
+  std::function<void()> before_finalize_;
   int key_ = MPI_KEYVAL_INVALID;
   bool is_open_ = true;
 };

@@ -1,4 +1,4 @@
-// What MPI ranks tell each other beside data. There is no thread for it: a rank listens while it waits.
+// What MPI ranks tell each other beside data. A rank listens while it waits, as does a GPU's watchdog if it may.
 #pragma once
 
 #include <mpi.h>
