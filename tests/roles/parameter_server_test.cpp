@@ -74,10 +74,6 @@ void check_finished(Tasks& job, std::initializer_list<std::string> names) {
   }
 }
 
-void await_file(const Scratch& scratch, const std::string& name) {
-  while (!std::filesystem::exists(scratch.path(name))) std::this_thread::sleep_for(1ms);
-}
-
 /// From the second epoch on, each worker says "holding" and keeps its batch, until the file "go" is there.
 Counting pausing(const Scratch& scratch) {
   return {.options = {.liveness_timeout = 3s, .log = ignore_log}, .before_push = [&scratch](Servers& servers) {

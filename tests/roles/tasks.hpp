@@ -1,19 +1,27 @@
 // Jobs with ps tasks and an evaluator, as real processes.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <lockstep/cluster/cluster.hpp>
 #include <lockstep/core/text.hpp>
 #include <map>
 #include <memory>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "support/network.hpp"
 #include "support/process.hpp"
+#include "support/scratch.hpp"
 
 namespace lockstep::test {
+
+inline void await_file(const Scratch& scratch, const std::string& name) {
+  while (!std::filesystem::exists(scratch.path(name))) std::this_thread::sleep_for(std::chrono::milliseconds{1});
+}
 
 /// A task is known by its name, such as "worker 1", "ps 0" or "evaluator 0".
 class Tasks {

@@ -112,6 +112,12 @@ class ParcelPost {
         links_, [](const auto& each) { return each.second->socket.is_open() && each.second->outbox.empty(); });
   }
 
+  /// Whether that link has sent all that it was given, or has ended.
+  [[nodiscard]] bool has_sent_all(std::size_t to) const {
+    const auto found = links_.find(to);
+    return found == links_.end() || found->second->outbox.empty();
+  }
+
   /// Takes one small step, or waits for one so long.
   void work(Duration patience) { context_.run_one_for(patience); }
 

@@ -83,12 +83,19 @@ class Dispatcher {
   void turn() {
     if (const auto arrival = box_.post.receive(kGlance)) {
       try {
-        arrival->parcel ? hear(arrival->from, *arrival->parcel) : lose(arrival->from, arrival->why);
+        if (!arrival->parcel) {
+          lose(arrival->from, arrival->why);
+        } else if (is(*arrival->parcel, Mail::finished)) {
+          see_off(arrival->from);
+        } else {
+          hear(arrival->from, *arrival->parcel);
+        }
       } catch (const Malformed&) {
         box_.post.hang_up(arrival->from, "it sent a malformed message");
       }
     }
-    if (job_->health.failed()) return;  // a worker that fails closes its link too, and that is not the end of the job
+    if (job_->health.failed()) return;
+    stop_awaiting_news();
     for (const Foreman::Action& action : foreman_.think(Clock::now()))
       std::visit([this](const auto& each) { perform(each); }, action);
     if (!present_.empty() && *present_.begin() >= job_->workers() && !std::exchange(has_ended_, true))
@@ -100,8 +107,9 @@ class Dispatcher {
     if (worker >= job_->workers()) throw Malformed{};
     if (is(parcel, Mail::greet)) {
       if (!job_->agrees_with(parcel)) box_.post.send(worker, parcel_of(Mail::other_model));
+      unexplained_.erase(worker);
+      if (has_ended_) return box_.post.hang_up(worker, "the job has ended");
       present_.insert(worker);
-      if (has_ended_) box_.post.hang_up(worker, "the job has ended");
     } else if (is(parcel, Mail::ask)) {
       wishes_[worker] = record_in<std::uint64_t>(parcel);
       check_wishes();
@@ -131,14 +139,32 @@ class Dispatcher {
     }
   }
 
+  /// A task that fails closes its link too, and its news may come later, by way of the control plane. So another can
+  /// have a worker's batch at once, but the job cannot end yet.
   void lose(std::size_t task, const std::string& why) {
-    if (task >= job_->workers() && task < job_->plan().addresses.size() && !has_ended_) job_->lose_link(task, why);
+    if (!present_.contains(task) || job_->health.failed()) return;
+    if (task >= job_->workers()) job_->lose_link(task, why);
+    if (task == 0 || why == Postbox::kDeparted) return see_off(task);
+    unexplained_[task] = Clock::now() + job_->settings.liveness_timeout;
+    foreman_.left(task);
+    note_progress();
+  }
+
+  /// No news comes of a worker that lives, and has not noticed that its link is cut.
+  void stop_awaiting_news() {
+    const auto overdue =
+        std::ranges::find_if(unexplained_, [](const auto& each) { return each.second <= Clock::now(); });
+    if (overdue != unexplained_.end()) see_off(overdue->first);
+  }
+
+  void see_off(std::size_t task) {
     if (task == 0 && (foreman_.phase() == Foreman::Phase::dealing || foreman_.phase() == Foreman::Phase::saving)) {
       job_->warn(
           "the chief has left its loop, so the job ends early, with no further checkpoint. To end it with one, call "
           "stop()");
     }
     present_.erase(task);
+    unexplained_.erase(task);
     foreman_.left(task);
     note_progress();
   }
@@ -172,6 +198,7 @@ class Dispatcher {
     job_->warn(
         text("the job ends without ", job_->plan().name(abandon.worker), ", which has not come back from its batch"));
     box_.post.hang_up(abandon.worker, "it is stuck");
+    see_off(abandon.worker);
   }
 
   void note_progress() {
@@ -211,8 +238,9 @@ class Dispatcher {
   Foreman foreman_;
   Postbox box_{*job_};
   File own_worker_;
-  std::set<std::size_t> present_;                // the tasks that have not finished
-  std::map<std::size_t, std::uint64_t> wishes_;  // that are not yet compared with the chief's
+  std::set<std::size_t> present_;                 // the tasks that have not finished
+  std::map<std::size_t, TimePoint> unexplained_;  // workers among them whose link has ended, and how long they count
+  std::map<std::size_t, std::uint64_t> wishes_;   // that are not yet compared with the chief's
   std::optional<std::uint64_t> chiefs_wish_;
   bool has_ended_ = false;
   SilenceMeter stall_{Clock::now()};

@@ -32,6 +32,7 @@ enum class Mail : std::uint8_t {
   pushed,  ///< A serial, and the version pulled. The `answer` is 1 if it counts.
   saved,
   stop,
+  finished,  ///< The last from a task that has not failed. A ps sends it too, after `end`.
 
   answer,
   other_model,    ///< Unasked, to a worker whose `greet` differs,

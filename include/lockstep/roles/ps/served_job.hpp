@@ -96,6 +96,13 @@ class ServedJob {
     post.send(task, parcel_of(Mail::greet, {map.digest()}));
   }
 
+  /// Tells the dispatcher, on the link of that number, that this task has finished, and ends all links.
+  void take_leave(ParcelPost& post, std::size_t dispatcher) const {
+    post.send(dispatcher, parcel_of(Mail::finished));
+    while (!post.has_sent_all(dispatcher) && !health.failed()) post.work(kGlance);
+    post.close_all();
+  }
+
   [[nodiscard]] bool agrees_with(const Parcel& greeting) const {
     return record_in<std::uint64_t>(greeting) == map.digest();
   }
@@ -122,6 +129,8 @@ class ServedJob {
 class Postbox {
  public:
   static constexpr std::size_t kDispatcher = SIZE_MAX;
+  /// Why a link ends on the chief, once the control plane knows that its worker has gone and the job goes on.
+  static constexpr const char* kDeparted = "it has left";
 
   explicit Postbox(ServedJob& job) : post{job.plan(), job.map.most_values()}, job_{&job} {
     job.control().take_parcels({.on_call =
@@ -132,8 +141,7 @@ class Postbox {
                                 .on_departure =
                                     [this](std::size_t task) {
                                       // A ps hears of others by way of the chief, which may be after they are back.
-                                      if (job_->self() == 0 && task < job_->workers())
-                                        post.hang_up(task, "it has left");
+                                      if (job_->self() == 0 && task < job_->workers()) post.hang_up(task, kDeparted);
                                     }});
   }
   Postbox(const Postbox&) = delete;

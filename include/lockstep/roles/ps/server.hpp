@@ -28,7 +28,7 @@ class Server {
         if (arrival->from == Postbox::kDispatcher) job_->lose_link(0, arrival->why);
         waiting_.erase(arrival->from);
       } else if (is(*arrival->parcel, Mail::end) && arrival->from == Postbox::kDispatcher) {
-        return box_.post.close_all();
+        return job_->take_leave(box_.post, Postbox::kDispatcher);
       } else {
         take(arrival->from, std::move(*arrival->parcel));
       }

@@ -70,7 +70,7 @@ class WorkerLinks {
   }
 
   /// Tells the others that this worker has finished.
-  void close() { post_.close_all(); }
+  void close() { job_->take_leave(post_, 0); }
 
  private:
   /// The chief's own deadline comes first, since it can say more.
