@@ -17,6 +17,7 @@ TEST_CASE("a replica whose GPU is late is the straggler, and the trace shows the
   for (const GpuLayout& layout : pairs(options)) {
     Job job = start_gpu_job(layout, [](GpuReplica& replica) {
       auto values = allocate<float>(replica, 100);
+      replica.barrier();  // or, on a shared GPU, a cudaFree in the other's allocate may wait for the delays too
       for (int step = 0; step < 2; ++step) {
         for (int kernel = 0; kernel < 10 && replica.rank() == 1; ++kernel) delay(cudaStreamPerThread);
         replica.all_reduce(values, sum, cudaStreamPerThread);
