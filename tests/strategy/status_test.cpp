@@ -93,6 +93,7 @@ TEST_CASE("status lines show a wait while it lasts, and only on the worker that 
 TEST_CASE("a failure is the own of the worker that threw, and its text survives") {
   const Scratch scratch;
   const Body body = [](CpuReplica& replica) {
+    replica.barrier();  // or the chief may still be joining
     if (!replica.is_chief()) throw std::runtime_error{"\"損失\"\\\n\xff" + std::string(3000, '"')};
     replica.barrier();
     return "ok";
