@@ -29,6 +29,9 @@ auto warm_buffer(GpuReplica replica) {
   auto values = lockstep::allocate<float>(replica, 10);
   replica.all_reduce(values);
   replica.synchronize();
+  if (replica.all_reduce(1) != replica.size() || replica.device().squared_norm(values) != 0) {
+    throw std::runtime_error{"wrong sums"};
+  }
   replica.barrier();
   return values;
 }
