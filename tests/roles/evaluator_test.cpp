@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <csignal>
-#include <filesystem>
 #include <lockstep/roles/evaluator.hpp>
 #include <lockstep/roles/parameter_server.hpp>
 #include <lockstep/train/commits.hpp>
@@ -36,7 +35,7 @@ std::string follow(const Cluster& cluster, const Scratch& scratch, const Options
 
 /// Long enough for several of the evaluator's calls, since the job does not wait for it.
 void await_evaluation(const Scratch& scratch, std::uint64_t step) {
-  while (!std::filesystem::exists(scratch.path(detail::text(step)))) std::this_thread::sleep_for(1ms);
+  await_file(scratch, detail::text(step));
   std::this_thread::sleep_for(1s);
 }
 
