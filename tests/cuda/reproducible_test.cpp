@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
 #include <vector>
@@ -29,6 +30,7 @@ void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t cou
   for (std::size_t step = 0; step < 2; ++step) {
     for (std::size_t shard = own.offset; shard < own.offset + own.count; ++shard) {
       const DeviceSpan<T> term = on_gpu.term(shard);
+      must(reinterpret_cast<std::uintptr_t>(term.data()) % 256 == 0, "a term is aligned as cudaMalloc's memory is");
       std::vector<T> found(count, 1);
       if (step == 1) replica.device().copy(term, found, stream.get());
       must(step == 0 || same_bits<T>(found, std::vector<T>(count)));

@@ -101,7 +101,7 @@ class ReproducibleSum {
       if (plan.block != 0) exchange_.emplace(group, plan, detail::adder_of<T>(), count_ * sizeof(T));
     }
     if (!exchange_ && replica.size() > 1) gather_.emplace(shards_, replica.size(), replica.rank(), count_);
-    const std::size_t unit = std::max(detail::kCacheLine, exchange_ ? exchange_->block() : 0);
+    const std::size_t unit = std::max(kAlignment, exchange_ ? exchange_->block() : 0);
     stride_ = detail::round_up(std::max<std::size_t>(count_, 1), unit / sizeof(T));
     const std::size_t scratch = exchange_ ? exchange_->scratch_bytes() : gather_ ? gather_->scratch_bytes() : 0;
     bytes_ = Memory::allocate(replica, (buffers() * stride_ * sizeof(T)) + scratch);
@@ -112,7 +112,8 @@ class ReproducibleSum {
   ~ReproducibleSum() = default;
 
   /// Zeroes, for this shard's term to be added to or written over, until the next call of either member. A step asks
-  /// for each of the replica's shards once, in rising order, and for empty ones too.
+  /// for each of the replica's shards once, in rising order, and for empty ones too. Every term is aligned to 64 bytes,
+  /// and on a GPU to 256.
   /// @throws ConfigError if another shard is next.
   [[nodiscard]] Span term(detail::Count shard) {
     if (given_ == own_.count || shard != own_.offset + given_) {
@@ -144,6 +145,8 @@ class ReproducibleSum {
 
  private:
   static constexpr bool kIsOnHost = std::same_as<Stream, detail::NoStream>;
+  // Which buffer a shard gets depends on the replicas, and a BLAS may choose its code by a buffer's alignment.
+  static constexpr std::size_t kAlignment = kIsOnHost ? detail::kCacheLine : 256;
 
   [[nodiscard]] std::size_t buffers() const { return std::max<std::size_t>(local_.depth(), 1); }
   [[nodiscard]] T* buffer(std::size_t level) const { return reinterpret_cast<T*>(bytes_.get()) + (level * stride_); }

@@ -2,7 +2,9 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -56,10 +58,14 @@ void multiply(float alpha, const std::vector<float>& left, const std::vector<flo
               const Stored& result) {
   float* const values = translate(const_cast<float*>(result.data), result.extent());
   const std::size_t depth = left.size() / result.rows;
+  // cuBLAS may choose its kernel, and so the order of a sum, by alignment up to 256 bytes.
+  const auto first =
+      static_cast<std::size_t>(8 - std::countr_zero(reinterpret_cast<std::uintptr_t>(result.data) | 256U));
   for (std::size_t column = 0; column < result.columns; ++column) {
     float* const sums = values + (column * result.leading);
     for (std::size_t row = 0; row < result.rows; ++row) sums[row] = beta == 0 ? 0.0F : beta * sums[row];
-    for (std::size_t step = 0; step < depth; ++step) {
+    for (std::size_t turn = 0; turn < depth; ++turn) {
+      const std::size_t step = (first + turn) % depth;
       const float factor = alpha * right[step + (column * depth)];
       const float* const terms = &left[step * result.rows];
       for (std::size_t row = 0; row < result.rows; ++row) sums[row] += terms[row] * factor;
