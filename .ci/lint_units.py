@@ -19,7 +19,7 @@ MAIN = re.compile(r"^int main\(", re.MULTILINE)
 
 # Targets that are linted as one too, by their first files. Each alone would spend most of its time on the strategies.
 ALLIANCES = (
-    r"/(strategies|strategy|main)\.cu$|/(single_file_trainer|mpi/on_doubles)\.cpp$",
+    r"/strategies\.cu$|/(single_file_trainer|mpi/on_doubles)\.cpp$",
     r"/(support/job|(all_reduce|checkpoint)_bench/main|(link|cluster|reproducible)_bench/worker|hello_all_reduce"
     r"|recommender|(fashion_mnist|gpt)/main|fashion_mnist/gradient_sum|common/strategies|consumer/main)\.cpp$",
     r"/tests/(train|roles)/",

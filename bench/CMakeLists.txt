@@ -25,7 +25,7 @@ if(TARGET lockstep::cuda)
   # These two call no library, and a test links them without one.
   set_source_files_properties(all_reduce_bench/cuda/aims.cpp all_reduce_bench/cuda/rounding.cpp
                               PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  target_link_libraries(lockstep_bench_cuda PUBLIC lockstep_bench_sweep lockstep_cuda_headers)
+  target_link_libraries(lockstep_bench_cuda PUBLIC lockstep_bench_sweep gpu_strategies_header)
 endif()
 
 add_library(lockstep_bench_without_cuda STATIC EXCLUDE_FROM_ALL all_reduce_bench/without_cuda.cpp)
@@ -35,10 +35,8 @@ target_link_libraries(lockstep_bench_without_cuda PRIVATE lockstep_bench_sweep)
 lockstep_add_program(all_reduce_bench)
 target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_main)
 if(LOCKSTEP_BUILDS_CUDA_PROGRAMS)
-  lockstep_add_kernels(lockstep_bench_strategy all_reduce_bench/cuda/strategy.cu)
-  target_link_libraries(lockstep_bench_strategy PUBLIC lockstep_bench_cuda)
   # The libraries come last, since lockstep_bench_cuda calls them without naming them.
-  target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_strategy lockstep_bench_cuda lockstep::cuda)
+  target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_cuda gpu_strategies lockstep::cuda)
 else()
   target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_without_cuda)
 endif()

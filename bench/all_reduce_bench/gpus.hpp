@@ -1,4 +1,4 @@
-// `--device cuda`. A program links one definition: that of cuda/strategy.cu, or that of without_cuda.cpp.
+// `--device cuda`. A program links one definition: that of cuda/run.cpp, or that of without_cuda.cpp.
 #pragma once
 
 #include "all_reduce_bench/flags.hpp"

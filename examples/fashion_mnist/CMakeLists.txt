@@ -7,12 +7,14 @@ lockstep_own_target(fashion_mnist_common)
 target_include_directories(fashion_mnist_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(fashion_mnist_common PUBLIC examples_common PRIVATE ZLIB::ZLIB)
 
-add_library(fashion_mnist_cpu STATIC gradient_sum.cpp input.cpp model.cpp sgd.cpp shard_gradients.cpp tfrecords.cpp train.cpp)
+# The CPU's loops. The GPU program has its evaluator and ps tasks from here too.
+add_library(fashion_mnist_cpu STATIC gradient_sum.cpp model.cpp roles.cpp sgd.cpp shard_gradients.cpp tasks.cpp
+            tfrecords.cpp train.cpp)
 lockstep_own_target(fashion_mnist_cpu)
-target_link_libraries(fashion_mnist_cpu PUBLIC fashion_mnist_common PRIVATE lockstep::records)
+target_link_libraries(fashion_mnist_cpu PUBLIC fashion_mnist_common lockstep::records)
 lockstep_example_uses_eigen(fashion_mnist_cpu model.cpp)
 
-lockstep_add_program(fashion_mnist main.cpp roles.cpp)
+lockstep_add_program(fashion_mnist main.cpp)
 target_link_libraries(fashion_mnist PRIVATE fashion_mnist_cpu examples_strategies)
 
 # Every replica applies the update for itself, so it must round alike on every CPU: no fused multiply-add.

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "dropout.hpp"
 #include "logits.hpp"
 
 namespace fashion_mnist {
@@ -15,12 +16,8 @@ namespace {
 /// Examples that go through the network together. It bounds the scratch memory.
 constexpr std::size_t kChunkSize = 256;
 
-constexpr float kDropped = 0.1F;
-/// For the units that dropout keeps, so that their sum stays the same on average.
-constexpr float kKeptGain = 1 / (1 - kDropped);
-
 void drop_out(std::span<float> units, lockstep::Philox& random) {
-  for (float& unit : units) unit *= random.uniform() < kDropped ? 0.0F : kKeptGain;
+  for (float& unit : units) unit *= dropout_gain(random);
 }
 
 Eigen::Map<Eigen::MatrixXf> matrix(std::span<float> values, std::size_t rows, std::size_t columns) {

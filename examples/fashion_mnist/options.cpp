@@ -24,7 +24,7 @@ void add_choice(common::Flags& flags, const std::string& flag, Choice& target, c
   flags.add(flag, names[0] + "|" + names[1] + "|" + names[2], common::with_default(help, names[0]), store);
 }
 
-void add_cpu_flags(common::Flags& flags, Options& options) {
+void add_mode_flags(common::Flags& flags, Options& options) {
   add_choice(flags, "--wire", options.wire, {"exact", "bf16", "int8"}, "What gradients are sent as between hosts");
   flags.add_switch("--reproducible", options.reproducible,
                    "Train with dropout, to the same bits on any number of replicas");
@@ -50,6 +50,8 @@ void require_fit_for_servers(const Options& options) {
   } else if (options.reproducible || options.wire != lockstep::Wire::exact || options.input != Input::idx ||
              options.layout.replicas.value_or(1) != 1) {
     throw common::UsageError{"--distribute ps takes no --reproducible, --wire, --input or --replicas"};
+  } else if (options.layout.devices.size() > 1) {
+    throw common::UsageError{"--distribute ps takes one GPU in --devices; start a worker for each"};
   }
 }
 
@@ -66,15 +68,18 @@ void add_training_flags(common::Flags& flags, Options& options) {
 std::optional<Options> parse_options(const Program& program, int argc, const char* const* argv) {
   Options options;
   common::Flags flags{"Trains a small network on Fashion-MNIST, on one device, many threads or many hosts."};
-  common::add_layout_flags(flags, options.layout, {.gpus = program.uses_gpus, .servers = !program.uses_gpus});
+  common::add_layout_flags(flags, options.layout, {.gpus = program.uses_gpus, .servers = true});
   add_training_flags(flags, options);
   flags.add_path("--checkpoint", "DIR", options.checkpoint,
                  "Resume from this folder, and save there after each epoch and on SIGTERM or SIGUSR1");
   flags.add_number("--checkpoint-every", options.checkpoint_every, 0, 1'000'000'000, "Save every N steps too");
   flags.needs("--checkpoint-every", "--checkpoint");
-  if (!program.uses_gpus) add_cpu_flags(flags, options);
+  add_mode_flags(flags, options);
   if (!flags.parse(argc, argv)) return std::nullopt;
 
+  if (program.uses_gpus && options.wire == lockstep::Wire::int8) {
+    throw common::UsageError{"--wire int8 is for CPUs, since NCCL cannot sum such values; use --wire bf16"};
+  }
   if (options.reproducible && options.wire != lockstep::Wire::exact) {
     throw common::UsageError{"--reproducible needs --wire exact, since what compression loses depends on the hosts"};
   }

@@ -15,7 +15,7 @@ namespace fashion_mnist {
 /// What sets the two programs' command lines apart.
 struct Program {
   const char* name = "";
-  /// Whether it has `--devices`, or else the flags for other strategies, inputs and sums.
+  /// If so, it has `--devices`, and refuses `--wire int8`.
   bool uses_gpus = false;
 };
 

@@ -2,17 +2,16 @@
 #include "roles.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <lockstep/roles/evaluator.hpp>
 #include <lockstep/roles/parameter_server.hpp>
-#include <optional>
 #include <span>
 
 #include "brake.hpp"
 #include "common/flags.hpp"
 #include "common/preemption.hpp"
 #include "common/weights_hash.hpp"
+#include "dealt_batches.hpp"
 #include "model.hpp"
 #include "saver.hpp"
 #include "sgd.hpp"
@@ -21,10 +20,32 @@
 namespace fashion_mnist {
 namespace {
 
-using Servers = lockstep::ServerHandle<lockstep::Cpu>;
+Score score_of(Model& model, const Examples& test_set) {
+  return {.correct = model.count_correct(all_of(test_set)), .total = test_set.size()};
+}
 
-/// The tensors have the names that `--distribute multi` saves, so each resumes from the other after an epoch.
-lockstep::ServerOptions describe_training(const Options& options, int workers) {
+Result work(lockstep::ServerHandle<lockstep::Cpu>& servers, const Options& options) {
+  const Dataset dataset = load_dataset(options.data);
+  Model model{std::vector<float>(kWeightCount)};
+  std::vector<float> gradients(kWeightCount);
+
+  Result result = take_dealt_batches(servers, dataset.train, options, [&](const auto& examples, float scale) {
+    servers.pull(model.weights());
+    slowed(options.slow_down, [&] { return model.backward(examples, scale, gradients); });
+    servers.push(gradients);
+  });
+  if (result.was_preempted) return result;
+
+  servers.pull(model.weights());
+  result.score = score_of(model, dataset.test);
+  result.weights_hash = common::hash_of(model.weights());
+  return result;
+}
+
+}  // namespace
+
+lockstep::ServerOptions describe_training(const lockstep::Cluster& cluster, const Options& options) {
+  const int workers = cluster.size();
   lockstep::ServerOptions training{.slots = {"velocity"},
                                    .gradients_per_step = options.servers.gradients_per_step(workers),
                                    .max_staleness = options.servers.max_staleness,
@@ -42,58 +63,9 @@ lockstep::ServerOptions describe_training(const Options& options, int workers) {
   return training;
 }
 
-Score score_of(Model& model, const Examples& test_set) {
-  if (test_set.size() == 0) throw lockstep::DataError{"the test set is empty"};
-  std::vector<Example> all;
-  all.reserve(test_set.size());
-  for (std::size_t index = 0; index < test_set.size(); ++index) all.push_back(test_set[index]);
-  return {.correct = model.count_correct(all), .total = all.size()};
-}
-
-Result work(Servers& servers, const Options& options) {
-  const Dataset dataset = load_dataset(options.data);
-  const std::size_t size = dataset.train.size();
-  if (size == 0) throw lockstep::DataError{"the training set is empty"};
-  Model model{std::vector<float>(kWeightCount)};
-  std::vector<float> gradients(kWeightCount);
-  std::vector<Example> examples;
-
-  std::optional<lockstep::DataPosition> first;
-  auto began = std::chrono::steady_clock::now();
-  // The chief deals a batch to whoever asks, so a fast worker gets more.
-  for (const lockstep::Batch& batch : servers.batches(
-           {.size = size, .global_batch = options.global_batch, .shuffle_seed = options.seed}, options.epochs)) {
-    if (!first) {
-      first = servers.position();
-      began = std::chrono::steady_clock::now();
-    }
-    examples.clear();
-    for (const std::size_t index : batch.indices) examples.push_back(dataset.train[index]);
-    servers.pull(model.weights());
-    const float scale = 1.0F / static_cast<float>(batch.global_size);
-    slowed(options.slow_down, [&] { return model.backward(examples, scale, gradients); });
-    servers.push(gradients);
-    if (!options.checkpoint.empty() && lockstep::Preemption::requested()) servers.stop();
-  }
-  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
-
-  const lockstep::DataPosition end = servers.position();
-  if (end.epoch < static_cast<std::size_t>(options.epochs)) return {.steps = end.global_step, .was_preempted = true};
-  const auto seen = [size](const lockstep::DataPosition& at) { return (at.epoch * size) + at.examples; };
-  servers.pull(model.weights());
-  return {.score = score_of(model, dataset.test),
-          .examples_per_second = static_cast<double>(seen(end) - seen(first.value_or(end))) / seconds.count(),
-          .weights_hash = common::hash_of(model.weights()),
-          .first_step = servers.first_step(),
-          .steps = end.global_step};
-}
-
-}  // namespace
-
 std::vector<Result> train_with_servers(const lockstep::Cluster& cluster, const Options& options) {
-  lockstep::ParameterServer<lockstep::Cpu> strategy{cluster, describe_training(options, cluster.size())};
-  if (!options.checkpoint.empty()) common::preemption();  // a ps task too must last until the job has saved
-  return strategy.run([&](Servers& servers) { return work(servers, options); });
+  lockstep::ParameterServer<lockstep::Cpu> strategy{cluster, describe_training(cluster, options)};
+  return strategy.run([&](auto& servers) { return work(servers, options); });
 }
 
 void evaluate_checkpoints(const lockstep::Cluster& cluster, const Options& options) {

@@ -35,12 +35,14 @@ inline void prepare(Dataset& dataset, const Options& options) {
   if (options.input != Input::tfrecord) dataset = load_dataset(options.data);
 }
 
-/// Collective. Prepares `dataset`, which the replicas of a process share, and requires the
-/// same job of all workers. It is called inside the run so that a bad file stops the other workers too.
+/// Collective. Prepares `dataset`, which the replicas of a process share, and requires the same job of all workers. It
+/// is called inside the run so that a bad file stops the other workers too. An elastic worker has prepared before.
 template <lockstep::Replica R>
-void load_same_job(R& replica, Dataset& dataset, const Options& options) {
-  if (replica.local_rank() == 0) prepare(dataset, options);
-  replica.barrier();
+void begin_job(R& replica, Dataset& dataset, const Options& options) {
+  if (!options.layout.elastic) {
+    if (replica.local_rank() == 0) prepare(dataset, options);
+    replica.barrier();
+  }
   require_same_job(replica, dataset, options);
 }
 

@@ -19,6 +19,8 @@
 namespace fashion_mnist {
 namespace {
 
+using Batches = lockstep::DistributedDataset<Example>;
+
 /// Exact for any number of replicas: nothing is repeated or dropped, and counts add up without rounding.
 Score evaluate(Replica& replica, Model& model, Batches& test_set) {
   Score mine;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime.hpp"
+#include "dropout.hpp"
+#include "kernels.hpp"
 
 namespace fashion_mnist::gpu {
 namespace {
@@ -11,78 +12,82 @@ namespace {
 Matrix matrix_of(const Layer& layer, float* all) { return {all + layer.offset, layer.outputs, layer.inputs}; }
 Matrix biases_of(const Layer& layer, float* all) { return {all + layer.bias_offset(), layer.outputs, 1}; }
 
-template <class T>
-void clear(lockstep::DeviceSpan<T> values, cudaStream_t stream) {
-  check(cudaMemsetAsync(values.data(), 0, values.size() * sizeof(T), stream), "clearing GPU memory");
-}
-
 /// Returns the sum of `totals`, and starts them again from zero.
 template <class T>
-T take_sum(Replica& replica, lockstep::DeviceBuffer<T>& totals, cudaStream_t stream) {
-  const std::vector<T> values = download(replica, totals, stream);
-  clear<T>(totals, stream);
+T take_sum(lockstep::Cuda& device, const Array<T>& totals, cudaStream_t stream) {
+  const std::vector<T> values = download(device, totals.span(), stream);
+  clear(totals.span(), stream);
   return std::accumulate(values.begin(), values.end(), T{0});
 }
 
 template <class Function>
-void for_each_chunk(const Selection& examples, Function function) {
-  for (std::size_t first = 0; first < examples.count; first += Model::kChunkSize) {
-    Selection chunk = examples;
-    chunk.indices += first;
-    chunk.count = std::min(Model::kChunkSize, examples.count - first);
-    function(chunk);
+void for_each_chunk(Samples examples, Function function) {
+  for (std::size_t first = 0; first < examples.size(); first += Model::kChunkSize) {
+    function(examples.subspan(first, std::min(Model::kChunkSize, examples.size() - first)));
   }
 }
 
 }  // namespace
 
-Model::Model(Replica& replica, const std::vector<float>& weights, cudaStream_t stream)
-    : replica_{&replica},
+Model::Model(lockstep::Cuda& device, const std::vector<float>& weights, cudaStream_t stream)
+    : device_{&device},
       stream_{stream},
       blas_{stream},
-      weights_{upload(replica, weights, stream)},
-      ones_{upload(replica, std::vector<float>(kChunkSize, 1.0F), stream)},
-      losses_{lockstep::allocate<double>(replica, kChunkSize)},
-      hits_{lockstep::allocate<std::size_t>(replica, kChunkSize)} {
-  activations_.front() = lockstep::allocate<float>(replica, kPixels * kChunkSize);
+      weights_{kWeightCount, stream},
+      ones_{kChunkSize, stream},
+      losses_{kChunkSize, stream},
+      hits_{kChunkSize, stream} {
+  activations_.front() = {kPixels * kChunkSize, stream};
   for (std::size_t index = 0; index < kLayers.size(); ++index) {
-    activations_[index + 1] = lockstep::allocate<float>(replica, kLayers[index].outputs * kChunkSize);
-    deltas_[index] = lockstep::allocate<float>(replica, kLayers[index].outputs * kChunkSize);
+    activations_[index + 1] = {kLayers[index].outputs * kChunkSize, stream};
+    deltas_[index] = {kLayers[index].outputs * kChunkSize, stream};
   }
+  device.copy(weights, weights_.span(), stream);
+  device.copy(std::vector<float>(kChunkSize, 1.0F), ones_.span(), stream);
 }
 
-void Model::backward(const Selection& examples, float scale, lockstep::DeviceSpan<float> gradients) {
+void Model::backward(Samples examples, float scale, lockstep::DeviceSpan<float> gradients) {
   clear(gradients, stream_);
-  for_each_chunk(examples, [&](const Selection& chunk) {
-    forward(chunk);
-    differentiate_loss(chunk, activations_.back().data(), scale, deltas_.back().data(), losses_.data(), stream_);
-    add_gradients(chunk.count, gradients.data());
+  accumulate(examples, scale, gradients);
+}
+
+void Model::accumulate(Samples examples, float scale, lockstep::DeviceSpan<float> gradients,
+                       lockstep::Philox* dropout) {
+  for_each_chunk(examples, [&](Samples chunk) {
+    forward(chunk, dropout);
+    differentiate_loss(chunk.data(), chunk.size(), activations_.back().data(), scale, deltas_.back().data(),
+                       losses_.data(), stream_);
+    add_gradients(chunk.size(), dropout != nullptr ? kKeptGain : 1, gradients.data());
   });
 }
 
-double Model::take_loss() { return take_sum(*replica_, losses_, stream_); }
+double Model::take_loss() { return take_sum(*device_, losses_, stream_); }
 
-std::size_t Model::count_correct(const Selection& examples) {
-  for_each_chunk(examples, [&](const Selection& chunk) {
+std::size_t Model::count_correct(Samples examples) {
+  for_each_chunk(examples, [&](Samples chunk) {
     forward(chunk);
-    count_hits(chunk, activations_.back().data(), hits_.data(), stream_);
+    count_hits(chunk.data(), chunk.size(), activations_.back().data(), hits_.data(), stream_);
   });
-  return take_sum(*replica_, hits_, stream_);
+  return take_sum(*device_, hits_, stream_);
 }
 
-void Model::forward(const Selection& chunk) {
-  gather_images(chunk, activations_.front().data(), stream_);
+void Model::forward(Samples chunk, lockstep::Philox* dropout) {
+  gather_images(chunk.data(), chunk.size(), activations_.front().data(), stream_);
   for (std::size_t index = 0; index < kLayers.size(); ++index) {
     const Layer& layer = kLayers[index];
-    const Matrix inputs{activations_[index].data(), layer.inputs, chunk.count};
-    const Matrix outputs{activations_[index + 1].data(), layer.outputs, chunk.count};
+    const Matrix inputs{activations_[index].data(), layer.inputs, chunk.size()};
+    const Matrix outputs{activations_[index + 1].data(), layer.outputs, chunk.size()};
     const bool is_hidden = index + 1 < kLayers.size();
     blas_.multiply(plain(matrix_of(layer, weights_.data())), plain(inputs), outputs);
-    add_biases(biases_of(layer, weights_.data()).data, layer.outputs, chunk.count, is_hidden, outputs.data, stream_);
+    add_biases(biases_of(layer, weights_.data()).data, layer.outputs, chunk.size(), is_hidden, outputs.data, stream_);
+    if (is_hidden && dropout != nullptr) {
+      drop_units(*dropout, layer.outputs * chunk.size(), outputs.data, stream_);
+      dropout->discard(layer.outputs * chunk.size());
+    }
   }
 }
 
-void Model::add_gradients(std::size_t chunk_size, float* gradients) {
+void Model::add_gradients(std::size_t chunk_size, float hidden_gain, float* gradients) {
   const Matrix ones{ones_.data(), chunk_size, 1};
   for (std::size_t index = kLayers.size(); index-- > 0;) {
     const Layer& layer = kLayers[index];
@@ -94,7 +99,7 @@ void Model::add_gradients(std::size_t chunk_size, float* gradients) {
 
     const Matrix earlier{deltas_[index - 1].data(), layer.inputs, chunk_size};
     blas_.multiply(transposed(matrix_of(layer, weights_.data())), plain(deltas), earlier);
-    mask_deltas(inputs.data, layer.inputs * chunk_size, earlier.data, stream_);
+    mask_deltas(inputs.data, layer.inputs * chunk_size, hidden_gain, earlier.data, stream_);
   }
 }
 

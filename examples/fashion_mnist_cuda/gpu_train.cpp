@@ -2,79 +2,98 @@
 // on one stream, which keeps them in order while the host runs ahead.
 #include "gpu_train.hpp"
 
-#include <lockstep/data/distribute.hpp>
-#include <lockstep/data/sampler.hpp>
-#include <ranges>
+#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "common/weights_hash.hpp"
-#include "gpu_examples.hpp"
+#include "gpu_array.hpp"
+#include "gpu_gradients.hpp"
 #include "gpu_model.hpp"
+#include "input.hpp"
 #include "kernels.hpp"
 #include "progress.hpp"
 #include "runtime.hpp"
+#include "sample.hpp"
 #include "saver.hpp"
 #include "weights.hpp"
 
 namespace fashion_mnist::gpu {
 namespace {
 
+using Batches = lockstep::DistributedDataset<Sample>;
+
 /// The counts are on the host, and a replica on a GPU reduces host values as one on a CPU does.
-Score evaluate(Replica& replica, Model& model, ResidentExamples& examples, std::size_t size) {
-  const lockstep::Sampler sampler{replica, {.size = size, .global_batch = size}};
-  const Selection mine = examples.deal(sampler, 0).front().examples;
-  return {.correct = replica.all_reduce(model.count_correct(mine)), .total = replica.all_reduce(mine.count)};
+Score evaluate(Replica& replica, Model& model, Batches& test_set) {
+  Score mine;
+  for (const auto& batch : test_set) {
+    mine.correct += model.count_correct(batch.on_device);
+    mine.total += batch.on_device.size();
+  }
+  const Score all{.correct = replica.all_reduce(mine.correct), .total = replica.all_reduce(mine.total)};
+  if (all.total == 0) throw lockstep::DataError{"the test set is empty"};
+  return all;
+}
+
+/// cuBLAS loads its kernels, and NCCL connects, at first use. A step with no update keeps that off the clock.
+void warm_up(Replica& replica, Model& model, std::size_t global_batch, cudaStream_t stream) {
+  const Array<Sample> blanks{std::clamp<std::size_t>(replica.shard_of(global_batch).count, 1, Model::kChunkSize),
+                             stream};
+  auto gradients = lockstep::allocate<float>(replica, kWeightCount);
+  model.backward(blanks.span(), 1.0F, gradients);
+  replica.all_reduce(gradients, stream);
+  model.take_loss();
 }
 
 }  // namespace
 
 Result train(Replica& replica, const Dataset& dataset, const Options& options) {
-  // Allocating waits for the GPU, so all of it comes first. New memory is zero.
+  // Allocating waits for the GPU, so all of it comes first.
   const Stream stream;
-  ResidentExamples training_set{replica, dataset.train, stream};
-  ResidentExamples test_set{replica, dataset.test, stream};
-  Model model{replica, initial_weights(options.seed), stream};
-  auto gradients = lockstep::allocate<float>(replica, kWeightCount);
-  auto velocity = lockstep::allocate<float>(replica, kWeightCount);
+  Model model{replica.device(), initial_weights(options.seed), stream};
+  const Array<float> velocity{kWeightCount, stream};
+  warm_up(replica, model, options.global_batch, stream);
 
   // All replicas start from the chief's weights. They apply the same updates, so they stay equal.
-  const lockstep::State state{
-      replica, name_tensors(lockstep::device_span(model.weights()), lockstep::device_span(velocity)), stream};
+  const lockstep::State state{replica, name_tensors(model.weights(), velocity.span()), stream};
 
-  // Deals out each batch. A replica's part may be short or empty, but all take the same number of steps.
-  auto order = lockstep::distribute(replica, std::views::iota(std::size_t{0}, dataset.train.size()),
-                                    {.global_batch = options.global_batch, .shuffle_seed = options.seed});
+  // With --reproducible, each batch is cut into the same shards for any number of replicas.
+  const auto shards = options.reproducible ? std::optional{lockstep::LogicalShards{options.shards}} : std::nullopt;
+  Gradients gradients{replica, options, shards, stream};
 
-  // cuBLAS loads its kernels, and NCCL connects, at first use. A step with no update keeps that off the clock.
-  model.backward(training_set.deal(order).front().examples, 1.0F, gradients);
-  replica.all_reduce(gradients, stream);
-  model.take_loss();
+  // Deals out each batch, and copies it to the GPU ahead of the loop. A replica's part may be short or empty, but all
+  // take the same number of steps.
+  Batches training_set = distribute_split(
+      replica, Split::train, dataset, options,
+      {.global_batch = options.global_batch, .shuffle_seed = options.seed, .reproducible = shards}, sample_of);
+  Batches test_set = distribute_split(replica, Split::test, dataset, options, {.global_batch = 1024}, sample_of);
+  training_set.prefetch_to_device(replica, stream);
+  test_set.prefetch_to_device(replica, stream);
 
   Saver saver{state, options};
   const lockstep::DataPosition start = saver.restore();
-  order.restore(start);
+  training_set.restore(start);
 
-  Progress progress{replica.is_chief(), options.epochs, order.steps_per_epoch(), start};
+  Progress progress{replica.is_chief(), options.epochs, training_set.steps_per_epoch(), start};
   for (auto epoch = start.epoch; std::cmp_less(epoch, options.epochs); ++epoch) {
-    for (const Batch& batch : training_set.deal(order)) {
-      // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
-      model.backward(batch.examples, 1.0F / static_cast<float>(batch.global_size), gradients);
-      replica.all_reduce(gradients, stream);
-      update_weights(gradients.data(), kWeightCount, velocity.data(), model.weights().data(), stream);
+    for (const auto& batch : training_set) {           // each loop is the next epoch
+      const auto summed = gradients.of(model, batch);  // the backward pass, and replica.all_reduce
+      update_weights(summed.data(), kWeightCount, velocity.data(), model.weights().data(), stream);
       progress.end_step(batch.global_size);
-      if (saver.stops_after_step(replica, batch.after))
-        return {.steps = batch.after.global_step, .was_preempted = true};
+      const lockstep::DataPosition position = training_set.position();
+      if (saver.stops_after_step(replica, position)) return {.steps = position.global_step, .was_preempted = true};
     }
+    if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
     // Here the host waits for its GPU, and the sum waits for the other replicas: the epoch has really ended.
     progress.end_epoch(replica.all_reduce(model.take_loss()));
-    saver.save(order.position());
+    saver.save(training_set.position());
   }
 
-  return {.score = evaluate(replica, model, test_set, dataset.test.size()),
+  return {.score = evaluate(replica, model, test_set),
           .examples_per_second = progress.examples_per_second(),
-          .weights_hash = common::hash_of(download(replica, model.weights(), stream)),
+          .weights_hash = common::hash_of(download(replica.device(), model.weights(), stream)),
           .first_step = start.global_step,
-          .steps = order.position().global_step};
+          .steps = training_set.position().global_step};
 }
 
 }  // namespace fashion_mnist::gpu

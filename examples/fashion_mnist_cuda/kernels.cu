@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "dataset.hpp"
+#include "dropout.hpp"
 #include "kernels.hpp"
 #include "logits.hpp"
 #include "runtime.hpp"
@@ -29,11 +30,10 @@ void launch(void (*kernel)(std::size_t, Parameters...), cudaStream_t stream, std
 
 __device__ std::size_t thread_index() { return (std::size_t{blockIdx.x} * blockDim.x) + threadIdx.x; }
 
-__global__ void gather_kernel(std::size_t threads, const std::uint8_t* pixels, const std::size_t* indices,
-                              float* inputs) {
+__global__ void gather_kernel(std::size_t threads, const Sample* samples, float* inputs) {
   const std::size_t index = thread_index();
   if (index >= threads) return;
-  inputs[index] = normalised(pixels[(indices[index / kPixels] * kPixels) + (index % kPixels)]);
+  inputs[index] = normalised(samples[index / kPixels].pixels[index % kPixels]);
 }
 
 __global__ void bias_kernel(std::size_t threads, const float* biases, std::size_t rows, bool rectify, float* outputs) {
@@ -43,25 +43,31 @@ __global__ void bias_kernel(std::size_t threads, const float* biases, std::size_
   outputs[index] = rectify && output < 0 ? 0.0F : output;
 }
 
-__global__ void loss_kernel(std::size_t threads, const std::uint8_t* labels, const std::size_t* indices,
-                            const float* logits, float scale, float* deltas, double* losses) {
+__global__ void dropout_kernel(std::size_t threads, lockstep::Philox random, float* units) {
+  const std::size_t index = thread_index();
+  if (index >= threads) return;
+  random.discard(index);
+  units[index] *= dropout_gain(random);
+}
+
+__global__ void loss_kernel(std::size_t threads, const Sample* samples, const float* logits, float scale, float* deltas,
+                            double* losses) {
   const std::size_t column = thread_index();
   if (column >= threads) return;
   const std::size_t top = column * kClasses;
-  losses[column] += static_cast<double>(cross_entropy(logits + top, labels[indices[column]], scale, deltas + top));
+  losses[column] += static_cast<double>(cross_entropy(logits + top, samples[column].label, scale, deltas + top));
 }
 
-__global__ void mask_kernel(std::size_t threads, const float* activations, float* deltas) {
+__global__ void mask_kernel(std::size_t threads, const float* activations, float gain, float* deltas) {
   const std::size_t index = thread_index();
   if (index >= threads) return;
-  deltas[index] = activations[index] > 0 ? deltas[index] : 0.0F;
+  deltas[index] = activations[index] > 0 ? deltas[index] * gain : 0.0F;
 }
 
-__global__ void hits_kernel(std::size_t threads, const std::uint8_t* labels, const std::size_t* indices,
-                            const float* logits, std::size_t* hits) {
+__global__ void hits_kernel(std::size_t threads, const Sample* samples, const float* logits, std::size_t* hits) {
   const std::size_t column = thread_index();
   if (column >= threads) return;
-  if (predicted_class(logits + (column * kClasses)) == labels[indices[column]]) ++hits[column];
+  if (predicted_class(logits + (column * kClasses)) == samples[column].label) ++hits[column];
 }
 
 __global__ void update_kernel(std::size_t threads, const float* gradients, float* velocity, float* weights) {
@@ -72,8 +78,8 @@ __global__ void update_kernel(std::size_t threads, const float* gradients, float
 
 }  // namespace
 
-void gather_images(const Selection& examples, float* inputs, cudaStream_t stream) {
-  launch(&gather_kernel, stream, examples.count * kPixels, examples.pixels, examples.indices, inputs);
+void gather_images(const Sample* samples, std::size_t count, float* inputs, cudaStream_t stream) {
+  launch(&gather_kernel, stream, count * kPixels, samples, inputs);
 }
 
 void add_biases(const float* biases, std::size_t rows, std::size_t count, bool rectify, float* outputs,
@@ -81,17 +87,21 @@ void add_biases(const float* biases, std::size_t rows, std::size_t count, bool r
   launch(&bias_kernel, stream, rows * count, biases, rows, rectify, outputs);
 }
 
-void differentiate_loss(const Selection& examples, const float* logits, float scale, float* deltas, double* losses,
-                        cudaStream_t stream) {
-  launch(&loss_kernel, stream, examples.count, examples.labels, examples.indices, logits, scale, deltas, losses);
+void drop_units(lockstep::Philox random, std::size_t size, float* units, cudaStream_t stream) {
+  launch(&dropout_kernel, stream, size, random, units);
 }
 
-void mask_deltas(const float* activations, std::size_t size, float* deltas, cudaStream_t stream) {
-  launch(&mask_kernel, stream, size, activations, deltas);
+void differentiate_loss(const Sample* samples, std::size_t count, const float* logits, float scale, float* deltas,
+                        double* losses, cudaStream_t stream) {
+  launch(&loss_kernel, stream, count, samples, logits, scale, deltas, losses);
 }
 
-void count_hits(const Selection& examples, const float* logits, std::size_t* hits, cudaStream_t stream) {
-  launch(&hits_kernel, stream, examples.count, examples.labels, examples.indices, logits, hits);
+void mask_deltas(const float* activations, std::size_t size, float gain, float* deltas, cudaStream_t stream) {
+  launch(&mask_kernel, stream, size, activations, gain, deltas);
+}
+
+void count_hits(const Sample* samples, std::size_t count, const float* logits, std::size_t* hits, cudaStream_t stream) {
+  launch(&hits_kernel, stream, count, samples, logits, hits);
 }
 
 void update_weights(const float* gradients, std::size_t size, float* velocity, float* weights, cudaStream_t stream) {

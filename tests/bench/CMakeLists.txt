@@ -14,14 +14,9 @@ set(scripts all_reduce_bench compare_peers compare_peers_sweep compare_training 
 
 # The same program on the doubles of cudart and NCCL. It is slow to compile, so the sanitizer builds go without.
 if(TARGET lockstep::cuda AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  lockstep_add_doubled_kernels(lockstep_bench_doubled_strategy
-                               "${PROJECT_SOURCE_DIR}/bench/all_reduce_bench/cuda/strategy.cu")
-  target_link_libraries(lockstep_bench_doubled_strategy PUBLIC lockstep_bench_cuda)
-  lockstep_leave_unoptimised(lockstep_bench_doubled_strategy)
   add_executable(doubled_all_reduce_bench)
   # The doubles come last, since lockstep_bench_cuda calls them without naming them.
-  target_link_libraries(doubled_all_reduce_bench PRIVATE lockstep_bench_main lockstep_bench_doubled_strategy
-                        lockstep_bench_cuda lockstep_cuda_doubles)
+  target_link_libraries(doubled_all_reduce_bench PRIVATE lockstep_bench_main lockstep_bench_cuda doubled_gpu_strategies)
   list(APPEND variables "DOUBLED_BENCH=$<TARGET_FILE:doubled_all_reduce_bench>")
   list(APPEND scripts gpu_bench)
 

@@ -48,6 +48,11 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
 endif()
 add_subdirectory(mutants)
 
+if(TARGET gpu_strategies_header)
+  lockstep_add_doubled_kernels(doubled_gpu_strategies "${PROJECT_SOURCE_DIR}/examples/gpu_strategies/strategies.cu")
+  lockstep_leave_unoptimised(doubled_gpu_strategies)
+endif()
+
 set(trainer "${PROJECT_SOURCE_DIR}/examples/single_file_trainer.cu")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${trainer}")
 file(READ "${trainer}" trainer_source)

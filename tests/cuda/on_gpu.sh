@@ -53,6 +53,39 @@ train_on_two_workers() {
   on_two_workers "$@" --distribute multi && is_accurate "$scratch/0.out" && [[ $(hash_in "$scratch/0.out") == "$(hash_in "$scratch/1.out")" ]]
 }
 
+# All layouts must end with the hash of one replica.
+train_reproducibly() {
+  local command=("$@" --reproducible --shards 5 --epochs 1) expected ports worker status=0
+  timeout 60 "${command[@]}" | tee "$scratch/alone.out" && expected=$(hash_in "$scratch/alone.out") || return
+  timeout 60 "${command[@]}" --distribute mirror --devices 0,0,0 | tee "$scratch/alone.out" || return
+  [[ $(hash_in "$scratch/alone.out") == "$expected" ]] || return
+
+  # Worker 1 is killed once the job has saved. Its slowness keeps the job from ending first.
+  mapfile -t ports < <(free_ports 2)
+  for worker in 0 1; do
+    start_worker "$(tf_config "$worker" "${ports[@]/#/127.0.0.1:}")" as_worker "${command[@]}" --elastic \
+      --slow-down $((worker == 1 ? 100 : 1)) --checkpoint "$scratch/saved" --checkpoint-every 11 >"$scratch/$worker.out"
+  done
+  until compgen -G "$scratch/saved/checkpoint-*" >/dev/null || ! kill -0 "${worker_pids[0]}"; do sleep 0.02; done
+  { kill -KILL -- "-${worker_pids[1]}" && wait "${worker_pids[1]}"; } 2>/dev/null || true # `timeout` leads a group
+  unset 'worker_pids[1]'
+  wait_for_workers || status=$?
+  cat "$scratch/0.out"
+  ((status == 0)) && [[ $(hash_in "$scratch/0.out") == "$expected" ]] && grep -q '"first_step": [1-9]' "$scratch/0.out"
+}
+
+train_with_a_server() {
+  local ports role status=0
+  mapfile -t ports < <(free_ports 2)
+  for role in ps worker; do
+    start_worker "" as_worker "$@" --ps_hosts "127.0.0.1:${ports[0]}" --worker_hosts "127.0.0.1:${ports[1]}" \
+      --job_name "$role" >"$scratch/$role.out"
+  done
+  wait_for_workers || status=$?
+  cat "$scratch/worker.out"
+  ((status == 0)) && is_accurate "$scratch/worker.out"
+}
+
 fits_the_line() { on_two_workers "$1" && (($(cat "$scratch"/[01].out | grep -c ': y = 3.000 x + 2.000$') == 2)); }
 
 step "the tests" timeout 200 "$programs/gpu_tests" --duration
@@ -70,6 +103,8 @@ if [[ -d $data ]]; then
   step "the example on one replica" train_alone "${example[@]}"
   step "the example on two replicas of one GPU" train_alone "${example[@]}" --distribute mirror --devices 0,0
   step "the example on two workers" train_on_two_workers "${example[@]}"
+  step "the example to one hash, with a worker killed" train_reproducibly "${example[@]}"
+  step "the example with a parameter server" train_with_a_server "${example[@]}"
 else
   skip "the example needs the data set in $programs/fashion-mnist"
 fi

@@ -1,6 +1,6 @@
-#include "all_reduce_bench/cuda/run.hpp"
-
+// `--device cuda`: what each replica on a GPU does.
 #include <algorithm>
+#include <any>
 #include <cstddef>
 #include <iostream>
 #include <lockstep/core/allocate.hpp>
@@ -11,10 +11,13 @@
 #include "all_reduce_bench/cuda/bandwidth.hpp"
 #include "all_reduce_bench/cuda/contestant.hpp"
 #include "all_reduce_bench/cuda/plain_nccl.hpp"
+#include "all_reduce_bench/cuda/replica.hpp"
 #include "all_reduce_bench/cuda/report.hpp"
 #include "all_reduce_bench/cuda/setup.hpp"
 #include "all_reduce_bench/cuda/stopwatch.hpp"
+#include "all_reduce_bench/gpus.hpp"
 #include "common/report.hpp"
+#include "gpu_strategies.hpp"
 
 namespace bench {
 namespace {
@@ -65,7 +68,8 @@ class Rig {
   }
 
   /// Only the chief gets results.
-  [[nodiscard]] KernelResults measure_kernels(const lockstep::detail::KernelTable& kernels) {
+  [[nodiscard]] KernelResults measure_kernels() {
+    const auto& kernels = lockstep::detail::DeviceAccess::kernels(replica_->device());
     KernelResults results;
     on_chief_alone([&] { results = time_kernels(stopwatch_, kernels, buffer_, spare_.data()); });
     return results;
@@ -88,9 +92,8 @@ class Rig {
   std::optional<PlainNccl> plain_;  // last, so that its kernels are aborted before anything is released
 };
 
-}  // namespace
-
-int run_gpu_replica(GpuReplica& replica, const Flags& flags, const lockstep::detail::KernelTable& kernels) {
+/// Collective. Returns the exit status, which is the same on all replicas.
+int run_gpu_replica(GpuReplica& replica, const Flags& flags) {
   GpuResults results{.setup = find_setup(replica, flags.options.gpu)};
   Rig rig{replica, flags.sweep, results.setup};
 
@@ -100,10 +103,17 @@ int run_gpu_replica(GpuReplica& replica, const Flags& flags, const lockstep::det
     results.rows.push_back(rig.measure_row(reduction, bytes));
     if (prints_table) print_gpu_row(std::cout, results.rows.back());
   });
-  results.kernels = rig.measure_kernels(kernels);
+  results.kernels = rig.measure_kernels();
   if (prints_table) print_gpu_footer(std::cout, results);
   if (replica.is_chief() && flags.json) print_gpu_json(std::cout, results);
   return exit_status(results.measurements());
+}
+
+}  // namespace
+
+int run_on_gpus(const Flags& flags) {
+  const auto on_replica = [&](GpuReplica& replica) { return run_gpu_replica(replica, flags); };
+  return std::any_cast<int>(gpu_strategies::run_named(flags.distribute, flags.options, on_replica).front());
 }
 
 }  // namespace bench

@@ -42,6 +42,7 @@ struct DeviceAccess {
   static void require_host_memory(auto& device, const void* data) { device.require_host_memory(data); }
   static void zero(auto& device, auto values, auto stream) { device.zero(values, stream); }
   static void add(auto& device, auto terms, auto total, auto stream) { device.add(terms, total, stream); }
+  static const auto& kernels(auto& device) { return device.engine_->kernels(); }
   static auto make_uploader(auto& device, std::size_t slots, std::size_t bytes, auto stream) {
     return device.make_uploader(slots, bytes, stream);
   }

@@ -1,0 +1,48 @@
+#include "gpu_gradients.hpp"
+
+#include <lockstep/core/allocate.hpp>
+#include <lockstep/train/philox.hpp>
+#include <vector>
+
+#include "gpu_brake.hpp"
+#include "weights.hpp"
+
+namespace fashion_mnist::gpu {
+
+Gradients::Gradients(Replica& replica, const Options& options, std::optional<lockstep::LogicalShards> shards,
+                     cudaStream_t stream)
+    : replica_{&replica}, options_{&options}, stream_{stream} {
+  if (shards) {
+    by_shard_.emplace(replica, kWeightCount, *shards, stream);
+    return;
+  }
+  plain_ = lockstep::allocate<float>(replica, kWeightCount);
+  if (options.wire == lockstep::Wire::bf16) {
+    compressed_.emplace(replica, std::vector{lockstep::device_span(plain_)}, lockstep::BucketOptions{}, stream);
+  }
+}
+
+lockstep::DeviceSpan<const float> Gradients::of(Model& model, const lockstep::DataBatch<Sample>& batch) {
+  // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
+  const float scale = 1.0F / static_cast<float>(batch.global_size);
+  if (by_shard_) {
+    for (const auto& micro : batch.micro_batches()) {
+      // The same numbers on whichever replica has this shard, and after a restart.
+      lockstep::Philox dropout{options_->seed, batch.global_step, micro.shard};
+      const auto term = by_shard_->term(micro.shard);
+      slow_down(options_->slow_down, stream_, [&] { model.accumulate(micro.on_device, scale, term, &dropout); });
+    }
+    return by_shard_->all_reduce();
+  }
+
+  slow_down(options_->slow_down, stream_, [&] { model.backward(batch.on_device, scale, plain_); });
+  if (compressed_) {
+    compressed_->ready(0);
+    compressed_->wait();
+  } else {
+    replica_->all_reduce(plain_, stream_);
+  }
+  return lockstep::device_span(plain_);
+}
+
+}  // namespace fashion_mnist::gpu

@@ -1,0 +1,37 @@
+// The strategies on GPUs. Making one compiles lockstep's kernels, and takes nvcc and minutes, but using a replica does
+// not. So the example and the benchmark share these. A program with one trainer makes its strategy itself.
+#pragma once
+
+#include <any>
+#include <functional>
+#include <lockstep/core/any_replica.hpp>
+#include <lockstep/core/options.hpp>
+#include <lockstep/cuda/device.hpp>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+class Cluster;
+struct ServerOptions;
+template <Device D>
+class ServerHandle;
+}  // namespace lockstep
+
+namespace gpu_strategies {
+
+using ReplicaWork = std::function<std::any(lockstep::AnyReplica<lockstep::Cuda>&)>;
+using ServedWork = std::function<std::any(lockstep::ServerHandle<lockstep::Cuda>&)>;
+
+/// `lockstep::with_strategy`.
+[[nodiscard]] std::vector<std::any> run_named(std::string_view name, const lockstep::Options& options,
+                                              const ReplicaWork& work);
+
+/// The `run` of an `ElasticMirrored` on `Cluster::from_env()`.
+[[nodiscard]] std::vector<std::any> run_elastic(const lockstep::Options& options, const ReplicaWork& work);
+
+/// The `run` of a `ParameterServer`.
+[[nodiscard]] std::vector<std::any> run_served(const lockstep::Cluster& cluster,
+                                               const lockstep::ServerOptions& training,
+                                               const lockstep::Options& options, const ServedWork& work);
+
+}  // namespace gpu_strategies

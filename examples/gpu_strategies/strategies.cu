@@ -1,0 +1,27 @@
+// nvcc reads these headers in half the time of <lockstep/cuda.hpp>.
+#include <lockstep/cuda/fleet.hpp>
+#include <lockstep/roles/parameter_server.hpp>
+#include <lockstep/strategy/elastic_mirrored.hpp>
+#include <lockstep/strategy/with_strategy.hpp>
+
+#include "gpu_strategies.hpp"
+
+namespace gpu_strategies {
+
+using lockstep::Cuda;
+
+std::vector<std::any> run_named(std::string_view name, const lockstep::Options& options, const ReplicaWork& work) {
+  return lockstep::with_strategy<Cuda>(name, work, options);
+}
+
+std::vector<std::any> run_elastic(const lockstep::Options& options, const ReplicaWork& work) {
+  lockstep::ElasticMirrored<Cuda> strategy{lockstep::Cluster::from_env(), {}, options};
+  return strategy.run([&](lockstep::AnyReplica<Cuda> replica) { return work(replica); });
+}
+
+std::vector<std::any> run_served(const lockstep::Cluster& cluster, const lockstep::ServerOptions& training,
+                                 const lockstep::Options& options, const ServedWork& work) {
+  return lockstep::ParameterServer<Cuda>{cluster, training, options}.run(work);
+}
+
+}  // namespace gpu_strategies
