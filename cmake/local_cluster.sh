@@ -67,11 +67,12 @@ wait_for_workers() {
   return "$status"
 }
 
-# Ends the workers that still run. Ctrl-C does not: a script's background processes ignore it.
+# Ends the workers that still run. Ctrl-C does not: a script's background processes ignore it. A worker that
+# leads a process group, as `timeout` does, is ended with all of that group.
 stop_workers() {
   ((${#worker_pids[@]} > 0)) || return 0
   {
-    kill -KILL "${worker_pids[@]}" || true
+    kill -KILL -- "${worker_pids[@]/#/-}" "${worker_pids[@]}" || true
     wait "${worker_pids[@]}" || true
   } 2>/dev/null
   worker_pids=()

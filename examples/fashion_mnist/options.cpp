@@ -24,8 +24,10 @@ void add_choice(common::Flags& flags, const std::string& flag, Choice& target, c
   flags.add(flag, names[0] + "|" + names[1] + "|" + names[2], common::with_default(help, names[0]), store);
 }
 
-void add_mode_flags(common::Flags& flags, Options& options) {
-  add_choice(flags, "--wire", options.wire, {"exact", "bf16", "int8"}, "What gradients are sent as between hosts");
+void add_mode_flags(const Program& program, common::Flags& flags, Options& options) {
+  add_choice(flags, "--wire", options.wire, {"exact", "bf16", "int8"},
+             program.uses_gpus ? "What gradients are sent as; int8 is for CPUs only"
+                               : "What gradients are sent as between hosts");
   flags.add_switch("--reproducible", options.reproducible,
                    "Train with dropout, to the same bits on any number of replicas");
   flags.add_number("--shards", options.shards, 1, 4096, "Micro-batches that each global batch is cut into");
@@ -74,7 +76,7 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
                  "Resume from this folder, and save there after each epoch and on SIGTERM or SIGUSR1");
   flags.add_number("--checkpoint-every", options.checkpoint_every, 0, 1'000'000'000, "Save every N steps too");
   flags.needs("--checkpoint-every", "--checkpoint");
-  add_mode_flags(flags, options);
+  add_mode_flags(program, flags, options);
   if (!flags.parse(argc, argv)) return std::nullopt;
 
   if (program.uses_gpus && options.wire == lockstep::Wire::int8) {

@@ -2,7 +2,6 @@
 
 #include <lockstep/cluster/cluster.hpp>
 
-#include "common/preemption.hpp"
 #include "roles.hpp"
 #include "same_job.hpp"
 #include "tfrecords.hpp"
@@ -29,10 +28,7 @@ std::vector<Result> run_task(const Options& options, const Trainers& trainers) {
     evaluate_checkpoints(cluster, options);
     return {};
   }
-  if (options.layout.distribute == "ps") {
-    if (!options.checkpoint.empty()) common::preemption();  // a ps task too must last until the job has saved
-    return trainers.served(cluster, options);
-  }
+  if (options.layout.distribute == "ps") return trainers.served(cluster, options);
 
   Dataset dataset;
   // An elastic job calls its function again in each new group, which should not wait for a newcomer's data.

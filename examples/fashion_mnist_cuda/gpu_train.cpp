@@ -3,6 +3,8 @@
 #include "gpu_train.hpp"
 
 #include <algorithm>
+#include <lockstep/core/allocate.hpp>
+#include <lockstep/train/philox.hpp>
 #include <optional>
 #include <utility>
 
@@ -36,11 +38,12 @@ Score evaluate(Replica& replica, Model& model, Batches& test_set) {
 }
 
 /// cuBLAS loads its kernels, and NCCL connects, at first use. A step with no update keeps that off the clock.
-void warm_up(Replica& replica, Model& model, std::size_t global_batch, cudaStream_t stream) {
-  const Array<Sample> blanks{std::clamp<std::size_t>(replica.shard_of(global_batch).count, 1, Model::kChunkSize),
-                             stream};
+void warm_up(Replica& replica, Model& model, const Options& options, cudaStream_t stream) {
+  const std::size_t parts = options.reproducible ? options.shards : static_cast<std::size_t>(replica.size());
+  const Array<Sample> blanks{std::min((options.global_batch + parts - 1) / parts, Model::kChunkSize), stream};
   auto gradients = lockstep::allocate<float>(replica, kWeightCount);
-  model.backward(blanks.span(), 1.0F, gradients);
+  lockstep::Philox dropout{0, 0, 0};
+  model.accumulate(blanks.span(), 1.0F, gradients, options.reproducible ? &dropout : nullptr);
   replica.all_reduce(gradients, stream);
   model.take_loss();
 }
@@ -52,7 +55,7 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   const Stream stream;
   Model model{replica.device(), initial_weights(options.seed), stream};
   const Array<float> velocity{kWeightCount, stream};
-  warm_up(replica, model, options.global_batch, stream);
+  warm_up(replica, model, options, stream);
 
   // All replicas start from the chief's weights. They apply the same updates, so they stay equal.
   const lockstep::State state{replica, name_tensors(model.weights(), velocity.span()), stream};

@@ -35,9 +35,10 @@ std::vector<Result> train_mirrored(Dataset& dataset, const Options& options) {
 }
 
 std::vector<Result> train_served(const lockstep::Cluster& cluster, const Options& options) {
+  const auto on_joined = [&] { watch_for_preemption(options); };
   const auto on_worker = [&](lockstep::ServerHandle<lockstep::Cuda>& servers) { return work(servers, options); };
   return results_in(gpu_strategies::run_served(cluster, describe_training(cluster, options),
-                                               placement_of(options.layout), on_worker));
+                                               placement_of(options.layout), on_joined, on_worker));
 }
 
 std::vector<Result> run_on_gpus(const Options& options) {

@@ -29,9 +29,10 @@ using ServedWork = std::function<std::any(lockstep::ServerHandle<lockstep::Cuda>
 /// The `run` of an `ElasticMirrored` on `Cluster::from_env()`.
 [[nodiscard]] std::vector<std::any> run_elastic(const lockstep::Options& options, const ReplicaWork& work);
 
-/// The `run` of a `ParameterServer`.
+/// The `run` of a `ParameterServer`. Before that, every task calls `on_joined`.
 [[nodiscard]] std::vector<std::any> run_served(const lockstep::Cluster& cluster,
                                                const lockstep::ServerOptions& training,
-                                               const lockstep::Options& options, const ServedWork& work);
+                                               const lockstep::Options& options, const std::function<void()>& on_joined,
+                                               const ServedWork& work);
 
 }  // namespace gpu_strategies

@@ -20,8 +20,11 @@ std::vector<std::any> run_elastic(const lockstep::Options& options, const Replic
 }
 
 std::vector<std::any> run_served(const lockstep::Cluster& cluster, const lockstep::ServerOptions& training,
-                                 const lockstep::Options& options, const ServedWork& work) {
-  return lockstep::ParameterServer<Cuda>{cluster, training, options}.run(work);
+                                 const lockstep::Options& options, const std::function<void()>& on_joined,
+                                 const ServedWork& work) {
+  lockstep::ParameterServer<Cuda> strategy{cluster, training, options};
+  on_joined();
+  return strategy.run(work);
 }
 
 }  // namespace gpu_strategies

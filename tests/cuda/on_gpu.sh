@@ -32,7 +32,7 @@ as_worker() {
   if ((${#gpus[@]} < 2)); then
     export NCCL_HOSTID=worker$BASHPID NCCL_NET=Socket NCCL_NVLS_ENABLE=0 NCCL_MNNVL_ENABLE=0
   fi
-  NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_RAS_ENABLE=0 exec timeout 120 "$@"
+  NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_RAS_ENABLE=0 exec timeout -k 5 120 "$@"
 }
 
 # Leaves the workers' output in 0.out and 1.out.
@@ -47,24 +47,25 @@ on_two_workers() {
 is_accurate() { tail -n 1 "$1" | grep -Eq '"accuracy": 0\.(8[5-9]|9)'; }
 hash_in() { grep -o '"weights_hash": "[^"]*"' "$1"; }
 
-train_alone() { timeout 120 "$@" | tee "$scratch/alone.out" && is_accurate "$scratch/alone.out"; }
+train_alone() { timeout -k 5 120 "$@" | tee "$scratch/alone.out" && is_accurate "$scratch/alone.out"; }
 
 train_on_two_workers() {
-  on_two_workers "$@" --distribute multi && is_accurate "$scratch/0.out" && [[ $(hash_in "$scratch/0.out") == "$(hash_in "$scratch/1.out")" ]]
+  on_two_workers "$@" --distribute multi && is_accurate "$scratch/0.out" &&
+    [[ $(hash_in "$scratch/0.out") == "$(hash_in "$scratch/1.out")" ]]
 }
 
 # All layouts must end with the hash of one replica.
 train_reproducibly() {
   local command=("$@" --reproducible --shards 5 --epochs 1) expected ports worker status=0
-  timeout 60 "${command[@]}" | tee "$scratch/alone.out" && expected=$(hash_in "$scratch/alone.out") || return
-  timeout 60 "${command[@]}" --distribute mirror --devices 0,0,0 | tee "$scratch/alone.out" || return
+  timeout -k 5 60 "${command[@]}" | tee "$scratch/alone.out" && expected=$(hash_in "$scratch/alone.out") || return
+  timeout -k 5 60 "${command[@]}" --distribute mirror --devices 0,0,0 | tee "$scratch/alone.out" || return
   [[ $(hash_in "$scratch/alone.out") == "$expected" ]] || return
 
   # Worker 1 is killed once the job has saved. Its slowness keeps the job from ending first.
   mapfile -t ports < <(free_ports 2)
   for worker in 0 1; do
     start_worker "$(tf_config "$worker" "${ports[@]/#/127.0.0.1:}")" as_worker "${command[@]}" --elastic \
-      --slow-down $((worker == 1 ? 100 : 1)) --checkpoint "$scratch/saved" --checkpoint-every 11 >"$scratch/$worker.out"
+      --slow-down $((worker == 1 ? 30 : 1)) --checkpoint "$scratch/saved" --checkpoint-every 11 >"$scratch/$worker.out"
   done
   until compgen -G "$scratch/saved/checkpoint-*" >/dev/null || ! kill -0 "${worker_pids[0]}"; do sleep 0.02; done
   { kill -KILL -- "-${worker_pids[1]}" && wait "${worker_pids[1]}"; } 2>/dev/null || true # `timeout` leads a group
@@ -88,9 +89,9 @@ train_with_a_server() {
 
 fits_the_line() { on_two_workers "$1" && (($(cat "$scratch"/[01].out | grep -c ': y = 3.000 x + 2.000$') == 2)); }
 
-step "the tests" timeout 200 "$programs/gpu_tests" --duration
+step "the tests" timeout -k 5 200 "$programs/gpu_tests" --duration
 if [[ -x $programs/libtorch_gpu_tests ]]; then
-  step "the LibTorch tests" timeout 200 "$programs/libtorch_gpu_tests" --duration
+  step "the LibTorch tests" timeout -k 5 200 "$programs/libtorch_gpu_tests" --duration
 else
   skip "the LibTorch tests need a build with a LibTorch for CUDA"
 fi
@@ -111,7 +112,7 @@ fi
 
 sanitize() {
   local status=0
-  LOCKSTEP_TEST_NO_FORK=1 timeout 120 "$1" --tool memcheck --error-exitcode 1 --target-processes application-only \
+  LOCKSTEP_TEST_NO_FORK=1 timeout -k 5 120 "$1" --tool memcheck --error-exitcode 1 --target-processes application-only \
     "$programs/gpu_tests" '--test-case=kernels:*,*conforms with replicas that share*' >"$scratch/sanitizer" 2>&1 || status=$?
   if grep -q 'Device not supported' "$scratch/sanitizer"; then
     echo "SKIPPED: compute-sanitizer does not support this GPU, or this sandbox"
@@ -129,8 +130,8 @@ else
 fi
 
 bench=("$programs/all_reduce_bench" --device cuda --sizes "${LOCKSTEP_TEST_SIZES:-8,1M,32M,256M}")
-step "the benchmark on all GPUs" timeout 120 "${bench[@]}" --distribute mirror
-step "the benchmark of the peer kernel" timeout 120 "${bench[@]}" --distribute mirror --devices 0,0
+step "the benchmark on all GPUs" timeout -k 5 120 "${bench[@]}" --distribute mirror
+step "the benchmark of the peer kernel" timeout -k 5 120 "${bench[@]}" --distribute mirror --devices 0,0
 step "the benchmark on two workers" on_two_workers "$programs/all_reduce_bench" --device cuda --sizes 8,1M \
   --distribute multi
 

@@ -50,3 +50,19 @@ preempt() {
     expect_equal "the output of a stopped worker" "$(<"$scratch/$worker.out")" ""
   done
 }
+
+# With --checkpoint, a task that still waits for its job has nothing to save, so SIGTERM must end it.
+expect_waiting_ps_to_end_on_sigterm() {
+  local ports status=0 deadline=$((SECONDS + 30))
+  mapfile -t ports < <(free_ports 2)
+  start_worker "" "$program" --checkpoint "$scratch/never" --job_name ps --ps_hosts "127.0.0.1:${ports[0]}" \
+    --worker_hosts "127.0.0.1:${ports[1]}" 2>"$scratch/error"
+  until grep -q "0100007F:$(printf %04X "${ports[0]}") \|00000000:$(printf %04X "${ports[0]}") " /proc/net/tcp*; do
+    ((SECONDS < deadline)) || fail "the ps task never listened: $(<"$scratch/error")"
+    sleep 0.02
+  done
+  kill -TERM "${worker_pids[0]}"
+  wait "${worker_pids[0]}" || status=$?
+  worker_pids=()
+  expect_equal "the status of a waiting ps task after SIGTERM" "$status" 143
+}
