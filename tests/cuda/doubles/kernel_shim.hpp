@@ -53,8 +53,10 @@ template <class... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
                              std::size_t /*shared_bytes*/ = 0, cudaStream_t stream = nullptr) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "CUDA copies arguments byte by byte");
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer parameter takes the room of a pointer
+  const std::size_t bytes = (std::size_t{0} + ... + sizeof(Parameters));
   return lockstep::doubles::launch(
-      {reinterpret_cast<const void*>(kernel), grid, block, (std::size_t{0} + ... + sizeof(Parameters)), stream,
+      {reinterpret_cast<const void*>(kernel), grid, block, bytes, stream,
        lockstep::doubles::bind_arguments(kernel, arguments, std::index_sequence_for<Parameters...>{})});
 }
 
