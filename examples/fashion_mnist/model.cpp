@@ -14,7 +14,7 @@ namespace fashion_mnist {
 namespace {
 
 /// Examples that go through the network together. It bounds the scratch memory.
-constexpr std::size_t kChunkSize = 256;
+constexpr std::size_t kChunkSize = kDropoutChunkSize;
 
 void drop_out(std::span<float> units, lockstep::Philox& random) {
   for (float& unit : units) unit *= dropout_gain(random);

@@ -21,9 +21,9 @@ T take_sum(lockstep::Cuda& device, const Array<T>& totals, cudaStream_t stream) 
 }
 
 template <class Function>
-void for_each_chunk(Samples examples, Function function) {
-  for (std::size_t first = 0; first < examples.size(); first += Model::kChunkSize) {
-    function(examples.subspan(first, std::min(Model::kChunkSize, examples.size() - first)));
+void for_each_chunk(Samples examples, std::size_t chunk_size, Function function) {
+  for (std::size_t first = 0; first < examples.size(); first += chunk_size) {
+    function(examples.subspan(first, std::min(chunk_size, examples.size() - first)));
   }
 }
 
@@ -53,7 +53,8 @@ void Model::backward(Samples examples, float scale, lockstep::DeviceSpan<float> 
 
 void Model::accumulate(Samples examples, float scale, lockstep::DeviceSpan<float> gradients,
                        lockstep::Philox* dropout) {
-  for_each_chunk(examples, [&](Samples chunk) {
+  static_assert(kDropoutChunkSize <= kChunkSize);
+  for_each_chunk(examples, dropout != nullptr ? kDropoutChunkSize : kChunkSize, [&](Samples chunk) {
     forward(chunk, dropout);
     differentiate_loss(chunk.data(), chunk.size(), activations_.back().data(), scale, deltas_.back().data(),
                        losses_.data(), stream_);
@@ -64,7 +65,7 @@ void Model::accumulate(Samples examples, float scale, lockstep::DeviceSpan<float
 double Model::take_loss() { return take_sum(*device_, losses_, stream_); }
 
 std::size_t Model::count_correct(Samples examples) {
-  for_each_chunk(examples, [&](Samples chunk) {
+  for_each_chunk(examples, kChunkSize, [&](Samples chunk) {
     forward(chunk);
     count_hits(chunk.data(), chunk.size(), activations_.back().data(), hits_.data(), stream_);
   });

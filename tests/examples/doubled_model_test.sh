@@ -13,4 +13,4 @@ check() {
 cut_dataset "$scratch/data" 1301 1
 check 2 --global-batch 1100 # more than go through the network at once
 check 3 --global-batch 650 --distribute mirror --replicas 2 # the second replica's last part is empty
-check 6 --global-batch 250 --reproducible # the CPU's dropout, up to its chunk of 256
+check 3 --global-batch 600 --reproducible # the CPU's dropout, in whole chunks and a short one
