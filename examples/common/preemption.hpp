@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <lockstep/train/preemption.hpp>
+#include <string>
 
 namespace common {
 
@@ -12,6 +13,12 @@ namespace common {
 inline const lockstep::Preemption& preemption() {
   static const lockstep::Preemption listener;
   return listener;
+}
+
+/// Starts to listen if there is a folder to save to. Call it once the job has formed: until then there is nothing to
+/// save, and a signal should end the process.
+inline void watch_for_preemption(const std::string& checkpoint_folder) {
+  if (!checkpoint_folder.empty()) preemption();
 }
 
 /// Says so, and returns the status to exit with.

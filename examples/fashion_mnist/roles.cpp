@@ -63,13 +63,9 @@ lockstep::ServerOptions describe_training(const lockstep::Cluster& cluster, cons
   return training;
 }
 
-void watch_for_preemption(const Options& options) {
-  if (!options.checkpoint.empty()) common::preemption();
-}
-
 std::vector<Result> train_with_servers(const lockstep::Cluster& cluster, const Options& options) {
   lockstep::ParameterServer<lockstep::Cpu> strategy{cluster, describe_training(cluster, options)};
-  watch_for_preemption(options);
+  common::watch_for_preemption(options.checkpoint);  // a ps task too must last until the job has saved
   return strategy.run([&](auto& servers) { return work(servers, options); });
 }
 

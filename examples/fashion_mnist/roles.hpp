@@ -17,10 +17,6 @@ namespace fashion_mnist {
 /// other after an epoch.
 [[nodiscard]] lockstep::ServerOptions describe_training(const lockstep::Cluster& cluster, const Options& options);
 
-/// For every task, since a ps task too must last until the job has saved. Call it once the job has formed: until then,
-/// a signal should end the process.
-void watch_for_preemption(const Options& options);
-
 /// For the workers and the ps tasks of `--distribute ps`. A ps task has no result.
 [[nodiscard]] std::vector<Result> train_with_servers(const lockstep::Cluster& cluster, const Options& options);
 

@@ -31,7 +31,6 @@ void require_same_job(R& replica, const Dataset& dataset, const Options& options
 
 /// What a process does once. Fills `dataset`, unless the input is TFRecord files.
 inline void prepare(Dataset& dataset, const Options& options) {
-  if (!options.checkpoint.empty()) common::preemption();  // a signal counts while the data loads, too
   if (options.input != Input::tfrecord) dataset = load_dataset(options.data);
 }
 
@@ -39,6 +38,7 @@ inline void prepare(Dataset& dataset, const Options& options) {
 /// is called inside the run so that a bad file stops the other workers too. An elastic worker has prepared before.
 template <lockstep::Replica R>
 void begin_job(R& replica, Dataset& dataset, const Options& options) {
+  common::watch_for_preemption(options.checkpoint);
   if (!options.layout.elastic) {
     if (replica.local_rank() == 0) prepare(dataset, options);
     replica.barrier();

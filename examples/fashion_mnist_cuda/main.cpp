@@ -2,6 +2,7 @@
 #include <any>
 #include <vector>
 
+#include "common/preemption.hpp"
 #include "gpu_strategies.hpp"
 #include "gpu_train.hpp"
 #include "gpu_worker.hpp"
@@ -35,7 +36,7 @@ std::vector<Result> train_mirrored(Dataset& dataset, const Options& options) {
 }
 
 std::vector<Result> train_served(const lockstep::Cluster& cluster, const Options& options) {
-  const auto on_joined = [&] { watch_for_preemption(options); };
+  const auto on_joined = [&] { common::watch_for_preemption(options.checkpoint); };
   const auto on_worker = [&](lockstep::ServerHandle<lockstep::Cuda>& servers) { return work(servers, options); };
   return results_in(gpu_strategies::run_served(cluster, describe_training(cluster, options),
                                                placement_of(options.layout), on_joined, on_worker));

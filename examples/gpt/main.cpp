@@ -39,7 +39,7 @@ void require_same_job(Replica& replica, const Options& options) {
 std::vector<Result> train_local_replicas(const Options& options) {
   std::optional<Windows> windows;
   return common::run_replicas(options.layout, [&](Replica& replica) {
-    if (!options.checkpoint.empty()) common::preemption();
+    common::watch_for_preemption(options.checkpoint);
     require_same_job(replica, options);
     // Inside the run, so that a bad file stops the other workers too.
     if (replica.local_rank() == 0) {

@@ -51,18 +51,31 @@ preempt() {
   done
 }
 
-# With --checkpoint, a task that still waits for its job has nothing to save, so SIGTERM must end it.
-expect_waiting_ps_to_end_on_sigterm() {
-  local ports status=0 deadline=$((SECONDS + 30))
-  mapfile -t ports < <(free_ports 2)
-  start_worker "" "$program" --checkpoint "$scratch/never" --job_name ps --ps_hosts "127.0.0.1:${ports[0]}" \
-    --worker_hosts "127.0.0.1:${ports[1]}" 2>"$scratch/error"
-  until grep -q "0100007F:$(printf %04X "${ports[0]}") \|00000000:$(printf %04X "${ports[0]}") " /proc/net/tcp*; do
-    ((SECONDS < deadline)) || fail "the ps task never listened: $(<"$scratch/error")"
+# expect_end_on_sigterm WHO PORT: the one task that was started must end on a SIGTERM that comes once it listens.
+expect_end_on_sigterm() {
+  local status=0 deadline=$((SECONDS + 30))
+  until grep -q "0100007F:$(printf %04X "$2") \|00000000:$(printf %04X "$2") " /proc/net/tcp*; do
+    ((SECONDS < deadline)) || fail "$1 never listened: $(<"$scratch/error")"
     sleep 0.02
   done
   kill -TERM "${worker_pids[0]}"
   wait "${worker_pids[0]}" || status=$?
   worker_pids=()
-  expect_equal "the status of a waiting ps task after SIGTERM" "$status" 143
+  expect_equal "the status of $1 after SIGTERM" "$status" 143
+}
+
+# expect_waiting_tasks_to_end_on_sigterm ARGUMENT...: even with --checkpoint, a task that still waits for its job has
+# nothing to save.
+expect_waiting_tasks_to_end_on_sigterm() {
+  local ports waiting=(env LOCKSTEP_JOIN_TIMEOUT=30 "$program" --checkpoint "$scratch/never" "$@")
+  mapfile -t ports < <(free_ports 6)
+  start_worker "" "${waiting[@]}" --job_name ps --ps_hosts "127.0.0.1:${ports[0]}" \
+    --worker_hosts "127.0.0.1:${ports[1]}" 2>"$scratch/error"
+  expect_end_on_sigterm "a waiting ps task" "${ports[0]}"
+  start_worker "$(tf_config 0 "127.0.0.1:${ports[2]}" "127.0.0.1:${ports[3]}")" "${waiting[@]}" --distribute multi \
+    2>"$scratch/error"
+  expect_end_on_sigterm "a waiting worker" "${ports[2]}"
+  start_worker "$(tf_config 0 "127.0.0.1:${ports[4]}" "127.0.0.1:${ports[5]}")" "${waiting[@]}" --elastic \
+    2>"$scratch/error"
+  expect_end_on_sigterm "a waiting elastic worker" "${ports[4]}"
 }

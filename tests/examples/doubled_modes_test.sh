@@ -55,7 +55,7 @@ wait_for_workers || fail "a task ended with status $?: $(cat "$scratch"/*.error)
 expect_hash "with a ps task" "$expected" "$scratch/worker.out"
 expect_close "the evaluator's accuracy" "$(grep -oP '^step 3: test accuracy \K.*' "$scratch/evaluator.out")" \
   "$(field accuracy "$scratch/worker.out")" 0.011
-expect_waiting_ps_to_end_on_sigterm
+expect_waiting_tasks_to_end_on_sigterm "${data[@]}"
 
 # The chief is killed after the commit of step 10, and the others go on from there. Its slowness keeps the job from
 # ending first, and only it saves, so they have nothing but the commit.

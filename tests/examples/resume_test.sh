@@ -39,9 +39,10 @@ refused 1 "$scratch/0.out" "${flags[@]}" --checkpoint "$scratch/0.out"
 refused 2 "--checkpoint is empty" --checkpoint ""
 refused 2 "--checkpoint-every requires --checkpoint" --checkpoint-every 5
 
-for target in "TERM 1" "USR1 0"; do
+for target in "TERM 1" "USR1 0" "TERM 1 --elastic"; do
+  read -r signal worker mode <<<"$target"
   rm -rf "$saved"
-  preempt "${target% *}" "${target#* }" "$saved" "${flags[@]}" --epochs 1000000
+  preempt "$signal" "$worker" "$saved" "${flags[@]}" --epochs 1000000 ${mode:+"$mode"}
   epochs=$((stopped_at / 11 + 1))
   alone "${flags[@]}" --epochs "$epochs"
   hash=$(field weights_hash)

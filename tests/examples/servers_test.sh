@@ -98,7 +98,7 @@ echo "a chief, 2 workers and a ps: accuracy $(chiefs accuracy)"
 expect_close "the accuracy after 5 epochs" "$(chiefs accuracy)" 0.92 0.08
 expect_equal "the evaluator's last line" "$(tail -n 1 "$scratch/evaluator0.out")" "step 1175: test accuracy $(chiefs accuracy)"
 
-expect_waiting_ps_to_end_on_sigterm
+expect_waiting_tasks_to_end_on_sigterm --data "$scratch/data"
 
 refused 1 "needs a ps task" --distribute ps
 refused 2 "needs --distribute ps" --distribute multi --sync_replicas
