@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=cmake/packages.sh
 source cmake/packages.sh
-require_packages "${build_packages[@]}" dataset-fashion-mnist python3 git clang-tidy-19
+require_packages "${build_packages[@]}" dataset-fashion-mnist python3 git clang-tidy-22
 
 prefix=${LIBTORCH_PREFIX:-$PWD/build/torch}
 [[ -n ${LIBTORCH_PREFIX:-} ]] || require_conda_packages "$prefix" pytorch-cpu

@@ -47,7 +47,7 @@ class HostAllocator final : public SharedAllocator {
     }
     const std::vector<std::size_t> troubled = gather(endpoint, trouble.empty() ? 0 : 1);
 
-    const auto mapping = std::move(handed_[static_cast<std::size_t>(endpoint.local_rank())]);
+    auto mapping = std::move(handed_[static_cast<std::size_t>(endpoint.local_rank())]);
     if (!trouble.empty() && !std::exchange(warned_, true)) {
       write_log(log_, LogLevel::warning,
                 text("allocate() got no shared memory (", trouble, "), so collectives will stage its buffers"));

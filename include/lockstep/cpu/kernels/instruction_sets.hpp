@@ -67,6 +67,7 @@ struct Avx2 {
 
   template <class V>
   [[gnu::target("avx2,f16c")]] static void divide(V& values, const V& divisors) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read the instructions
     if constexpr (sizeof(values[0]) == sizeof(float)) {
       asm("vdivps {%1, %0, %0|%0, %0, %1}" : "+x"(values) : "x"(divisors));
     } else {
@@ -108,6 +109,7 @@ struct Avx512 {
 
   template <class V>
   [[gnu::target("avx512bw,avx512dq,avx512vl")]] static void divide(V& values, const V& divisors) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read the instructions
     if constexpr (sizeof(values[0]) == sizeof(float)) {
       asm("vdivps {%1, %0, %0|%0, %0, %1}" : "+v"(values) : "v"(divisors));
     } else {
