@@ -1,5 +1,6 @@
 // Trains on Fashion-MNIST on GPUs. The loop itself is in gpu_train.cpp, and for parameter servers in gpu_worker.cpp.
 #include <any>
+#include <lockstep/cluster/cluster.hpp>
 #include <vector>
 
 #include "common/preemption.hpp"
@@ -31,7 +32,9 @@ std::vector<Result> train_mirrored(Dataset& dataset, const Options& options) {
     return train(replica, dataset, options);
   };
   const common::Layout& layout = options.layout;
-  if (layout.elastic) return results_in(gpu_strategies::run_elastic(placement_of(layout), on_replica));
+  if (layout.elastic) {
+    return results_in(gpu_strategies::run_elastic(lockstep::Cluster::from_env(), placement_of(layout), on_replica));
+  }
   return results_in(gpu_strategies::run_named(layout.distribute, placement_of(layout), on_replica));
 }
 

@@ -1,5 +1,5 @@
 // The strategies on GPUs. Making one compiles lockstep's kernels, and takes nvcc and minutes, but using a replica does
-// not. So the example and the benchmark share these. A program with one trainer makes its strategy itself.
+// not. So the example, the benchmark and the tests share these. A program with one trainer makes its strategy itself.
 #pragma once
 
 #include <any>
@@ -26,8 +26,17 @@ using ServedWork = std::function<std::any(lockstep::ServerHandle<lockstep::Cuda>
 [[nodiscard]] std::vector<std::any> run_named(std::string_view name, const lockstep::Options& options,
                                               const ReplicaWork& work);
 
-/// The `run` of an `ElasticMirrored` on `Cluster::from_env()`.
-[[nodiscard]] std::vector<std::any> run_elastic(const lockstep::Options& options, const ReplicaWork& work);
+/// The `run` of a `MultiWorkerMirrored`.
+[[nodiscard]] std::vector<std::any> run_multi_worker(const lockstep::Cluster& cluster, const lockstep::Options& options,
+                                                     const ReplicaWork& work);
+
+/// Makes a `MultiWorkerMirrored`, which lives as long as the result. Calling that is its `replica()`.
+[[nodiscard]] std::function<lockstep::AnyReplica<lockstep::Cuda>()> join_multi_worker(const lockstep::Cluster& cluster,
+                                                                                      const lockstep::Options& options);
+
+/// The `run` of an `ElasticMirrored`.
+[[nodiscard]] std::vector<std::any> run_elastic(const lockstep::Cluster& cluster, const lockstep::Options& options,
+                                                const ReplicaWork& work);
 
 /// The `run` of a `ParameterServer`. Before that, every task calls `on_joined`.
 [[nodiscard]] std::vector<std::any> run_served(const lockstep::Cluster& cluster,

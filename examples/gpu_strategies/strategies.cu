@@ -3,6 +3,7 @@
 #include <lockstep/roles/parameter_server.hpp>
 #include <lockstep/strategy/elastic_mirrored.hpp>
 #include <lockstep/strategy/with_strategy.hpp>
+#include <memory>
 
 #include "gpu_strategies.hpp"
 
@@ -14,8 +15,21 @@ std::vector<std::any> run_named(std::string_view name, const lockstep::Options& 
   return lockstep::with_strategy<Cuda>(name, work, options);
 }
 
-std::vector<std::any> run_elastic(const lockstep::Options& options, const ReplicaWork& work) {
-  lockstep::ElasticMirrored<Cuda> strategy{lockstep::Cluster::from_env(), {}, options};
+std::vector<std::any> run_multi_worker(const lockstep::Cluster& cluster, const lockstep::Options& options,
+                                       const ReplicaWork& work) {
+  lockstep::MultiWorkerMirrored<Cuda> strategy{cluster, options};
+  return strategy.run([&](lockstep::AnyReplica<Cuda> replica) { return work(replica); });
+}
+
+std::function<lockstep::AnyReplica<Cuda>()> join_multi_worker(const lockstep::Cluster& cluster,
+                                                              const lockstep::Options& options) {
+  const auto strategy = std::make_shared<lockstep::MultiWorkerMirrored<Cuda>>(cluster, options);
+  return [strategy] { return lockstep::AnyReplica<Cuda>{strategy->replica()}; };
+}
+
+std::vector<std::any> run_elastic(const lockstep::Cluster& cluster, const lockstep::Options& options,
+                                  const ReplicaWork& work) {
+  lockstep::ElasticMirrored<Cuda> strategy{cluster, {}, options};
   return strategy.run([&](lockstep::AnyReplica<Cuda> replica) { return work(replica); });
 }
 

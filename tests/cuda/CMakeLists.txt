@@ -8,30 +8,32 @@ function(lockstep_add_doubled_kernels name)
   lockstep_own_target(${name})
 endfunction()
 
+set(strategies "${PROJECT_SOURCE_DIR}/examples/gpu_strategies/strategies.cu")
+lockstep_add_doubled_kernels(doubled_gpu_strategies "${strategies}")
+lockstep_leave_unoptimised(doubled_gpu_strategies)
+
 add_library(lockstep_cuda_test_settings INTERFACE)
-target_link_libraries(lockstep_cuda_test_settings INTERFACE lockstep_cuda_headers lockstep_doctest lockstep_test_support)
+target_link_libraries(lockstep_cuda_test_settings INTERFACE gpu_strategies_header lockstep_doctest lockstep_test_support)
 target_compile_definitions(lockstep_cuda_test_settings INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
 # Compiled once, and linked both to the doubles and to the real libraries.
-add_library(lockstep_cuda_test_support OBJECT support/gpu_job.cpp support/main.cpp)
+add_library(lockstep_cuda_test_support OBJECT support/gpu_job.cpp support/main.cpp support/strategies.cpp)
 add_library(lockstep_cuda_tests OBJECT buckets_test.cpp calls_test.cpp conformance_test.cpp failure_test.cpp kernels_test.cpp
             ordering_test.cpp prefetch_test.cpp profile_test.cpp reproducible_test.cpp served_test.cpp training_test.cpp
             support/staged_replica.cpp)
-lockstep_add_doubled_kernels(lockstep_doubled_strategies support/strategies.cu)
 add_executable(cuda_test abort_test.cpp running_faults_test.cpp set_up_faults_test.cpp)
-foreach(target lockstep_cuda_test_support lockstep_cuda_tests lockstep_doubled_strategies cuda_test)
+foreach(target lockstep_cuda_test_support lockstep_cuda_tests cuda_test)
   lockstep_own_target(${target})
   target_link_libraries(${target} PRIVATE lockstep_cuda_test_settings)
   lockstep_leave_unoptimised(${target})
 endforeach()
-target_link_libraries(cuda_test PRIVATE lockstep_cuda_tests lockstep_cuda_test_support lockstep_doubled_strategies)
+target_link_libraries(cuda_test PRIVATE lockstep_cuda_tests lockstep_cuda_test_support doubled_gpu_strategies)
 add_test(NAME cuda_on_doubles COMMAND cuda_test)
 set_tests_properties(cuda_on_doubles PROPERTIES LABELS cuda COST 100)  # slow, so it starts first
 
 if(LOCKSTEP_BUILDS_CUDA_PROGRAMS)
-  add_subdirectory(support)
   lockstep_add_program(gpu_tests $<TARGET_OBJECTS:lockstep_cuda_tests> $<TARGET_OBJECTS:lockstep_cuda_test_support>)
-  target_link_libraries(gpu_tests PRIVATE lockstep_gpu_strategies lockstep_test_support)
+  target_link_libraries(gpu_tests PRIVATE gpu_strategies lockstep_test_support)
   # Hidden from any GPU, so that this run is the same everywhere; tests/run --gpu is the real one.
   add_test(NAME gpu_tests_need_a_gpu COMMAND gpu_tests)
   set_tests_properties(gpu_tests_need_a_gpu PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
@@ -47,11 +49,6 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   return()
 endif()
 add_subdirectory(mutants)
-
-if(TARGET gpu_strategies_header)
-  lockstep_add_doubled_kernels(doubled_gpu_strategies "${PROJECT_SOURCE_DIR}/examples/gpu_strategies/strategies.cu")
-  lockstep_leave_unoptimised(doubled_gpu_strategies)
-endif()
 
 set(trainer "${PROJECT_SOURCE_DIR}/examples/single_file_trainer.cu")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${trainer}")

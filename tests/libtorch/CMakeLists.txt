@@ -15,7 +15,7 @@ if(TARGET lockstep::cuda)
 endif()
 if(TARGET gpu_programs AND TARGET torch_cuda)
   lockstep_add_program(libtorch_gpu_tests $<TARGET_OBJECTS:libtorch_gpu_cases> $<TARGET_OBJECTS:lockstep_cuda_test_support>)
-  target_link_libraries(libtorch_gpu_tests PRIVATE lockstep_gpu_strategies lockstep_test_support lockstep_libtorch)
+  target_link_libraries(libtorch_gpu_tests PRIVATE gpu_strategies lockstep_test_support lockstep_libtorch)
   add_dependencies(gpu_programs libtorch_gpu_tests)
 endif()
 

@@ -7,11 +7,10 @@ add_custom_command(OUTPUT "${mutated}/lockstep/cuda/engine.hpp" DEPENDS mutants.
                    COMMAND ${mutants} write "${PROJECT_SOURCE_DIR}/include" "${mutated}")
 
 # Every file that includes the back end is compiled anew, so that no intact copy of a function can be linked in.
-add_executable(cuda_mutants ../ordering_test.cpp ../support/gpu_job.cpp ../support/main.cpp ../support/strategies.cu
-               "${mutated}/lockstep/cuda/engine.hpp")
-set_source_files_properties(../support/strategies.cu PROPERTIES LANGUAGE CXX)
-set_source_files_properties(../ordering_test.cpp ../support/gpu_job.cpp ../support/main.cpp ../support/strategies.cu
-                            PROPERTIES OBJECT_DEPENDS "${mutated}/lockstep/cuda/engine.hpp")
+set(sources ../ordering_test.cpp ../support/gpu_job.cpp ../support/main.cpp ../support/strategies.cpp "${strategies}")
+add_executable(cuda_mutants ${sources} "${mutated}/lockstep/cuda/engine.hpp")
+set_source_files_properties("${strategies}" PROPERTIES LANGUAGE CXX)
+set_source_files_properties(${sources} PROPERTIES OBJECT_DEPENDS "${mutated}/lockstep/cuda/engine.hpp")
 target_include_directories(cuda_mutants BEFORE PRIVATE "${mutated}")
 target_link_libraries(cuda_mutants PRIVATE lockstep_cuda_double_kernels lockstep_cuda_test_settings)
 lockstep_own_target(cuda_mutants)

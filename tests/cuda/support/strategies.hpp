@@ -1,5 +1,5 @@
-// The strategies on `Cuda`. Only strategies.cu holds kernels, so it alone is compiled twice: by nvcc for a real GPU,
-// and as C++ for the doubles.
+// The strategies on `Cuda`, for functions that return text. Only examples/gpu_strategies/ holds kernels, so it alone is
+// compiled twice: by nvcc for a real GPU, and as C++ for the doubles.
 #pragma once
 
 #include <cstddef>
@@ -26,7 +26,7 @@ struct Place {
   std::string strategy;  ///< "single", "mirror", "multi" or "elastic".
   std::vector<std::string> addresses{};
   std::size_t rank = 0;
-  bool without_run = false;  ///< Through `strategy.replica()`, on a thread other than the one that made the strategy.
+  bool without_run = false;  ///< For "multi": through `strategy.replica()`, on a thread that did not make the strategy.
 };
 
 /// Runs `body` in this process. Returns its replicas' results, a line each.
