@@ -1,5 +1,4 @@
 // Trains on Fashion-MNIST on GPUs. The loop itself is in gpu_train.cpp, and for parameter servers in gpu_worker.cpp.
-#include <any>
 #include <lockstep/cluster/cluster.hpp>
 #include <vector>
 
@@ -15,15 +14,10 @@
 namespace fashion_mnist::gpu {
 namespace {
 
+using gpu_strategies::results_as;
+
 lockstep::Options placement_of(const common::Layout& layout) {
   return {.replicas = layout.replicas, .devices = layout.devices};
-}
-
-std::vector<Result> results_in(const std::vector<std::any>& values) {
-  std::vector<Result> results;
-  results.reserve(values.size());
-  for (const std::any& value : values) results.push_back(std::any_cast<Result>(value));
-  return results;
 }
 
 std::vector<Result> train_mirrored(Dataset& dataset, const Options& options) {
@@ -33,16 +27,17 @@ std::vector<Result> train_mirrored(Dataset& dataset, const Options& options) {
   };
   const common::Layout& layout = options.layout;
   if (layout.elastic) {
-    return results_in(gpu_strategies::run_elastic(lockstep::Cluster::from_env(), placement_of(layout), on_replica));
+    return results_as<Result>(
+        gpu_strategies::run_elastic(lockstep::Cluster::from_env(), placement_of(layout), on_replica));
   }
-  return results_in(gpu_strategies::run_named(layout.distribute, placement_of(layout), on_replica));
+  return results_as<Result>(gpu_strategies::run_named(layout.distribute, placement_of(layout), on_replica));
 }
 
 std::vector<Result> train_served(const lockstep::Cluster& cluster, const Options& options) {
   const auto on_joined = [&] { common::watch_for_preemption(options.checkpoint); };
   const auto on_worker = [&](lockstep::ServerHandle<lockstep::Cuda>& servers) { return work(servers, options); };
-  return results_in(gpu_strategies::run_served(cluster, describe_training(cluster, options),
-                                               placement_of(options.layout), on_joined, on_worker));
+  return results_as<Result>(gpu_strategies::run_served(cluster, describe_training(cluster, options),
+                                                       placement_of(options.layout), on_joined, on_worker));
 }
 
 std::vector<Result> run_on_gpus(const Options& options) {

@@ -22,6 +22,15 @@ namespace gpu_strategies {
 using ReplicaWork = std::function<std::any(lockstep::AnyReplica<lockstep::Cuda>&)>;
 using ServedWork = std::function<std::any(lockstep::ServerHandle<lockstep::Cuda>&)>;
 
+/// The results of a run whose work returns a `Result`.
+template <class Result>
+[[nodiscard]] std::vector<Result> results_as(const std::vector<std::any>& values) {
+  std::vector<Result> results;
+  results.reserve(values.size());
+  for (const std::any& value : values) results.push_back(std::any_cast<Result>(value));
+  return results;
+}
+
 /// `lockstep::with_strategy`.
 [[nodiscard]] std::vector<std::any> run_named(std::string_view name, const lockstep::Options& options,
                                               const ReplicaWork& work);

@@ -11,10 +11,7 @@ namespace lockstep::test {
 namespace {
 
 std::string joined_results(const std::vector<std::any>& results) {
-  std::vector<std::string> lines;
-  lines.reserve(results.size());
-  for (const std::any& result : results) lines.push_back(std::any_cast<std::string>(result));
-  return joined(lines);
+  return joined(gpu_strategies::results_as<std::string>(results));
 }
 
 }  // namespace
