@@ -44,6 +44,7 @@ for ((round = 0; round < 50; ++round)); do
     1 | 2) await_save "$reached" && sleep "${drawn}e-3" ;;
     *) await_save $((reached + drawn)) inside ;;
   esac
+  kill -STOP "${victims[@]}" # or the second could see the first die, and exit before its own signal
   kill -KILL "${victims[@]}"
 
   for pid in "${worker_pids[@]}"; do
