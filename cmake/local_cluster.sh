@@ -5,27 +5,35 @@
 #   wait_for_workers
 
 worker_pids=()
+last_port_file=$(realpath -m "$(dirname "${BASH_SOURCE[0]}")/../build/last-port")
 
-# free_ports N prints N unused TCP ports, one a line. They lie below the ephemeral range, so that no outgoing
-# connection takes one before its worker listens, and are drawn at random, so that parallel jobs rarely meet.
-free_ports() {
-  local wanted=$1 first=10000 limit=32768 address port tries
+# free_ports N prints N unused TCP ports, one a line. They lie below the ephemeral range and the ports that a chief
+# derives, so that nothing takes one before its worker listens. A shell cannot hold a port, so all scripts of a checkout
+# take them in turn, from `last_port_file`; where that cannot be written, each begins at random.
+free_ports() (
+  local wanted=$1 first=10000 limit=20000 ephemeral=0 address port=0 tries
   local -A taken=()
-  read -r limit _ 2>/dev/null </proc/sys/net/ipv4/ip_local_port_range || limit=32768
-  ((limit > first + 1000)) || limit=32768 # nearly every port is ephemeral here, so none is safer than another
+  read -r ephemeral _ 2>/dev/null </proc/sys/net/ipv4/ip_local_port_range || true
+  # Where nearly every port is ephemeral, none is safer than another.
+  ((ephemeral <= first + 1000 || ephemeral > limit)) || limit=$ephemeral
   while read -r _ address _; do
     [[ $address != *:* ]] || taken[$((16#${address##*:}))]=1
   done < <(cat /proc/net/tcp /proc/net/tcp6 2>/dev/null)
 
-  for ((tries = 0; wanted > 0 && tries < 100000; ++tries)); do
-    port=$((first + (RANDOM * 32768 + RANDOM) % (limit - first)))
+  if { mkdir -p "${last_port_file%/*}" && command exec 9<>"$last_port_file"; } 2>/dev/null; then
+    flock --timeout 30 9 || { echo "Another script does not let go of $last_port_file." >&2 && return 1; }
+    read -r port <&9 || true
+  fi
+  [[ $port =~ ^1[0-9]{4}$ ]] || port=$((first + RANDOM))
+  for ((tries = first; wanted > 0 && tries < limit; ++tries)); do
+    port=$((first + (port + 1 - first) % (limit - first)))
     [[ -z ${taken[$port]:-} ]] || continue
-    taken[$port]=1
     wanted=$((wanted - 1))
     echo "$port"
   done
+  { echo "$port" >"$last_port_file"; } 2>/dev/null || true
   ((wanted == 0)) || { echo "There are not $1 free TCP ports from $first to $limit." >&2 && return 1; }
-}
+)
 
 # tf_config INDEX HOST:PORT... prints the TF_CONFIG of worker INDEX in a cluster with these addresses.
 tf_config() {

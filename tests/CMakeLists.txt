@@ -23,6 +23,8 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_compile_options(lockstep_test_support PRIVATE -O1)  # the collectives are too slow without
 endif()
 
+add_test(NAME free_ports COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/free_ports_test.sh")
+
 # One program for each folder. The large tests measure memory and replace operator new, as the sanitizers do.
 set(folders conformance strategy net core cluster cpu data data/records train roles)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
