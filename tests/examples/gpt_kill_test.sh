@@ -7,7 +7,7 @@ shopt -s nullglob
 flags=("${tiny[@]}" --text "$short" --dropout 0.1 --loss-scaling --distribute multi)
 saved=$scratch/saved
 
-# Ports are drawn with RANDOM, so the moments have a generator of their own. draw N sets `drawn` below N.
+# RANDOM's sequence differs between versions of bash, so the moments have a generator. draw N sets `drawn` below N.
 seed=7
 draw() { seed=$(((seed * 1103515245 + 12345) % 2147483648)) drawn=$((seed / 65536 % $1)); }
 
