@@ -34,14 +34,15 @@ set_tests_properties(cuda_on_doubles PROPERTIES LABELS cuda COST 100)  # slow, s
 if(LOCKSTEP_BUILDS_CUDA_PROGRAMS)
   lockstep_add_program(gpu_tests $<TARGET_OBJECTS:lockstep_cuda_tests> $<TARGET_OBJECTS:lockstep_cuda_test_support>)
   target_link_libraries(gpu_tests PRIVATE gpu_strategies lockstep_test_support)
-  # Hidden from any GPU, so that this run is the same everywhere; tests/run --gpu is the real one.
-  add_test(NAME gpu_tests_need_a_gpu COMMAND gpu_tests)
-  set_tests_properties(gpu_tests_need_a_gpu PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
   add_test(NAME cuda_kernel_code COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/kernel_code_test.sh" ${CMAKE_CUDA_COMPILER}
                                          ${CMAKE_CXX_COMPILER})
   if(LOCKSTEP_BUILD_EXAMPLES AND LOCKSTEP_BUILD_BENCH)
     add_custom_target(gpu_programs DEPENDS gpu_tests all_reduce_bench single_file_trainer
                                            $<TARGET_NAME_IF_EXISTS:fashion_mnist_cuda>)
+    if(TARGET fashion_mnist_cuda)
+      add_test(NAME gpu_run_without_a_gpu COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/without_gpu_test.sh"
+                                                  "${PROJECT_BINARY_DIR}/bin")
+    endif()
   endif()
 endif()
 
@@ -49,6 +50,11 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   return()
 endif()
 add_subdirectory(mutants)
+
+# What gpu_tests holds, for rehearsal.sh. cuda_test's further tests need the doubles' four GPUs.
+add_executable(doubled_gpu_tests EXCLUDE_FROM_ALL)
+target_link_libraries(doubled_gpu_tests PRIVATE lockstep_cuda_tests lockstep_cuda_test_support lockstep_cuda_test_settings
+                                                doubled_gpu_strategies)
 
 set(trainer "${PROJECT_SOURCE_DIR}/examples/single_file_trainer.cu")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${trainer}")

@@ -2,6 +2,8 @@
 # The checks on real GPUs, of which one is enough. It installs and builds nothing.
 # Usage: on_gpu.sh DIR, where DIR holds what the CMake target gpu_programs builds, and the data set as
 # fashion-mnist/ unless Debian's package of it is installed. Status: 0 passed, 1 failed, 77 no GPU.
+# For a slow device, LOCKSTEP_TEST_PATIENCE multiplies each step's time limit, and LOCKSTEP_TEST_SIZES replaces the
+# benchmark's sizes.
 set -euo pipefail
 # shellcheck source=cmake/local_cluster.sh
 source "$(dirname "$0")/../../cmake/local_cluster.sh"
@@ -13,6 +15,8 @@ scratch=$(mktemp -d)
 trap 'stop_workers; rm -rf "$scratch"' EXIT
 unset TF_CONFIG
 failed=()
+patience=${LOCKSTEP_TEST_PATIENCE:-1}
+[[ $patience =~ ^[1-9][0-9]?$ ]] || { echo "LOCKSTEP_TEST_PATIENCE is '$patience', but must be 1 to 99" >&2 && exit 2; }
 
 status=0
 "$programs/gpu_tests" --count >"$scratch/devices" || status=$?
@@ -27,12 +31,15 @@ step() {
 
 skip() { echo "SKIPPED: $1" | tee -a "$scratch/log"; }
 
+# within SECONDS COMMAND...
+within() { timeout -k 5 $(($1 * patience)) "${@:2}"; }
+
 # With one GPU, two workers share it by posing as different hosts.
 as_worker() {
   if ((${#gpus[@]} < 2)); then
     export NCCL_HOSTID=worker$BASHPID NCCL_NET=Socket NCCL_NVLS_ENABLE=0 NCCL_MNNVL_ENABLE=0
   fi
-  NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_RAS_ENABLE=0 exec timeout -k 5 120 "$@"
+  NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_RAS_ENABLE=0 exec timeout -k 5 $((120 * patience)) "$@"
 }
 
 # Leaves the workers' output in 0.out and 1.out.
@@ -47,7 +54,7 @@ on_two_workers() {
 is_accurate() { tail -n 1 "$1" | grep -Eq '"accuracy": 0\.(8[5-9]|9)'; }
 hash_in() { grep -o '"weights_hash": "[^"]*"' "$1"; }
 
-train_alone() { timeout -k 5 120 "$@" | tee "$scratch/alone.out" && is_accurate "$scratch/alone.out"; }
+train_alone() { within 120 "$@" | tee "$scratch/alone.out" && is_accurate "$scratch/alone.out"; }
 
 train_on_two_workers() {
   on_two_workers "$@" --distribute multi && is_accurate "$scratch/0.out" &&
@@ -57,8 +64,8 @@ train_on_two_workers() {
 # All layouts must end with the hash of one replica.
 train_reproducibly() {
   local command=("$@" --reproducible --shards 5 --epochs 1) expected ports worker status=0
-  timeout -k 5 60 "${command[@]}" | tee "$scratch/alone.out" && expected=$(hash_in "$scratch/alone.out") || return
-  timeout -k 5 60 "${command[@]}" --distribute mirror --devices 0,0,0 | tee "$scratch/alone.out" || return
+  within 60 "${command[@]}" | tee "$scratch/alone.out" && expected=$(hash_in "$scratch/alone.out") || return
+  within 60 "${command[@]}" --distribute mirror --devices 0,0,0 | tee "$scratch/alone.out" || return
   [[ $(hash_in "$scratch/alone.out") == "$expected" ]] || return
 
   # Worker 1 is killed once the job has saved. Its slowness keeps the job from ending first.
@@ -89,9 +96,9 @@ train_with_a_server() {
 
 fits_the_line() { on_two_workers "$1" && (($(cat "$scratch"/[01].out | grep -c ': y = 3.000 x + 2.000$') == 2)); }
 
-step "the tests" timeout -k 5 200 "$programs/gpu_tests" --duration
+step "the tests" within 200 "$programs/gpu_tests" --duration
 if [[ -x $programs/libtorch_gpu_tests ]]; then
-  step "the LibTorch tests" timeout -k 5 200 "$programs/libtorch_gpu_tests" --duration
+  step "the LibTorch tests" within 200 "$programs/libtorch_gpu_tests" --duration
 else
   skip "the LibTorch tests need a build with a LibTorch for CUDA"
 fi
@@ -112,13 +119,14 @@ fi
 
 sanitize() {
   local status=0
-  LOCKSTEP_TEST_NO_FORK=1 timeout -k 5 120 "$1" --tool memcheck --error-exitcode 1 --target-processes application-only \
+  LOCKSTEP_TEST_NO_FORK=1 within 120 "$1" --tool memcheck --error-exitcode 1 --target-processes application-only \
     "$programs/gpu_tests" '--test-case=kernels:*,*conforms with replicas that share*' >"$scratch/sanitizer" 2>&1 || status=$?
   if grep -q 'Device not supported' "$scratch/sanitizer"; then
     echo "SKIPPED: compute-sanitizer does not support this GPU, or this sandbox"
   else
     cat "$scratch/sanitizer"
-    ((status == 0)) && grep -q 'Status: SUCCESS' "$scratch/sanitizer"
+    # doctest also succeeds when the filter matches nothing.
+    ((status == 0)) && grep -Eq 'test cases: .* [1-9][0-9]* passed \| +0 failed' "$scratch/sanitizer"
   fi
 }
 
@@ -130,10 +138,10 @@ else
 fi
 
 bench=("$programs/all_reduce_bench" --device cuda --sizes "${LOCKSTEP_TEST_SIZES:-8,1M,32M,256M}")
-step "the benchmark on all GPUs" timeout -k 5 120 "${bench[@]}" --distribute mirror
-step "the benchmark of the peer kernel" timeout -k 5 120 "${bench[@]}" --distribute mirror --devices 0,0
-step "the benchmark on two workers" on_two_workers "$programs/all_reduce_bench" --device cuda --sizes 8,1M \
-  --distribute multi
+step "the benchmark on all GPUs" within 120 "${bench[@]}" --distribute mirror
+step "the benchmark of the peer kernel" within 120 "${bench[@]}" --distribute mirror --devices 0,0
+step "the benchmark on two workers" on_two_workers "$programs/all_reduce_bench" --device cuda \
+  --sizes "${LOCKSTEP_TEST_SIZES:-8,1M}" --distribute multi
 
 echo "== after $SECONDS s, on ${#gpus[@]} x ${gpus[0]}"
 grep '^SKIPPED' "$scratch/log" | sort -u || true
