@@ -119,8 +119,11 @@ fi
 
 sanitize() {
   local status=0
-  LOCKSTEP_TEST_NO_FORK=1 within 120 "$1" --tool memcheck --error-exitcode 1 --target-processes application-only \
-    "$programs/gpu_tests" '--test-case=kernels:*,*conforms with replicas that share*' >"$scratch/sanitizer" 2>&1 || status=$?
+  # lockstep checks each call's status itself. The tool would also count failures that are handled, such as cudart's
+  # own look-ups in an older driver.
+  LOCKSTEP_TEST_NO_FORK=1 within 120 "$1" --tool memcheck --report-api-errors no --error-exitcode 1 \
+    --target-processes application-only "$programs/gpu_tests" \
+    '--test-case=kernels:*,*conforms with replicas that share*' >"$scratch/sanitizer" 2>&1 || status=$?
   if grep -q 'Device not supported' "$scratch/sanitizer"; then
     echo "SKIPPED: compute-sanitizer does not support this GPU, or this sandbox"
   else
