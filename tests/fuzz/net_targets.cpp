@@ -151,9 +151,12 @@ void feed_doorkeeper(const ControlPlan& plan, const std::vector<Message>& messag
     if (!std::holds_alternative<Doorkeeper::Guest>(step)) continue;
     const Hello& hello = doorkeeper.hello();
     require(plan.settings.secret.empty(), "no guest without the secret");
-    require(hello.from < kWorkers && hello.to == plan.self && hello.workers == kWorkers &&
-                hello.cluster == plan.cluster && hello.job == plan.hello(Intent::join, 0).job,
-            "a guest belongs to this job");
+    require(hello.job == plan.hello(Intent::join, 0).job, "a guest belongs to this job");
+    // Elastic workers and evaluators may list another cluster, and nothing is looked up by their ranks.
+    if (hello.intent == Intent::gossip || hello.intent == Intent::watch) continue;
+    require(
+        hello.from < kWorkers && hello.to == plan.self && hello.workers == kWorkers && hello.cluster == plan.cluster,
+        "a guest with a rank belongs to this cluster");
   }
 }
 
