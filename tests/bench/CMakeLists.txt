@@ -38,6 +38,10 @@ foreach(name checkpoint_bench cluster_bench records_bench)
   set_tests_properties(${name} PROPERTIES LABELS bench DISABLED $<NOT:$<BOOL:${Python3_FOUND}>>)
 endforeach()
 
+# These bound a program's peak memory, which would include the freed blocks and stack frames that ASan holds back.
+set_tests_properties(checkpoint_bench records_bench
+                     PROPERTIES ENVIRONMENT "ASAN_OPTIONS=quarantine_size_mb=0:detect_stack_use_after_return=0")
+
 if(TARGET reproducible_bench_worker)
   add_test(NAME reproducible_bench
            COMMAND "${PROJECT_SOURCE_DIR}/bench/reproducible-bench" --rounds 1 --steps 1 --global-batch 8)
