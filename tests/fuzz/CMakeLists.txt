@@ -1,7 +1,7 @@
 if(NOT (CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_FLAGS MATCHES "-fsanitize=address"))
   # Never built. It puts the files in compile_commands.json, for clang-tidy.
   add_library(lockstep_fuzz_sources OBJECT EXCLUDE_FROM_ALL cluster_targets.cpp entry.cpp net_targets.cpp
-                                                            record_targets.cpp checkpoint_targets.cpp)
+                                                            record_targets.cpp checkpoint_targets.cpp planted_target.cpp)
   lockstep_own_target(lockstep_fuzz_sources)
   target_link_libraries(lockstep_fuzz_sources PRIVATE lockstep::records)
   target_include_directories(lockstep_fuzz_sources PRIVATE ..)
@@ -43,3 +43,15 @@ lockstep_add_fuzzer(node_list cluster 10000)
 lockstep_add_fuzzer(tfrecord record 3000)
 lockstep_add_fuzzer(example record 10000)
 lockstep_add_fuzzer(checkpoint checkpoint 10000)
+
+add_executable(planted_fuzzer entry.cpp planted_target.cpp)
+add_dependencies(fuzzers planted_fuzzer)
+lockstep_own_target(planted_fuzzer)
+target_include_directories(planted_fuzzer PRIVATE ..)
+target_compile_definitions(planted_fuzzer PRIVATE LOCKSTEP_FUZZ_TARGET=planted)
+target_compile_options(planted_fuzzer PRIVATE -fsanitize=fuzzer-no-link)
+target_link_options(planted_fuzzer PRIVATE -fsanitize=fuzzer)
+add_test(NAME fuzz_finds_a_late_fault COMMAND planted_fuzzer -seed=1 -runs=30000 -verbosity=0
+                                              "-exact_artifact_path=${CMAKE_CURRENT_BINARY_DIR}/planted-input")
+set_tests_properties(fuzz_finds_a_late_fault PROPERTIES LABELS fuzz PASS_REGULAR_EXPRESSION
+                                                        "AddressSanitizer: stack-use-after-return")

@@ -15,6 +15,7 @@ void node_list(std::string_view input);
 void tfrecord(std::string_view input);
 void checkpoint(std::string_view input);
 void example(std::string_view input);
+void planted(std::string_view input);
 
 inline void require(bool holds, const char* promise) {
   if (holds) return;
