@@ -1,4 +1,5 @@
-# Defines lockstep::cuda where the CUDA toolkit and NCCL are installed, and says how lockstep's own programs use nvcc.
+# Defines lockstep::cuda and lockstep::compiled_cuda where the CUDA toolkit and NCCL are installed, and says how
+# lockstep's own programs use nvcc.
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Use CUDA and NCCL: ON, OFF, or AUTO for where they are found")
 option(LOCKSTEP_USE_NVCC "Build lockstep's own CUDA programs; without it, only the tests on the doubles" ON)
 
@@ -11,7 +12,10 @@ function(lockstep_add_kernels name)
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endfunction()
 
-set(LOCKSTEP_BUILDS_CUDA_PROGRAMS OFF)
+# All of lockstep's own GPU code but single_file_trainer is written for separate compilation.
+set(LOCKSTEP_HAS_NVCC OFF)
+set(LOCKSTEP_BUILDS_CUDA_HOST_CODE OFF)  # which the tests run on the doubles
+set(LOCKSTEP_BUILDS_CUDA_PROGRAMS OFF)   # for real GPUs
 if(NOT LOCKSTEP_CUDA)
   return()
 endif()
@@ -34,7 +38,7 @@ add_library(lockstep::cuda ALIAS lockstep_cuda)
 lockstep_link_cuda(lockstep_cuda)
 
 if(LOCKSTEP_USE_NVCC AND (LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_BENCH OR LOCKSTEP_BUILD_TESTS))
-  set(LOCKSTEP_BUILDS_CUDA_PROGRAMS ON)
+  set(LOCKSTEP_HAS_NVCC ON)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     # Machine code for both from one PTX, which newer GPUs compile for themselves. Listing both for CMake would have
     # nvcc read each file once more.
@@ -52,4 +56,17 @@ if(LOCKSTEP_USE_NVCC AND (LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_BENCH OR LOC
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CUDA_FLAGS MATCHES "-O")
     string(APPEND CMAKE_CUDA_FLAGS " -O2")
   endif()
+endif()
+if(NOT LOCKSTEP_HEADER_ONLY)
+  set(LOCKSTEP_BUILDS_CUDA_HOST_CODE ON)
+  set(LOCKSTEP_BUILDS_CUDA_PROGRAMS ${LOCKSTEP_HAS_NVCC})
+endif()
+
+lockstep_add_compiled_cuda()
+if(PROJECT_IS_TOP_LEVEL OR LOCKSTEP_HAS_NVCC)
+  foreach(target lockstep_cuda_host lockstep_compiled_cuda)
+    target_link_libraries(${target} PRIVATE lockstep_own_flags)
+    set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  endforeach()
+  set_target_properties(lockstep_compiled_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # as in lockstep_add_kernels
 endif()

@@ -9,12 +9,14 @@ configure_package_config_file(cmake/lockstepConfig.cmake.in lockstepConfig.cmake
 write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 file(RELATIVE_PATH headers_from_pkgconfig "${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 configure_file(cmake/lockstep.pc.in lockstep.pc @ONLY)
+configure_file(cmake/lockstep-compiled.pc.in lockstep-compiled.pc @ONLY)
 
 install(DIRECTORY include/lockstep TYPE INCLUDE COMPONENT headers)
 install(FILES "${PROJECT_BINARY_DIR}/lockstepConfig.cmake" "${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake"
-              cmake/dependencies.cmake cmake/find_cuda.cmake
+              cmake/compiled.cmake cmake/dependencies.cmake cmake/find_cuda.cmake
         DESTINATION "${cmake_folder}" COMPONENT headers)
-install(FILES "${PROJECT_BINARY_DIR}/lockstep.pc" DESTINATION "${CMAKE_INSTALL_DATADIR}/pkgconfig" COMPONENT headers)
+install(FILES "${PROJECT_BINARY_DIR}/lockstep.pc" "${PROJECT_BINARY_DIR}/lockstep-compiled.pc"
+        DESTINATION "${CMAKE_INSTALL_DATADIR}/pkgconfig" COMPONENT headers)
 install(DIRECTORY docs TYPE DOC COMPONENT manual)
 install(FILES README.md TYPE DOC COMPONENT manual)
 if(TARGET lockstep-run)

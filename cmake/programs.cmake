@@ -4,6 +4,11 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CXX_FLAGS MATCHES
   string(APPEND CMAKE_CXX_FLAGS " -O2")
 endif()
 
+set(lockstep_own_library lockstep::compiled)
+if(LOCKSTEP_HEADER_ONLY)
+  set(lockstep_own_library lockstep::lockstep)
+endif()
+
 add_library(lockstep_own_flags INTERFACE)
 set(lockstep_cxx_warnings
   -Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow -Wold-style-cast -Wcast-qual -Wdouble-promotion
@@ -30,7 +35,7 @@ endfunction()
 
 # Gives TARGET the library, standard C++20 and the warnings.
 function(lockstep_own_target target)
-  target_link_libraries(${target} PRIVATE lockstep::lockstep lockstep_own_flags)
+  target_link_libraries(${target} PRIVATE ${lockstep_own_library} lockstep_own_flags)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
   if(LOCKSTEP_MERGE_SOURCES)
     # At the end of the folder, when the target has all its files.

@@ -1,7 +1,8 @@
-// The front door for a trainer on GPUs: all of `lockstep.hpp`, and `lockstep::Cuda`. It needs nvcc.
+// The front door for a trainer on GPUs: all of `lockstep.hpp`, and `lockstep::Cuda`. It holds the kernels, and so needs
+// nvcc, unless LOCKSTEP_SEPARATE_COMPILATION is defined.
 #pragma once
 
 #include <lockstep/core/device_span.hpp>
+#include <lockstep/cuda/detail/device_kind.hpp>
 #include <lockstep/cuda/device.hpp>
-#include <lockstep/cuda/fleet.hpp>
 #include <lockstep/lockstep.hpp>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <lockstep/base/config.hpp>
 
 namespace lockstep {
 

@@ -3,9 +3,10 @@
 
 #include <cstddef>
 #include <limits>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/context.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/text.hpp>
 #include <type_traits>
 
 namespace lockstep {
@@ -28,6 +29,7 @@ template <class T, Replica R>
   if (count > std::numeric_limits<std::size_t>::max() / sizeof(T)) {
     throw Error{detail::text("cannot allocate ", count, " elements of ", sizeof(T), " bytes: is the count negative?")};
   }
+  [[maybe_unused]] const auto call = detail::begin_call_on(replica);
   return typename R::device_type::template Buffer<T>{replica.allocate_bytes(count * sizeof(T)), count};
 }
 

@@ -4,8 +4,8 @@
 #include <concepts>
 #include <cstddef>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/executor.hpp>
-#include <lockstep/core/health_access.hpp>
+#include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/replica_interface.hpp>
 #include <lockstep/core/request.hpp>
 #include <memory>
@@ -23,45 +23,40 @@ class AnyReplica : public ReplicaInterface<AnyReplica<D>> {
   template <class R>
     requires(!std::same_as<R, AnyReplica>) && Replica<R> && std::same_as<typename R::device_type, D>
   AnyReplica(R& replica)  // NOLINT(google-explicit-constructor): a view converts implicitly
-      : target_{&replica},
-        execute_{[](void* target, const Request& request) { static_cast<R*>(target)->execute(request); }},
-        allocate_{[](void* target, std::size_t bytes) { return static_cast<R*>(target)->allocate_bytes(bytes); }},
+      : erased_{detail::ErasedReplica::of<detail::AnyElement>(replica)},
         device_{&replica.device()},
-        job_health_{detail::HealthAccess::of(replica)},
-        rank_{replica.rank()},
-        size_{replica.size()},
-        local_rank_{replica.local_rank()},
-        local_size_{replica.local_size()} {}
+        local_size_{replica.local_size()},
+        host_rank_{replica.host_rank()},
+        host_size_{replica.host_size()} {}
 
   /// @name The members of `Replica`, each that of the replica referred to.
   /// @{
-  [[nodiscard]] int rank() const noexcept { return rank_; }
-  [[nodiscard]] int size() const noexcept { return size_; }
-  [[nodiscard]] int local_rank() const noexcept { return local_rank_; }
+  [[nodiscard]] int rank() const noexcept { return static_cast<int>(erased_.rank()); }
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(erased_.size()); }
+  [[nodiscard]] int local_rank() const noexcept { return static_cast<int>(erased_.local_rank()); }
   [[nodiscard]] int local_size() const noexcept { return local_size_; }
+  [[nodiscard]] int host_rank() const noexcept { return host_rank_; }
+  [[nodiscard]] int host_size() const noexcept { return host_size_; }
   [[nodiscard]] D& device() noexcept { return *device_; }
-  void execute(const Request& request) { execute_(target_, request); }
-  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) { return allocate_(target_, bytes); }
+  [[nodiscard]] Context* context() const noexcept { return erased_.context(); }
+  void execute(const Request& request) { erased_.execute(request); }
+  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) { return erased_.allocate_bytes(bytes); }
   /// @}
 
  private:
-  friend struct detail::HealthAccess;
+  friend class detail::ErasedReplica;
 
-  void* target_;
-  void (*execute_)(void*, const Request&);
-  std::shared_ptr<std::byte> (*allocate_)(void*, std::size_t);
+  detail::ErasedReplica erased_;
   D* device_;
-  detail::Health* job_health_;
-  int rank_;
-  int size_;
-  int local_rank_;
   int local_size_;
+  int host_rank_;
+  int host_size_;
 };
 
 namespace detail {
 
 template <Device D>
-inline constexpr bool kIsReplicaView<AnyReplica<D>> = true;
+inline constexpr bool kBeginsItsOwnCalls<AnyReplica<D>> = true;
 
 }  // namespace detail
 }  // namespace lockstep

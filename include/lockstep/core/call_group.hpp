@@ -1,23 +1,20 @@
 // Several collectives that start as one.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <lockstep/core/arguments.hpp>
+#include <lockstep/base/config.hpp>
+#include <lockstep/core/detail/arguments.hpp>
+#include <lockstep/core/detail/pointer_and_count.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/request.hpp>
-#include <lockstep/core/text.hpp>
 #include <span>
 #include <type_traits>
 #include <vector>
 
 namespace lockstep {
 namespace detail {
-
-struct GroupAccess;
 
 template <class M>
 consteval bool check_device_in_place() {
@@ -30,12 +27,6 @@ consteval bool check_device_in_place() {
   return writable && lasting;
 }
 
-[[nodiscard]] inline bool overlap(const Request& one, const Request& other) noexcept {
-  const auto start = [](const Request& request) { return reinterpret_cast<std::uintptr_t>(request.data); };
-  const auto end = [&](const Request& request) { return start(request) + (request.count * size_of(request.type)); };
-  return std::max(start(one), start(other)) < std::min(end(one), end(other));
-}
-
 }  // namespace detail
 
 /// A list of in-place collectives, for `replica.start`. Many small tensors cost little more than one: NCCL launches a
@@ -45,7 +36,7 @@ consteval bool check_device_in_place() {
 /// a replica on `Cpu` that is a contiguous range, and on `Cuda` a `DeviceSpan` or an `allocate`d buffer. The memory
 /// must outlive the group's use.
 /// @throws ConfigError if the memory overlaps that of an earlier call, since the calls run in no set order.
-class CallGroup {
+class CallGroup : public detail::PointerAndCountOverloads {
  public:
   /// @name The collectives.
   /// @{
@@ -71,29 +62,35 @@ class CallGroup {
   }
   /// @}
 
- private:
-  friend struct detail::GroupAccess;
+  /// @name A pointer and a count do not compile, and the message says what to pass.
+  /// @{
+  using PointerAndCountOverloads::all_gather_in_place;
+  using PointerAndCountOverloads::all_reduce;
+  using PointerAndCountOverloads::broadcast;
+  using PointerAndCountOverloads::reduce;
+  using PointerAndCountOverloads::reduce_scatter;
+  /// @}
 
+  /// Adds a call whose types are erased, such as one of another group.
+  LOCKSTEP_DECL void append(const Request& request, bool is_on_device);
+
+  /// The calls so far, for a model of `Device` to carry out.
+  [[nodiscard]] std::span<const Request> requests() const noexcept { return requests_; }
+
+  /// Whether any of them is on GPU memory.
+  [[nodiscard]] bool has_device_memory() const noexcept { return has_device_memory_; }
+
+ private:
   template <class M>
   CallGroup& add(std::remove_reference_t<M>& values, Collective kind, Op op, int root) {
     if constexpr (detail::OnDevice<M>) {
       if constexpr (detail::check_device_in_place<M>() && detail::check_element<detail::DeviceElement<M>>()) {
-        append(detail::request_on(device_span(values), kind, op, root));
-        has_device_memory_ = true;
+        append(detail::request_on(device_span(values), kind, op, root), true);
       }
     } else if constexpr (detail::check_reducible<M>()) {
-      append(detail::request_on(detail::span_of(values), kind, op, root));
+      append(detail::request_on(detail::span_of(values), kind, op, root), false);
     }
     return *this;
-  }
-
-  void append(const Request& request) {
-    for (std::size_t earlier = 0; earlier < requests_.size(); ++earlier) {
-      if (!detail::overlap(requests_[earlier], request)) continue;
-      throw ConfigError{detail::text("call ", requests_.size() + 1, " of a group overlaps the memory of call ",
-                                     earlier + 1, "; list a shared tensor once, or start two groups")};
-    }
-    requests_.push_back(request);
   }
 
   std::vector<Request> requests_;
@@ -102,10 +99,12 @@ class CallGroup {
 
 namespace detail {
 
-struct GroupAccess {
-  [[nodiscard]] static std::span<const Request> requests(const CallGroup& group) noexcept { return group.requests_; }
-  [[nodiscard]] static bool has_device_memory(const CallGroup& group) noexcept { return group.has_device_memory_; }
-};
+/// Whether the buffers of two requests share a byte.
+[[nodiscard]] LOCKSTEP_DECL bool overlap(const Request& one, const Request& other) noexcept;
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/core/impl/call_group.ipp>
+#endif

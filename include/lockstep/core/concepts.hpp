@@ -44,12 +44,12 @@ struct SomeEndpoint {
   std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);
 };
 
-/// Has a `type` like `PlainFleet` where a worker's devices must be set up together.
+/// Has a `kind`, a `DeviceKind`, where a worker's devices must be set up together.
 template <class D>
-struct OwnFleet {};
+struct OwnDeviceSet {};
 
 template <class D>
-concept BringsItsOwnFleet = requires { typename OwnFleet<D>::type; };
+concept BringsItsOwnDeviceSet = requires { OwnDeviceSet<D>::kind; };
 
 template <class D>
 concept IsMadeFromItsLocalRank = std::constructible_from<D, int> && requires(int count) {
@@ -57,7 +57,7 @@ concept IsMadeFromItsLocalRank = std::constructible_from<D, int> && requires(int
 };
 
 template <class D>
-concept CanBeFoundAndNamed = (IsMadeFromItsLocalRank<D> || BringsItsOwnFleet<D>) && requires {
+concept CanBeFoundAndNamed = (IsMadeFromItsLocalRank<D> || BringsItsOwnDeviceSet<D>) && requires {
   { D::available() } -> std::same_as<int>;
 };
 
@@ -84,6 +84,9 @@ concept CopiesScalesCastsAndNorms =
 }  // namespace detail
 
 /// Where a replica's tensors live. `Cpu` is the model to read; it documents each member.
+///
+/// `Span`, `Stream`, `zero`, `add`, `pack` and `unpack` may be left out: such a device has host memory, and helpers
+/// use those of `Cpu`. A device with memory of its own is a `StreamDevice` too.
 template <class D>
 concept Device = detail::CanBeFoundAndNamed<D> && detail::SuppliesMemory<D> && detail::RunsCollectives<D> &&
                  detail::CopiesScalesCastsAndNorms<D>;
@@ -106,7 +109,8 @@ concept HasADevice = requires(R& replica) {
 /// - `rank()` and `size()`, its place among all replicas; `local_rank()` and `local_size()`, among its worker's;
 /// - `device_type` and `device()`;
 /// - `execute(request)`, which carries out one collective;
-/// - `allocate_bytes(bytes)`, which is collective and returns zeroed device memory aligned to 64 bytes.
+/// - `allocate_bytes(bytes)`, which is collective and returns zeroed device memory aligned to 64 bytes;
+/// - if it likes, `context()`, `host_rank()` and `host_size()`, in place of those of `ReplicaInterface`.
 template <class R>
 concept Replica = detail::DerivesFromReplicaInterface<R> && detail::HasRankAndSize<R> && detail::HasADevice<R> &&
                   detail::ExecutesRequests<R> && detail::AllocatesBytes<R>;
@@ -121,20 +125,16 @@ concept RunsAFunctionOnItsReplicas = requires(S& strategy, int (&function)(typen
   { strategy.run(function) } -> std::same_as<std::vector<int>>;
 };
 
-template <class S>
-concept GivesItsLoneReplica = requires(S& strategy) {
-  { strategy.replica() } -> std::same_as<typename S::replica_type&>;
-};
-
 }  // namespace detail
 
 /// Owns a worker's replicas. A model has:
 /// - `replica_type`;
 /// - `run(f)`, which calls `f(replica)` once for each local replica, all at the same time, and returns the results in
-///   a `std::vector` in rank order, or nothing if `f` returns nothing;
-/// - `replica()`, the worker's only replica, for a loop that needs no lambda.
+///   a `std::vector` in rank order, or nothing if `f` returns nothing. The vector is empty in a process that held no
+///   replica, such as a `ps` task.
+///
+/// Those whose replicas never change also have `replica()`, the worker's only one, for a loop that needs no lambda.
 template <class S>
-concept Strategy =
-    detail::NamesItsReplicaType<S> && detail::RunsAFunctionOnItsReplicas<S> && detail::GivesItsLoneReplica<S>;
+concept Strategy = detail::NamesItsReplicaType<S> && detail::RunsAFunctionOnItsReplicas<S>;
 
 }  // namespace lockstep

@@ -3,8 +3,8 @@
 
 #include <concepts>
 #include <cstddef>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/text.hpp>
 #include <type_traits>
 #include <utility>
 

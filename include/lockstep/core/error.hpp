@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <lockstep/base/config.hpp>
 #include <stdexcept>
 #include <string>
 #include <string_view>

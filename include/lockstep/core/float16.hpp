@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <lockstep/base/config.hpp>
 
 namespace lockstep {
 namespace detail {

@@ -1,10 +1,11 @@
 // Starting a group of collectives on host memory.
 #pragma once
 
+#include <cstdint>
 #include <functional>
-#include <lockstep/core/background.hpp>
-#include <lockstep/core/health.hpp>
-#include <lockstep/core/health_access.hpp>
+#include <lockstep/base/config.hpp>
+#include <lockstep/core/call_group.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
 #include <utility>
 
 namespace lockstep {
@@ -13,8 +14,12 @@ class PendingHostGroup;
 
 namespace detail {
 
-/// With no `background`, `calls` runs now.
-[[nodiscard]] inline PendingHostGroup run_in_background(Background* background, std::function<void()> calls);
+/// Puts `calls` on the replica's queue. They run at once on a lone replica, and on one that has no queue.
+[[nodiscard]] LOCKSTEP_DECL PendingHostGroup run_in_background(const ErasedReplica& replica,
+                                                               std::function<void()> calls);
+
+/// `ReplicaInterface::start` for a device without streams.
+[[nodiscard]] LOCKSTEP_DECL PendingHostGroup start_on_host(const ErasedReplica& replica, const CallGroup& group);
 
 }  // namespace detail
 
@@ -28,51 +33,28 @@ class PendingHostGroup {
   /// @name Assigning waits for the group that is replaced.
   /// @{
   PendingHostGroup(PendingHostGroup&& other) noexcept
-      : background_{std::exchange(other.background_, nullptr)}, ticket_{other.ticket_} {}
+      : context_{std::exchange(other.context_, nullptr)}, ticket_{other.ticket_} {}
   PendingHostGroup& operator=(PendingHostGroup other) noexcept {
-    std::swap(background_, other.background_);
+    std::swap(context_, other.context_);
     std::swap(ticket_, other.ticket_);
     return *this;
   }
-  ~PendingHostGroup() {
-    if (background_ != nullptr) background_->wait_quietly(ticket_);
-  }
+  LOCKSTEP_DECL ~PendingHostGroup();
   /// @}
 
   /// Returns once the group, and all that was started before it, is complete. The strategy must be alive until then.
   /// @throws what a collective throws.
-  void wait() {
-    if (background_ == nullptr) return;
-    background_->wait(ticket_);
-    background_ = nullptr;
-  }
+  LOCKSTEP_DECL void wait();
 
  private:
-  friend PendingHostGroup detail::run_in_background(detail::Background* background, std::function<void()> calls);
+  friend PendingHostGroup detail::run_in_background(const detail::ErasedReplica& replica, std::function<void()> calls);
 
-  detail::Background* background_ = nullptr;
-  detail::Background::Ticket ticket_ = 0;
+  const Context* context_ = nullptr;
+  std::uint64_t ticket_ = 0;
 };
 
-namespace detail {
-
-inline PendingHostGroup run_in_background(Background* background, std::function<void()> calls) {
-  PendingHostGroup pending;
-  if (background == nullptr) {
-    calls();
-  } else {
-    pending.ticket_ = background->submit(std::move(calls));
-    pending.background_ = background;
-  }
-  return pending;
-}
-
-/// Null for a lone replica, which has nothing to wait for, and for a user's own model.
-template <class R>
-[[nodiscard]] Background* background_of(R& replica) {
-  Health* const health = HealthAccess::of(replica);
-  return health == nullptr || replica.size() == 1 ? nullptr : health->activity(replica.local_rank()).background;
-}
-
-}  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/core/impl/host_group.ipp>
+#endif

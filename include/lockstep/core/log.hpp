@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <functional>
-#include <string>
+#include <lockstep/base/config.hpp>
 #include <string_view>
 
 namespace lockstep {
@@ -22,16 +21,11 @@ using LogSink = std::function<void(LogLevel, std::string_view)>;
 namespace detail {
 
 /// Sends `message` to `sink`, or to standard error if there is none.
-inline void write_log(const LogSink& sink, LogLevel level, std::string_view message) {
-  std::string line = level == LogLevel::warning ? "lockstep: warning: " : "lockstep: ";
-  line += message;
-  if (sink) {
-    sink(level, line);
-    return;
-  }
-  line += '\n';  // one write, so lines of workers that share a terminal do not mix
-  static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
-}
+LOCKSTEP_DECL void write_log(const LogSink& sink, LogLevel level, std::string_view message);
 
 }  // namespace detail
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/core/impl/log.ipp>
+#endif

@@ -30,9 +30,9 @@ enum class Algorithm : std::uint8_t {
 
 /// The options that only `Cuda` reads.
 struct GpuOptions {
-  /// Whether replicas compare each call, or group of calls, on the host before they enqueue it. Without that,
-  /// different calls give wrong numbers or a `Timeout` in place of a `Mismatch`. The same on all workers. The
-  /// peer-to-peer kernel always compares.
+  /// Whether replicas compare their calls on the host: a single call or a new group before it is enqueued, and the rest
+  /// in the background. Without that, different calls give wrong numbers or a `Timeout` in place of a `Mismatch`. The
+  /// same on all workers. The peer-to-peer kernel always compares.
   bool check_calls = true;
 
   /// Whether a job of one process uses lockstep's peer-to-peer kernel in place of NCCL, for up to 16 replicas. Where
@@ -63,14 +63,17 @@ struct Options {
   std::optional<std::chrono::duration<double>> join_timeout{};
 
   /// How long a worker may be silent before it counts as lost. A busy worker is not silent: a background thread
-  /// speaks for it. `LOCKSTEP_LIVENESS_TIMEOUT`, 10 s.
+  /// speaks for it. The job survives any shorter outage of the network, and notices a killed process at once.
+  /// `LOCKSTEP_LIVENESS_TIMEOUT`: 60 s, and 10 s under `ElasticMirrored`, which can go on without a worker.
   std::optional<std::chrono::duration<double>> liveness_timeout{};
 
   /// How long a collective may wait with nothing moving. `LOCKSTEP_PROGRESS_TIMEOUT`, 1800 s.
   std::optional<std::chrono::duration<double>> progress_timeout{};
 
-  /// With this, workers prove to each other on every connection that they know it, without sending it. It does not
-  /// encrypt. Make it long and random, up to 4096 bytes. `LOCKSTEP_SECRET`; empty for none.
+  /// What all workers of the job share, to prove who they are and to encrypt their links: a long random text of up to
+  /// 4096 bytes. If it is left out or empty, `LOCKSTEP_SECRET`; or else the file `LOCKSTEP_SECRET_FILE`; or else the
+  /// file `lockstep/secret` in `$XDG_CONFIG_HOME` or `~/.config`, which is made on first use; without a writable
+  /// home, in a private temporary folder.
   std::optional<std::string> secret{};
 
   /// Where this worker listens: "IP", ":port" or "IP:port". `LOCKSTEP_BIND`. By default all interfaces, or loopback if

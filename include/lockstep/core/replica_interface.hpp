@@ -5,14 +5,15 @@
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <lockstep/core/arguments.hpp>
-#include <lockstep/core/arithmetic.hpp>
+#include <lockstep/base/arithmetic.hpp>
 #include <lockstep/core/call_group.hpp>
+#include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/arguments.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/pointer_and_count.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/executor.hpp>
-#include <lockstep/core/fused_calls.hpp>
 #include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/streams.hpp>
@@ -28,7 +29,8 @@ namespace lockstep {
 ///
 /// What holds for all of them:
 /// - All replicas make the same calls in the same order, with the same element type, count, operation and root.
-///   A count of zero is fine. One thread at a time uses a replica.
+///   A count of zero is fine.
+/// - Any thread may call, but one at a time. Two at once fail the job with a `ConfigError`.
 /// - On host memory a call is complete when it returns, whatever the device. Replicas get the same bits, and so does
 ///   every run with the same replicas on the same hosts and transport.
 /// - They throw `Mismatch`, `PeerLost`, `Timeout` or `ReplicaFailed` when the job has failed. The buffer's contents
@@ -41,13 +43,23 @@ namespace lockstep {
 ///   after it. Keep the memory alive until then. `stream` is one of the replica's GPU; left out, the default stream.
 /// - All replicas get the same bits, but NCCL chooses the order of a sum and rounds 16-bit floats at each addition.
 /// - If the job fails, enqueued calls end with garbage in their buffers. Use `synchronize` before you trust a result.
-/// - Host memory, another GPU's memory or stream, and a stream that is being captured throw `ConfigError` before
-///   anything is sent.
+/// - Host memory, another GPU's memory or stream, and a stream that is being captured other than by `Cuda::capture`
+///   throw `ConfigError` before anything is sent.
 template <class Derived>
-class ReplicaInterface {
+class ReplicaInterface : public detail::PointerAndCountOverloads {
  public:
   /// Whether this is rank 0, the replica that usually prints and saves.
   [[nodiscard]] bool is_chief() const { return self().rank() == 0; }
+
+  /// This replica's place among those on its computer, in rank order, and how many those are: for work that each
+  /// computer does once, such as a download. `local_rank()` counts only within the process. A model of your own that
+  /// spans processes hides these two.
+  [[nodiscard]] int host_rank() const { return self().local_rank(); }
+  /// See `host_rank`.
+  [[nodiscard]] int host_size() const { return self().local_size(); }
+
+  /// The replica's `Context`. Null for a model of your own, unless it hides this with one that returns its own.
+  [[nodiscard]] Context* context() const noexcept { return nullptr; }
 
   /// This replica's part of `count` elements in `reduce_scatter` and `all_gather_in_place`. Parts are in rank order
   /// and differ in length by one at most, the longer ones first.
@@ -128,7 +140,7 @@ class ReplicaInterface {
     if constexpr (detail::check_contiguous<const R&>() && check_gatherable<T>()) {
       const auto mine = detail::span_of(values);
       if constexpr (detail::HasStreams<Derived>) {  // here the host reads `values` before the device sees them
-        if (!mine.empty()) detail::DeviceAccess::require_host_memory(self().device(), mine.data());
+        if (!mine.empty()) self().device().require_host_memory(mine.data());
       }
       return gather(mine, detail::gather_bounds(mine.size() * detail::kUnitsPer<T>, self().rank(), self().size(),
                                                 [this](const Request& sizes) { this->template submit<void>(sizes); }));
@@ -161,25 +173,25 @@ class ReplicaInterface {
 
   /// As on host memory.
   template <detail::OnDevice M, class R = Derived>
-  void all_reduce(M&& values, Op op = sum, detail::StreamOf<R> stream = {}) {
+  void all_reduce(M&& values, Op op = sum, StreamOf<R> stream = {}) {
     if constexpr (check_device_reducible<M>()) enqueue(device_span(values), Collective::all_reduce, op, 0, stream);
   }
 
   /// The sum.
   template <detail::OnDevice M, class R = Derived>
-  void all_reduce(M&& values, detail::StreamOf<R> stream) {
+  void all_reduce(M&& values, StreamOf<R> stream) {
     all_reduce(std::forward<M>(values), sum, stream);
   }
 
   /// As on host memory.
   template <detail::OnDevice M, class R = Derived>
-  void reduce(M&& values, Op op = sum, int root = 0, detail::StreamOf<R> stream = {}) {
+  void reduce(M&& values, Op op = sum, int root = 0, StreamOf<R> stream = {}) {
     if constexpr (check_device_reducible<M>()) enqueue(device_span(values), Collective::reduce, op, root, stream);
   }
 
   /// As on host memory, and returns a `DeviceSpan`.
   template <detail::OnDevice M, class R = Derived>
-  auto reduce_scatter(M&& values, Op op = sum, detail::StreamOf<R> stream = {}) {
+  auto reduce_scatter(M&& values, Op op = sum, StreamOf<R> stream = {}) {
     if constexpr (check_device_reducible<M>()) {
       enqueue(device_span(values), Collective::reduce_scatter, op, 0, stream);
       const Shard mine = self().shard_of(values.size());
@@ -189,13 +201,13 @@ class ReplicaInterface {
 
   /// As on host memory.
   template <detail::OnDevice M, class R = Derived>
-  void broadcast(M&& values, int root = 0, detail::StreamOf<R> stream = {}) {
+  void broadcast(M&& values, int root = 0, StreamOf<R> stream = {}) {
     if constexpr (check_device_sendable<M>()) enqueue(device_span(values), Collective::broadcast, sum, root, stream);
   }
 
   /// As on host memory.
   template <detail::OnDevice M, class R = Derived>
-  void all_gather_in_place(M&& values, detail::StreamOf<R> stream = {}) {
+  void all_gather_in_place(M&& values, StreamOf<R> stream = {}) {
     if constexpr (check_device_sendable<M>()) {
       const auto bounds = detail::object_bounds<detail::DeviceElement<M>>(values.size(), self().size());
       enqueue(device_span(values), Collective::all_gather, sum, 0, stream, bounds);
@@ -205,13 +217,13 @@ class ReplicaInterface {
   /// As on host memory, and returns a buffer from `allocate`. Allocating waits for the GPU, so in a training loop
   /// prefer `all_gather_in_place`.
   template <detail::OnDevice M, class R = Derived>
-  [[nodiscard]] auto all_gather(const M& values, detail::StreamOf<R> stream = {}) {
+  [[nodiscard]] auto all_gather(const M& values, StreamOf<R> stream = {}) {
     using T = typename M::value_type;
     if constexpr (detail::check_streams<R>() && detail::check_sendable<T>()) {
       constexpr std::size_t units = detail::kUnitsPer<T>;
       R& own = self();
       const auto bounds = detail::gather_bounds(values.size() * units, own.rank(), own.size(),
-                                                [&](const Request& sizes) { detail::execute_as<void>(own, sizes); });
+                                                [&](const Request& sizes) { this->template submit<void>(sizes); });
       const std::size_t count = detail::divide_up(bounds.back(), units);  // the replicas' types may differ
       typename R::device_type::template Buffer<T> all{own.allocate_bytes(count * sizeof(T)), count};
       const std::size_t offset = bounds[static_cast<std::size_t>(own.rank())] / units;
@@ -223,35 +235,40 @@ class ReplicaInterface {
 
   /// Starts the calls of `group` after all that `stream` holds, and lets `stream` go on beside them. Call `wait` on the
   /// result, a `PendingDeviceGroup`, before anything else touches their memory. Groups and single calls run in the
-  /// order they were made in.
+  /// order they were made in. On `Cuda`, only the first start of a group waits for the other replicas. Later ones are
+  /// compared in the background, so a `Mismatch` comes from a later call, and at the latest from `synchronize`.
   ///
   /// On a device without streams, the group is on host memory, and a background thread carries it out; the result is a
   /// `PendingHostGroup`. Any other collective first waits for the groups before it.
   template <class R = Derived>
   [[nodiscard("call wait() on the result before using the memory")]] auto start(
-      const CallGroup& group, [[maybe_unused]] detail::StreamOf<R> stream = {}) {
+      const CallGroup& group, [[maybe_unused]] StreamOf<R> stream = {}) {
     if constexpr (detail::HasStreams<R>) {
-      return detail::DeviceAccess::start(self().device(), group, stream);
+      return self().device().start(group, stream);
     } else {
-      R& own = self();
-      if (detail::GroupAccess::has_device_memory(group))
-        throw ConfigError{"this group holds GPU memory, but the replica's device is not a GPU"};
-      for (const Request& call : detail::GroupAccess::requests(group)) detail::require_root(call.root, own.size());
-      return detail::run_in_background(detail::background_of(own),
-                                       [group, execute = detail::executor_of<detail::AnyElement>(own)] {
-                                         detail::run_group(detail::GroupAccess::requests(group), execute);
-                                       });
+      return detail::start_on_host(detail::ErasedReplica::of<detail::AnyElement>(self()), group);
     }
   }
 
-  /// Waits until `stream` has done all that it holds. Unlike `cudaStreamSynchronize`, it throws if the job has failed,
-  /// so results can be trusted once it returns. It is not collective, and on `Cpu` it does nothing.
+  /// Waits until `stream` has done all that it holds, and this replica's collectives on any stream have ended. Unlike
+  /// `cudaStreamSynchronize`, it throws if the job has failed, so results can be trusted once it returns. It is not
+  /// collective, and on `Cpu` it does nothing.
   /// @throws what a collective throws; Timeout if the stream stands still past the progress limit; Error if a kernel
   /// on this GPU has failed.
   template <class R = Derived>
-  void synchronize([[maybe_unused]] detail::StreamOf<R> stream = {}) {
-    if constexpr (detail::HasStreams<R>) detail::DeviceAccess::synchronize(self().device(), stream);
+  void synchronize([[maybe_unused]] StreamOf<R> stream = {}) {
+    if constexpr (detail::HasStreams<R>) self().device().synchronize(stream);
   }
+
+  /// @name A pointer and a count do not compile, and the message says what to pass.
+  /// @{
+  using PointerAndCountOverloads::all_gather;
+  using PointerAndCountOverloads::all_gather_in_place;
+  using PointerAndCountOverloads::all_reduce;
+  using PointerAndCountOverloads::broadcast;
+  using PointerAndCountOverloads::reduce;
+  using PointerAndCountOverloads::reduce_scatter;
+  /// @}
 
  private:
   [[nodiscard]] Derived& self() { return static_cast<Derived&>(*this); }
@@ -261,6 +278,7 @@ class ReplicaInterface {
 
   template <class Reduced>
   void submit(const Request& request) {
+    [[maybe_unused]] const auto call = detail::begin_call_on(self());
     detail::execute_as<detail::StandsFor<Reduced>>(self(), request);
   }
 
@@ -306,7 +324,7 @@ class ReplicaInterface {
                std::span<const std::size_t> bounds = {}) {
     Request request = detail::request_on(values, kind, op, root);
     request.bounds = bounds;
-    detail::DeviceAccess::enqueue(self().device(), request, stream);
+    self().device().enqueue(request, stream);
   }
 };
 

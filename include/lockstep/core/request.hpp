@@ -23,7 +23,7 @@ enum class Collective : std::uint8_t { barrier, all_reduce, reduce, reduce_scatt
 
 namespace detail {
 
-class Script;
+class CustomSchedule;
 
 /// Why the library makes a call, so that error messages can speak of what the user wrote.
 enum class Purpose : std::uint8_t {
@@ -35,6 +35,10 @@ enum class Purpose : std::uint8_t {
   on_device,  ///< The device moves the data. An endpoint only compares the call with the other replicas'.
   device_group,
   native_call,
+  device_norm,
+  device_verdict,
+  capture,
+  replay,
   distribute,
   next_batch,
   bf16_wire,
@@ -47,9 +51,15 @@ enum class Purpose : std::uint8_t {
   restore,
   load_tensors,
   reproducible_sum,
+  make_buckets,
+  sparse_rows,
+  wrap_module,
   commit,
   resume,
-  profile
+  profile,
+  preemption,
+  require_same,
+  compare_samplers
 };
 
 /// Part `index` of `count` elements cut into `parts`, the longer parts first.
@@ -77,7 +87,7 @@ struct Request {
   /// For lockstep's own compression. Pass it on, or ignore it.
   detail::Coding coding{};
   /// For lockstep's own reproducible sum. Pass it on in all calls, or ignore it in all.
-  detail::Script* script = nullptr;
+  detail::CustomSchedule* script = nullptr;
 
   /// The part that `rank` of `size` replicas gives to an `all_gather`, or gets from a `reduce_scatter`.
   [[nodiscard]] constexpr Shard shard(int rank, int size) const noexcept {

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/arithmetic.hpp>
+#include <lockstep/base/arithmetic.hpp>
 
 namespace lockstep {
 
@@ -21,7 +21,8 @@ struct WireFormat {
   static constexpr std::size_t kBlock = 64;
 
   std::size_t block_bytes = 0;
-  /// With `residuals`, it encodes `values + residuals`, and leaves in them what was lost.
+  /// With `residuals`, it encodes `values + residuals`, and leaves in them what was lost. A block of zeroes leaves its
+  /// residuals as they are, and one that they would swamp ignores them.
   void (*encode)(const float* values, float* residuals, std::byte* wire, std::size_t count) = nullptr;
   void (*decode)(const std::byte* wire, float* values, std::size_t count) = nullptr;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <lockstep/base/config.hpp>
 #include <memory>
 #include <utility>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <lockstep/core/arguments.hpp>
+#include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/data/logical_shards.hpp>
 #include <ranges>
@@ -27,7 +27,7 @@ template <class T>
 using Flat = typename FlatChoice<T>::type;
 
 template <class T>
-class BatchMaker;
+class RoundOf;
 
 }  // namespace detail
 
@@ -76,7 +76,7 @@ class DataBatch {
   void micro_batches() const&& = delete;
 
  private:
-  friend class detail::BatchMaker<T>;
+  friend class detail::RoundOf<T>;
 
   [[nodiscard]] MicroBatch<T> micro_batch(std::size_t number) const {
     const Shard all = cut_.part(number, examples.size());

@@ -26,7 +26,7 @@ enum class Ending : std::uint8_t {
 /// How `distribute` batches a source. All but the last two are the same on all replicas. Counts take any integer type.
 struct DataOptions {
   /// Examples in one step over all replicas, 1 to 2^31 - 1. It must be set, and need not divide by the replicas.
-  detail::Count global_batch = 0;
+  Count global_batch = 0;
 
   /// With a seed, each epoch has its own order: all of an indexed source is shuffled, and so is the order of files,
   /// and a stream goes through a buffer.
@@ -40,20 +40,21 @@ struct DataOptions {
   Ending ending = Ending::drain;            ///< When an epoch of uneven streams ends.
 
   /// Examples that each replica holds to shuffle a stream, 1 to 2^31 - 1.
-  detail::Count shuffle_buffer = 1024;
+  Count shuffle_buffer = 1024;
 
   /// The most examples in one of a batch's `micro_batches()`, up to 2^31 - 1. With 0, a batch is one micro-batch.
-  detail::Count micro_batch = 0;
+  Count micro_batch = 0;
 
   /// With a value, a batch's `micro_batches()` are this replica's logical shards. It implies `Sharding::data`, and
   /// rules out `micro_batch` and a per-replica function.
   std::optional<LogicalShards> reproducible{};
 
-  /// Batches that a background thread reads and maps ahead of the loop, up to 1024. With 0 there is no thread.
-  detail::Count prefetch = 0;
+  /// Batches that a background thread reads and maps ahead of the loop, up to 1024. With 0 nothing is read ahead,
+  /// and the map runs on the loop's thread.
+  Count prefetch = 0;
 
   /// Background threads that share the mapping, 1 to 256. More than one implies a `prefetch` of at least 1.
-  detail::Count map_threads = 1;
+  Count map_threads = 1;
 };
 
 /// What a per-replica function is told. It returns that part of the data, and no other replica's.

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <lockstep/core/arithmetic.hpp>
+#include <lockstep/base/arithmetic.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/data/count.hpp>
 
@@ -15,7 +15,7 @@ namespace lockstep {
 /// With `m = ceil(global_batch / count)`, shard `s` is examples `s m` to `(s + 1) m - 1` of the batch, as far as there
 /// are any. A replica owns the shards `replica.shard_of(count)`, so those past the first `count` replicas have none.
 struct LogicalShards {
-  detail::Count count = 8;  ///< 1 to 4096. It is the most replicas that can share the work.
+  Count count = 8;  ///< 1 to 4096. It is the most replicas that can share the work.
 };
 
 namespace detail {
@@ -25,7 +25,14 @@ namespace detail {
   return shards.count.checked("the number of logical shards", 1, 4096);
 }
 
-/// A replica's micro-batches.
+/// Part `rank` of a global batch, as under TensorFlow's DATA policy: `ceil(size / replicas)` each until none are left.
+[[nodiscard]] constexpr Shard part_of_batch(std::size_t size, std::size_t replicas, std::size_t rank) noexcept {
+  const std::size_t share = divide_up(size, replicas);
+  const std::size_t offset = std::min(rank * share, size);
+  return {.offset = offset, .count = std::min(share, size - offset)};
+}
+
+/// How a replica's batch is cut into micro-batches.
 struct MicroCut {
   Shard numbers{.offset = 0, .count = 1};
   std::size_t size = 0;  ///< The most examples in one.

@@ -1,21 +1,18 @@
 // Reductions that uneven batches cannot bias.
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <lockstep/core/arguments.hpp>
+#include <lockstep/base/config.hpp>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/text.hpp>
-#include <numeric>
 #include <ranges>
 #include <span>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 namespace lockstep {
@@ -36,18 +33,12 @@ struct GatheredCounts {
 };
 
 /// The values that each index has. @throws ConfigError unless that is one whole number on all replicas.
-[[nodiscard]] inline std::size_t values_per_index(const std::vector<GatheredCounts>& all) {
-  const auto first = std::ranges::find_if(all, [](const GatheredCounts& counts) { return counts.indices != 0; });
-  const std::size_t width = first == all.end() ? 0 : first->values / first->indices;
-  for (std::size_t rank = 0; rank < all.size(); ++rank) {
-    const auto [indices, values] = all[rank];
-    if (values == indices * width && (width != 0 || indices == 0)) continue;
-    throw ConfigError{text("gather_in_order needs the same number of values for every index, but replica ", rank,
-                           " has ", counted(values, "value"), " for ", indices, indices == 1 ? " index" : " indices",
-                           width == 0 ? "" : text(", and not ", width, " for each"), "; leave out any padding")};
-  }
-  return width;
-}
+[[nodiscard]] LOCKSTEP_DECL std::size_t values_per_index(const std::vector<GatheredCounts>& all);
+
+/// The positions in `indices`, stably sorted by the index that is there.
+[[nodiscard]] LOCKSTEP_DECL std::vector<std::size_t> argsort(std::span<const std::size_t> indices);
+
+[[noreturn]] LOCKSTEP_DECL void refuse_weights(int replicas);
 
 }  // namespace detail
 
@@ -68,14 +59,12 @@ void weighted_mean(R& replica, Means&& means, detail::Number auto weight) {
     if (!detail::is_weight(own)) {
       refused = 1;
     } else if (own > 0) {
-      std::ranges::transform(values, sums.begin(), [own](T value) { return static_cast<double>(value) * own; });
+      for (std::size_t index = 0; index < values.size(); ++index)
+        sums[index] = static_cast<double>(values[index]) * own;
       total = own;
     }
     replica.all_reduce(sums);
-    if (refused > 0) {
-      throw ConfigError{detail::text("weighted_mean was given a weight that is negative or not finite, on ",
-                                     detail::counted(static_cast<int>(refused), "replica"))};
-    }
+    if (refused > 0) detail::refuse_weights(static_cast<int>(refused));
     for (std::size_t index = 0; index < values.size(); ++index) {
       values[index] = total > 0 ? static_cast<T>(sums[index] / total) : std::numeric_limits<T>::quiet_NaN();
     }
@@ -101,15 +90,16 @@ template <Replica R, detail::Contiguous Values>
   const std::vector<std::size_t> all_indices = replica.all_gather(indices);
   const auto all_values = replica.all_gather(values);
 
-  std::vector<std::size_t> places(all_indices.size());
-  std::iota(places.begin(), places.end(), std::size_t{0});
-  std::ranges::sort(places, {}, [&](std::size_t place) { return std::pair{all_indices[place], place}; });
   std::remove_const_t<decltype(all_values)> ordered;
   ordered.reserve(all_values.size());
-  for (const std::size_t place : places) {
+  for (const std::size_t place : detail::argsort(all_indices)) {
     for (std::size_t column = 0; column < width; ++column) ordered.push_back(all_values[(place * width) + column]);
   }
   return ordered;
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/data/impl/reductions.ipp>
+#endif

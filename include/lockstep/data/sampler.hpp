@@ -1,20 +1,15 @@
 // Which examples a replica takes at each step.
 #pragma once
 
-#include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/arithmetic.hpp>
+#include <lockstep/base/arithmetic.hpp>
+#include <lockstep/base/config.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/health.hpp>
-#include <lockstep/core/health_access.hpp>
-#include <lockstep/core/step_counter.hpp>
+#include <lockstep/core/context.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/data_batch.hpp>
-#include <lockstep/data/dataset/plan.hpp>
 #include <lockstep/data/logical_shards.hpp>
-#include <lockstep/data/permutation.hpp>
 #include <memory>
 #include <optional>
 #include <ranges>
@@ -22,14 +17,24 @@
 #include <vector>
 
 namespace lockstep {
+namespace detail {
+
+class BatchIndexer;
+
+/// The line on which a sampler is made, which tells it from a replica's others.
+struct SourceLine {
+  int number;
+};
+
+}  // namespace detail
 
 /// What a `Sampler` draws from, and how. The same on all replicas. The two counts take any integer type.
 struct SamplerOptions {
   /// Examples in the data set, 0 to 2^63.
-  detail::Count size = 0;
+  Count size = 0;
 
   /// Examples in one step over all replicas, 1 to 2^31 - 1. It must be set, and need not divide by the replicas.
-  detail::Count global_batch = 0;
+  Count global_batch = 0;
 
   /// With a seed, each epoch has its own shuffled order. Without one, examples come in order.
   std::optional<std::uint64_t> shuffle_seed{};
@@ -69,78 +74,31 @@ class Batch {
   void micro_batches() const&& = delete;
 
  private:
-  friend class Sampler;
+  friend class detail::BatchIndexer;
 
   detail::MicroCut cut_{.size = SIZE_MAX};
 };
 
-/// Deals the indices of a data set to the replicas, so that each example goes to exactly one replica once an epoch.
-///
-/// An epoch's order depends only on the size, the seed and the epoch's number. It is cut into global batches, and a
-/// batch of `b` goes to the replicas in rank order, `ceil(b / replicas)` each until it runs out, as under TensorFlow's
-/// DATA policy. A sampler never communicates and never changes; its memory does not grow with the data set.
-class Sampler {
+namespace detail {
+
+/// The function from a step to this replica's `Batch`, for one epoch of a `Sampler`.
+class BatchIndexer {
  public:
-  /// Takes the rank and size of `replica`, and keeps no reference to it. Not a collective.
-  /// @throws ConfigError if an option is outside its range.
-  template <Replica R>
-  Sampler(const R& replica, const SamplerOptions& options)
-      : rank_{static_cast<std::size_t>(replica.rank())},
-        replicas_{static_cast<std::size_t>(replica.size())},
-        size_{options.size.checked("the Sampler option size", 0, kMaxSize)},
-        global_batch_{options.global_batch.checked("the Sampler option global_batch", 1, INT32_MAX)},
-        shuffle_seed_{options.shuffle_seed},
-        drop_remainder_{options.drop_remainder} {
-    if (options.reproducible) {
-      cut_ = detail::logical_cut(detail::checked_count(*options.reproducible), global_batch_, replicas_, rank_);
-    }
-    if (const detail::Health* const health = detail::HealthAccess::of(replica)) {
-      counter_ = health->steps(static_cast<std::size_t>(replica.local_rank()));
-    }
+  /// For epoch 0, and counting no steps until `for_epoch`. `context` may be null.
+  LOCKSTEP_DECL BatchIndexer(int rank, int replicas, const Context* context, const SamplerOptions& options,
+                             SourceLine line);
+
+  [[nodiscard]] LOCKSTEP_DECL BatchIndexer for_epoch(Count number) const;
+
+  [[nodiscard]] std::size_t steps() const noexcept {
+    return drop_remainder_ ? size_ / global_batch_ : divide_up(size_, global_batch_);
   }
 
-  /// The number of batches in every epoch, the same on all replicas.
-  [[nodiscard]] std::size_t steps_per_epoch() const noexcept {
-    return drop_remainder_ ? size_ / global_batch_ : detail::divide_up(size_, global_batch_);
-  }
-
-  /// This replica's batches in epoch `number`, as a sized random-access view of `Batch` values. A batch is computed
-  /// when it is read, so skipping steps costs nothing. The view may outlive the sampler.
-  /// @throws ConfigError if `number` is negative.
-  [[nodiscard]] auto epoch(detail::Count number) const {
-    const std::uint64_t checked = number.checked("the epoch", 0, INT64_MAX);
-    // A loop may read its batch several times, and that is one step in the status lines.
-    const auto last_read = counter_ ? std::make_shared<std::atomic<std::size_t>>(SIZE_MAX) : nullptr;
-    return std::views::transform(std::views::iota(std::size_t{0}, steps_per_epoch()),
-                                 [copy = *this, checked, last_read](std::size_t step) {
-                                   Batch batch = copy.batch(checked, step);
-                                   if (last_read && last_read->exchange(step) != step) {
-                                     copy.counter_->count((checked * copy.steps_per_epoch()) + step, batch.global_size);
-                                   }
-                                   return batch;
-                                 });
-  }
+  [[nodiscard]] LOCKSTEP_DECL Batch operator()(std::size_t step) const;
 
  private:
-  static constexpr std::size_t kMaxSize = std::size_t{1} << 63U;
-
-  [[nodiscard]] Batch batch(std::uint64_t epoch_number, std::size_t step) const {
-    const std::size_t start = step * global_batch_;
-    const std::size_t global_size = std::min(global_batch_, size_ - start);
-    const Shard part = cut_ ? cut_->part_of_batch(global_size) : detail::part_of_batch(global_size, replicas_, rank_);
-    const detail::Permutation order{size_, shuffle_seed_.value_or(0), epoch_number};
-
-    Batch result;
-    result.global_size = global_size;
-    result.step = step;
-    if (cut_) result.cut_ = *cut_;
-    result.indices.resize(part.count);
-    for (std::size_t position = start + part.offset; std::size_t& index : result.indices) {
-      index = shuffle_seed_ ? order[position] : position;
-      ++position;
-    }
-    return result;
-  }
+  struct LastStep;
+  struct LedgerEntry;
 
   std::size_t rank_;
   std::size_t replicas_;
@@ -148,8 +106,47 @@ class Sampler {
   std::size_t global_batch_;
   std::optional<std::uint64_t> shuffle_seed_;
   bool drop_remainder_;
-  std::optional<detail::MicroCut> cut_;
-  std::shared_ptr<detail::StepCounter> counter_;  // null without status lines
+  std::optional<MicroCut> cut_;
+  std::uint64_t epoch_ = 0;
+  std::shared_ptr<StepCounter> counter_;  // null without status lines
+  std::shared_ptr<LastStep> last_step_;
+  std::shared_ptr<LedgerEntry> ledger_entry_;  // null where nothing is compared
+};
+
+}  // namespace detail
+
+/// Splits the indices of a data set among the replicas, so that each example goes to exactly one, once an epoch.
+///
+/// An epoch's order depends only on the size, the seed and the epoch's number. It is cut into global batches, and a
+/// batch of `b` goes to the replicas in rank order, `ceil(b / replicas)` each until it runs out, as under TensorFlow's
+/// DATA policy. A sampler makes no collective and never changes; its memory does not grow with the data set.
+///
+/// If replicas read from it with different options, their next collective fails the job with a `ConfigError` that shows
+/// them. One that only some replicas read from is no error.
+class Sampler {
+ public:
+  /// Takes the rank and size of `replica`, and keeps no reference to it. Not a collective.
+  /// @throws ConfigError if an option is outside its range.
+  template <Replica R>
+  Sampler(const R& replica, const SamplerOptions& options, detail::SourceLine line = {__builtin_LINE()})
+      : indexer_{replica.rank(), replica.size(), detail::context_of(replica), options, line} {}
+
+  /// The number of batches in every epoch, the same on all replicas.
+  [[nodiscard]] std::size_t steps_per_epoch() const noexcept { return indexer_.steps(); }
+
+  /// This replica's batches in epoch `number`, as a sized random-access view of `Batch` values. A batch is computed
+  /// when it is read, so skipping steps costs nothing. The view may outlive the sampler.
+  /// @throws ConfigError if `number` is negative.
+  [[nodiscard]] auto epoch(Count number) const {
+    return std::views::transform(std::views::iota(std::size_t{0}, steps_per_epoch()), indexer_.for_epoch(number));
+  }
+
+ private:
+  detail::BatchIndexer indexer_;
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/data/impl/sampler.ipp>
+#endif

@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/data/records/example_bytes.hpp>
-#include <lockstep/data/records/protobuf.hpp>
+#include <lockstep/data/detail/records/example_bytes.hpp>
+#include <lockstep/data/detail/records/protobuf.hpp>
 #include <lockstep/data/records/tf_values.hpp>
 #include <map>
 #include <ranges>

@@ -5,10 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <lockstep/base/out_of_memory.hpp>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/data/records/example_bytes.hpp>
-#include <lockstep/data/records/protobuf.hpp>
+#include <lockstep/data/detail/records/example_bytes.hpp>
+#include <lockstep/data/detail/records/protobuf.hpp>
 #include <lockstep/data/records/tf_values.hpp>
 #include <ranges>
 #include <span>
@@ -118,7 +119,8 @@ class TfExample {
  public:
   /// Checks the whole record, so that no later read meets damage, and notes where each feature lies. `record` is a
   /// contiguous range of `std::byte`, `char` or `unsigned char`. No bytes at all are an Example without features.
-  /// @throws DataError, with the offset in the record, if it is malformed or longer than protobuf's 2^31 - 1 bytes.
+  /// @throws DataError, with the offset in the record, if it is malformed; or if it has more than protobuf's
+  /// 2^31 - 1 bytes, or more than 2^20 features.
   template <detail::ByteRange R>
   explicit TfExample(R&& record) {  // NOLINT(bugprone-forwarding-reference-overload): a TfExample is no range
     parse(detail::as_letters(record));
@@ -145,17 +147,41 @@ class TfExample {
   /// @}
 
  private:
+  static constexpr std::size_t kManyFeatures = 4096;
+  static constexpr std::size_t kMaxFeatures = std::size_t{1} << 20U;
+
+  template <class Visit>
+  static void for_each_feature(std::string_view record, const Visit& visit) {
+    namespace protobuf = detail::protobuf;
+    while (!record.empty()) {
+      const protobuf::Field map = protobuf::take_field(record);
+      for (std::string_view entries = map.is(1) ? map.payload : ""; !entries.empty();) {
+        if (const auto entry = protobuf::take_field(entries); entry.is(1)) visit(TfFeature{entry.payload});
+      }
+    }
+  }
+
+  /// A feature of two bytes takes forty times that here, so a record with many is checked whole before it gets any.
+  void reserve_for_all(std::string_view record) {
+    std::size_t count = 0;
+    for_each_feature(record, [&](const TfFeature& /*feature*/) {
+      if (++count > kMaxFeatures) {
+        throw DataError{detail::text("the Example has more than ", kMaxFeatures, " features, the limit")};
+      }
+    });
+    if (!detail::try_allocating([&] { features_.reserve(count); })) {
+      throw DataError{detail::text("there is no memory for the Example's ", count, " features")};
+    }
+  }
+
   void parse(std::string_view record) {
     namespace protobuf = detail::protobuf;
     detail::check_example_size(record.size());
     try {
-      for (std::string_view rest = record; !rest.empty();) {
-        const protobuf::Field map = protobuf::take_field(rest);
-        for (std::string_view entries = map.is(1) ? map.payload : ""; !entries.empty();) {
-          if (const auto entry = protobuf::take_field(entries); entry.is(1))
-            features_.push_back(TfFeature{entry.payload});
-        }
-      }
+      for_each_feature(record, [&](const TfFeature& feature) {
+        if (features_.size() == kManyFeatures) reserve_for_all(record);
+        features_.push_back(feature);
+      });
     } catch (const protobuf::Malformed& damage) {
       throw DataError{detail::text("not a tf.train.Example: at offset ", damage.at - record.data(), " of a record of ",
                                    detail::counted(record.size(), "byte"), ", ", damage.problem)};

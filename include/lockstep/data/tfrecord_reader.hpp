@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <iterator>
 #include <lockstep/data/count.hpp>
-#include <lockstep/data/records/file_name.hpp>
-#include <lockstep/data/records/input_file.hpp>
-#include <lockstep/data/records/tfrecord_cursor.hpp>
+#include <lockstep/data/detail/records/input_file.hpp>
+#include <lockstep/data/detail/records/tfrecord_cursor.hpp>
+#include <lockstep/data/file_name.hpp>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,11 +19,11 @@ namespace lockstep {
 /// How a `TfRecordReader` or a `TfRecordIndex` reads.
 struct TfRecordReadOptions {
   /// A longer record is an error. This bounds the memory that a file can claim. From 0 to 2^62; 1 GiB unless set.
-  detail::Count max_record_bytes = std::size_t{1} << 30U;
+  Count max_record_bytes = std::size_t{1} << 30U;
 
   /// Whether a reader maps a plain file, 4 MiB at a time, in place of copying it. That is faster for large records in
-  /// the page cache, but a file that shrinks or fails meanwhile then raises SIGBUS, not `DataError`. An index ignores
-  /// it.
+  /// the page cache, but a disk that fails, or a cut while a record is being read, then raises SIGBUS and not
+  /// `DataError`. An index ignores it.
   bool memory_map = false;
 };
 
@@ -43,7 +43,7 @@ namespace detail {
 /// file, the record's number and its offset, after all sound records before it, and then every time.
 /// Memory follows the longest record, not the file. Iterators survive a move. One thread at a time may use it.
 class TfRecordReader {
-  class State;
+  class Impl;
 
  public:
   /// An input iterator. All those of one reader share its position.
@@ -56,39 +56,39 @@ class TfRecordReader {
 
     iterator() = default;
 
-    [[nodiscard]] value_type operator*() const { return state_->current().value_or(value_type{}); }
+    [[nodiscard]] value_type operator*() const { return impl_->current().value_or(value_type{}); }
     iterator& operator++() {
-      state_->advance();
+      impl_->advance();
       return *this;
     }
     void operator++(int) { ++*this; }
     [[nodiscard]] bool operator==(std::default_sentinel_t /*end*/) const {
-      return state_ == nullptr || !state_->current();
+      return impl_ == nullptr || !impl_->current();
     }
     /// @}
 
    private:
     friend TfRecordReader;
-    explicit iterator(State* state) noexcept : state_{state} {}
+    explicit iterator(Impl* impl) noexcept : impl_{impl} {}
 
-    State* state_ = nullptr;
+    Impl* impl_ = nullptr;
   };
 
   /// Opens `path`, a string or a `std::filesystem::path`, and reads nothing yet.
   /// @throws DataError if it cannot be opened or is a directory; ConfigError if an option is outside its range.
-  explicit TfRecordReader(const detail::FileName& path, const TfRecordReadOptions& options = {})
-      : state_{std::make_unique<State>(path, options)} {}
+  explicit TfRecordReader(const FileName& path, const TfRecordReadOptions& options = {})
+      : impl_{std::make_unique<Impl>(path, options)} {}
 
   /// At the first record that no iterator has been incremented past.
-  [[nodiscard]] iterator begin() noexcept { return iterator{state_.get()}; }
+  [[nodiscard]] iterator begin() noexcept { return iterator{impl_.get()}; }
 
   /// The end of the file.
   [[nodiscard]] static std::default_sentinel_t end() noexcept { return {}; }
 
  private:
-  class State {
+  class Impl {
    public:
-    State(const detail::FileName& path, const TfRecordReadOptions& options)
+    Impl(const FileName& path, const TfRecordReadOptions& options)
         : file_{path}, cursor_{file_, path, detail::max_record_bytes_of(options)} {
       if (options.memory_map) cursor_.prefer_mapping();
       static_cast<void>(::posix_fadvise(file_.descriptor(), 0, 0, POSIX_FADV_SEQUENTIAL));
@@ -109,7 +109,7 @@ class TfRecordReader {
     bool loaded_ = false;
   };
 
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace lockstep

@@ -4,13 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <lockstep/base/out_of_memory.hpp>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/data/records/file_name.hpp>
-#include <lockstep/data/records/output_file.hpp>
-#include <lockstep/data/records/tfrecord_format.hpp>
-#include <lockstep/data/records/zlib_streams.hpp>
+#include <lockstep/data/detail/records/output_file.hpp>
+#include <lockstep/data/detail/records/tfrecord_format.hpp>
+#include <lockstep/data/detail/records/zlib_streams.hpp>
+#include <lockstep/data/file_name.hpp>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -98,36 +99,36 @@ class TfRecordWriter {
  public:
   /// Starts the file `path`, a string or a `std::filesystem::path`, whose folder must exist.
   /// @throws DataError if it cannot be written.
-  explicit TfRecordWriter(const detail::FileName& path, const TfRecordWriteOptions& options = {})
-      : state_{std::make_unique<State>(path, options)} {}
+  explicit TfRecordWriter(const FileName& path, const TfRecordWriteOptions& options = {})
+      : impl_{std::make_unique<Impl>(path, options)} {}
 
   /// Appends one record, which may be empty.
   /// @throws DataError if the writer is closed, or if the system refuses the bytes. The records are then discarded,
   /// and every later `write` or `close` throws the same.
-  void write(std::span<const std::byte> record) { state().write(record); }
+  void write(std::span<const std::byte> record) { impl().write(record); }
 
   /// The same for text.
   void write(std::string_view record) { write(std::as_bytes(std::span{record})); }
 
   /// Finishes the file, waits until the disk has it, and gives it its name. A second call does nothing.
   /// @throws DataError as `write` does. A full disk may show only here.
-  void close() { state().close(); }
+  void close() { impl().close(); }
 
   /// Drops the records of an open writer and closes it, so that the path stays as it was.
   void discard() noexcept {
-    if (state_) state_->discard();
+    if (impl_) impl_->discard();
   }
 
  private:
-  class State {
+  class Impl {
    public:
-    State(const detail::FileName& name, const TfRecordWriteOptions& options)
+    Impl(const FileName& name, const TfRecordWriteOptions& options)
         : name_{name},
           log_{options.log},
           output_{std::make_unique<detail::TfRecordOutput>(name, options.compression)} {}
-    State(const State&) = delete;
-    State& operator=(const State&) = delete;
-    ~State() {
+    Impl(const Impl&) = delete;
+    Impl& operator=(const Impl&) = delete;
+    ~Impl() {
       if (!output_ || output_->in_forked_child()) return;
       try {
         if (std::uncaught_exceptions() <= exceptions_at_start_) {
@@ -136,7 +137,7 @@ class TfRecordWriter {
           warn(detail::text(name_.quoted(), " was not written: an exception came before its writer was closed"));
         }
       } catch (const std::exception& error) {
-        warn(detail::cause_of(error));
+        detail::try_allocating([&] { warn(detail::cause_of(error)); });
       }
     }
 
@@ -167,19 +168,19 @@ class TfRecordWriter {
 
     void warn(std::string_view message) const { detail::write_log(log_, LogLevel::warning, message); }
 
-    detail::FileName name_;
+    FileName name_;
     LogSink log_;
     std::unique_ptr<detail::TfRecordOutput> output_;  // null once closed, discarded or failed
     std::exception_ptr failure_;
     int exceptions_at_start_ = std::uncaught_exceptions();
   };
 
-  State& state() {
-    if (!state_) throw ConfigError{"this TfRecordWriter was moved from"};
-    return *state_;
+  Impl& impl() {
+    if (!impl_) throw ConfigError{"this TfRecordWriter was moved from"};
+    return *impl_;
   }
 
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace lockstep

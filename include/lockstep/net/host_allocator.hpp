@@ -6,12 +6,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/text.hpp>
+#include <lockstep/collectives/endpoint.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/topology.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/request.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/core/topology.hpp>
-#include <lockstep/cpu/endpoint.hpp>
-#include <lockstep/cpu/private_memory.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
 #include <lockstep/net/host_links.hpp>
 #include <memory>
 #include <string>
@@ -40,7 +41,7 @@ class HostAllocator final : public SharedAllocator {
     const bool acts = endpoint.local_rank() == 0 && host.workers.size() > 1;
     std::string trouble;
     if (acts && member == 0) trouble = trouble_with([&] { links_.publish(bounds.back()); });
-    endpoint.execute_as<void>({.purpose = Purpose::allocate});
+    endpoint.execute({.purpose = Purpose::allocate});
     if (acts && trouble.empty()) {
       const Shard own{.offset = bounds[member], .count = bounds[member + handed_.size()] - bounds[member]};
       trouble = trouble_with([&] { std::ranges::fill(handed_, links_.map(bounds.back(), own)); });
@@ -60,13 +61,7 @@ class HostAllocator final : public SharedAllocator {
 
  private:
   [[nodiscard]] static std::vector<std::size_t> gather(GroupEndpoint& endpoint, std::size_t value) {
-    std::vector<std::size_t> all(static_cast<std::size_t>(endpoint.size()), value);
-    endpoint.execute_as<void>({.kind = Collective::all_gather,
-                               .type = ElementType::uint64,
-                               .data = all.data(),
-                               .count = all.size(),
-                               .purpose = Purpose::allocate});
-    return all;
+    return ErasedReplica::of(endpoint).gather(value, Purpose::allocate);
   }
 
   /// Where each member's part starts, and where the last ends. Parts are whole pages, and at least one.

@@ -14,14 +14,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <lockstep/base/file.hpp>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/file.hpp>
 #include <lockstep/core/request.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/cpu/private_memory.hpp>
-#include <lockstep/net/secret.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
+#include <lockstep/net/link/key.hpp>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -37,7 +38,8 @@ namespace lockstep::detail {
 /// between one side's step and the other's.
 class HostLinks {
  public:
-  explicit HostLinks(Secret secret) : secret_{std::move(secret)} {}
+  /// `key` is empty for a job that authenticates nothing.
+  explicit HostLinks(std::optional<Key> key) : key_{std::move(key)} {}
 
   /// Lets later workers find this one. Returns false if they will not be able to.
   bool listen(std::uint64_t token) {
@@ -61,14 +63,14 @@ class HostLinks {
   }
 
   /// Takes the connections of the workers with these tokens, and stops listening.
-  void accept_all(std::span<const std::uint64_t> guests) {
+  void accept_all(std::span<const std::uint64_t> others) {
     std::map<std::string, std::uint64_t> expected;  // by digest, so that the search's timing gives no proof away
-    for (const std::uint64_t guest : guests) expected.emplace(secret_.sign(proof("guest", token_, guest)), guest);
+    for (const std::uint64_t other : others) expected.emplace(sign(proof("guest", token_, other)), other);
     while (File socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-      const auto guest = expected.find(secret_.sign(hear(socket)));
-      if (!has_same_user(socket) || guest == expected.end()) continue;
-      say(socket, proof("first", token_, guest->second));
-      expected.erase(guest);
+      const auto other = expected.find(sign(hear(socket)));
+      if (!has_same_user(socket) || other == expected.end()) continue;
+      say(socket, proof("first", token_, other->second));
+      expected.erase(other);
       to_others_.push_back(std::move(socket));
     }
     listener_ = File{};
@@ -85,14 +87,14 @@ class HostLinks {
     if (::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) fail("ftruncate", errno);
     if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) fail("sealing", errno);
     for (const File& socket : to_others_) {
-      Parcel parcel;
-      cmsghdr* const header = CMSG_FIRSTHDR(&parcel.message);
+      DescriptorMessage carrier;
+      cmsghdr* const header = CMSG_FIRSTHDR(&carrier.message);
       header->cmsg_level = SOL_SOCKET;
       header->cmsg_type = SCM_RIGHTS;
       header->cmsg_len = CMSG_LEN(sizeof(int));
       const int descriptor = file.get();
       std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
-      ::sendmsg(socket.get(), &parcel.message, MSG_NOSIGNAL);  // one that does not get it says so
+      ::sendmsg(socket.get(), &carrier.message, MSG_NOSIGNAL);  // one that does not get it says so
     }
     own_copy_ = std::move(file);
   }
@@ -100,7 +102,7 @@ class HostLinks {
   /// Maps the file that was last published, of `bytes`. It first reserves the part `own`, in bytes, which puts those
   /// pages near this process and turns a shortage into an error here instead of SIGBUS later. @throws Error
   [[nodiscard]] std::shared_ptr<std::byte> map(std::size_t bytes, Shard own) {
-    if (!awaited_proof_.empty() && !Secret::matches(hear(to_first_), std::exchange(awaited_proof_, ""))) {
+    if (!awaited_proof_.empty() && !Key::matches(hear(to_first_), std::exchange(awaited_proof_, ""))) {
       throw Error{"the host's first worker did not prove that it is part of this job"};
     }
     const File file = to_first_ ? receive() : std::move(own_copy_);
@@ -119,16 +121,16 @@ class HostLinks {
 
  private:
   /// A message of one byte with room for one descriptor.
-  struct Parcel {
-    Parcel() {
+  struct DescriptorMessage {
+    DescriptorMessage() {
       message.msg_iov = &content;
       message.msg_iovlen = 1;
       message.msg_control = control.data();
       message.msg_controllen = control.size();
     }
-    Parcel(const Parcel&) = delete;
-    Parcel& operator=(const Parcel&) = delete;
-    ~Parcel() = default;
+    DescriptorMessage(const DescriptorMessage&) = delete;
+    DescriptorMessage& operator=(const DescriptorMessage&) = delete;
+    ~DescriptorMessage() = default;
 
     char byte = 0;
     iovec content{&byte, 1};
@@ -150,9 +152,15 @@ class HostLinks {
     return {address, static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size())};
   }
 
+  [[nodiscard]] std::string sign(const std::string& statement) const {
+    if (!key_) return statement;
+    const Key::Bytes code = key_->derive("host link " + statement);
+    return {code.begin(), code.end()};
+  }
+
   /// Each end's token is random, new and known to the other from the control plane, so it serves as its challenge.
-  [[nodiscard]] std::string proof(std::string_view role, std::uint64_t first, std::uint64_t guest) const {
-    return secret_.sign(text("host ", role, " ", first, " ", guest));
+  [[nodiscard]] std::string proof(std::string_view role, std::uint64_t first, std::uint64_t other) const {
+    return sign(text("host ", role, " ", first, " ", other));
   }
 
   static void say(const File& socket, const std::string& words) {
@@ -172,9 +180,9 @@ class HostLinks {
   }
 
   [[nodiscard]] File receive() const {
-    Parcel parcel;
-    if (::recvmsg(to_first_.get(), &parcel.message, MSG_CMSG_CLOEXEC) != 1) return File{};
-    const cmsghdr* const header = CMSG_FIRSTHDR(&parcel.message);
+    DescriptorMessage carrier;
+    if (::recvmsg(to_first_.get(), &carrier.message, MSG_CMSG_CLOEXEC) != 1) return File{};
+    const cmsghdr* const header = CMSG_FIRSTHDR(&carrier.message);
     if (header == nullptr || header->cmsg_type != SCM_RIGHTS || header->cmsg_len != CMSG_LEN(sizeof(int)))
       return File{};
     int descriptor = -1;
@@ -182,7 +190,7 @@ class HostLinks {
     return File{descriptor};
   }
 
-  Secret secret_;
+  std::optional<Key> key_;
   std::uint64_t token_ = 0;
   std::string awaited_proof_;
   File listener_;

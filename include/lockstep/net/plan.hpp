@@ -5,14 +5,14 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/clock.hpp>
+#include <lockstep/base/text.hpp>
 #include <lockstep/cluster/address.hpp>
-#include <lockstep/cluster/roster.hpp>
-#include <lockstep/core/clock.hpp>
-#include <lockstep/core/descriptor.hpp>
-#include <lockstep/core/failure.hpp>
-#include <lockstep/core/settings.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/core/topology.hpp>
+#include <lockstep/cluster/detail/roster.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
+#include <lockstep/core/detail/failure.hpp>
+#include <lockstep/core/detail/settings.hpp>
+#include <lockstep/core/detail/topology.hpp>
 #include <lockstep/net/message.hpp>
 #include <string>
 #include <string_view>
@@ -24,6 +24,7 @@ namespace lockstep::detail {
 /// How long a peer may be silent before that is worth a warning.
 inline constexpr std::chrono::seconds kSilenceWarning{2};
 
+/// The cluster and the settings, as one worker's protocols see them.
 struct ControlPlan {
   ControlPlan(const Roster& roster, Settings own_settings)
       : addresses{roster.addresses},
@@ -32,6 +33,7 @@ struct ControlPlan {
         generation{roster.generation},
         first_server{roster.first_server},
         awaits_evaluator{roster.evaluators == Evaluators::listed && roster.rank == 0},
+        may_span_hosts{roster.may_span_hosts},
         job{roster.job},
         settings{std::move(own_settings)} {
     // Where workers announce their addresses, each may know the chief by another one.
@@ -48,6 +50,7 @@ struct ControlPlan {
   std::uint32_t generation;
   std::size_t first_server;  ///< As in `Roster`.
   bool awaits_evaluator;     ///< For a moment, at the end of a job that it has not yet found.
+  bool may_span_hosts;       ///< As in `Roster`.
   std::string job;
   Settings settings;
   std::uint64_t cluster = 0;
@@ -70,13 +73,18 @@ struct ControlPlan {
 
   [[nodiscard]] std::string job_name() const { return job.empty() ? "unnamed" : in_quotes(job); }
 
+  [[nodiscard]] std::uint64_t job_digest() const {
+    return digest_of(std::vector<unsigned char>(job.begin(), job.end()));  // `char` has no portable sign
+  }
+
   [[nodiscard]] Hello hello(Intent intent, std::size_t to) const {
     return {.intent = intent,
+            .generation = generation,
             .from = self,
             .to = to,
             .workers = addresses.size(),
             .cluster = cluster,
-            .job = digest_of(std::vector<unsigned char>(job.begin(), job.end())),  // `char` has no portable sign
+            .job = job_digest(),
             .job_name = job_name()};
   }
 
@@ -91,6 +99,9 @@ struct ControlPlan {
   [[nodiscard]] Duration heartbeat_interval() const {
     return std::min<Duration>(std::min(settings.liveness_timeout, settings.progress_timeout) / 5, kLongestHeartbeat);
   }
+
+  /// How late bytes can be that an outage has held up: after it, TCP may wait as long again before it retransmits.
+  [[nodiscard]] Duration delivery_limit() const { return 2 * settings.liveness_timeout; }
 
   [[nodiscard]] Failure lost(std::size_t worker, std::string_view why) const {
     return {Failure::Kind::peer_lost, text(name(worker), " is lost: ", why,

@@ -10,19 +10,23 @@
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
-#include <lockstep/core/clock.hpp>
-#include <lockstep/core/failure.hpp>
-#include <lockstep/core/health.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/core/topology.hpp>
+#include <lockstep/base/clock.hpp>
+#include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/failure.hpp>
+#include <lockstep/core/detail/health.hpp>
+#include <lockstep/core/detail/topology.hpp>
 #include <lockstep/net/data_links.hpp>
+#include <lockstep/net/link/stream.hpp>
 #include <optional>
 #include <span>
+#include <string>
+#include <type_traits>
 #include <vector>
 
 namespace lockstep::detail {
 
-/// With several sockets to a host, each exchange's stream is cut into stripes that take them in turn, from the first.
+/// A `Channel` over the streams of the `DataLinks`. With several sockets to a host, each exchange's stream is cut into
+/// stripes that take them in turn, from the first.
 class TcpChannel {
  public:
   TcpChannel(DataLinks& links, const Topology& topology, std::size_t worker, std::size_t sockets, Health& health)
@@ -36,11 +40,11 @@ class TcpChannel {
   }
 
   std::size_t send(std::size_t host, std::span<const std::byte> head, std::span<const std::byte> body) {
-    return transfer(host, head, body, POLLOUT);
+    return transfer(host, head, body);
   }
 
   std::size_t receive(std::size_t host, std::span<std::byte> head, std::span<std::byte> body) {
-    return transfer(host, head, body, POLLIN);
+    return transfer(host, head, body);
   }
 
   void begin() noexcept {
@@ -68,50 +72,52 @@ class TcpChannel {
 
   struct Break {
     std::size_t worker = 0;
-    int error = 0;  ///< Zero if the peer closed it.
+    std::string why;
     TimePoint at;
   };
 
-  std::size_t transfer(std::size_t host, std::span<const std::byte> head, std::span<const std::byte> body,
-                       short direction) {
+  /// It sends `const` bytes, and receives the others.
+  template <class Byte>
+  std::size_t transfer(std::size_t host, std::span<Byte> head, std::span<Byte> body) {
+    constexpr bool kSends = std::is_const_v<Byte>;
     if (break_) return 0;
     const std::size_t worker = topology_->hosts()[host].workers.front();
-    std::size_t& position = positions_[(2 * host) + (direction == POLLOUT ? 0 : 1)];
+    std::size_t& position = positions_[(2 * host) + (kSends ? 0 : 1)];
     if (sockets_ > 1) {
       const std::size_t room = kStripe - (position % kStripe);
       head = head.first(std::min(head.size(), room));
       body = body.first(std::min(body.size(), room - head.size()));
     }
-    const int socket = links_->socket_to(worker, sockets_ > 1 ? position / kStripe % sockets_ : 0);
-    if (socket < 0) {
+    Stream* const stream = links_->stream_to(worker, sockets_ > 1 ? position / kStripe % sockets_ : 0);
+    if (stream == nullptr) {
       opening_ = true;
       return 0;
     }
-    std::array<iovec, 2> pieces{iovec{const_cast<std::byte*>(head.data()), head.size()},
-                                iovec{const_cast<std::byte*>(body.data()), body.size()}};
-    msghdr message{};
-    message.msg_iov = pieces.data();
-    message.msg_iovlen = pieces.size();
-    const ssize_t moved = direction == POLLOUT ? ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
-                                               : ::recvmsg(socket, &message, MSG_DONTWAIT);
-    if (moved > 0) {
-      position += static_cast<std::size_t>(moved);
-      return static_cast<std::size_t>(moved);
-    }
-    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) {
-      stalled_.push_back({.fd = socket, .events = direction, .revents = 0});
+    if (head.empty() && body.empty()) return 0;
+    Transfer result;
+    if constexpr (kSends) {
+      result = stream->write(head, body);
     } else {
-      break_ = Break{.worker = worker, .error = moved == 0 ? 0 : errno, .at = Clock::now()};
+      result = stream->read(head, body);
     }
-    return 0;
+    position += result.bytes;
+    if (result.status == Transfer::Status::blocked) {
+      stalled_.push_back({.fd = stream->descriptor(), .events = kSends ? POLLOUT : POLLIN, .revents = 0});
+    } else if (result.status == Transfer::Status::ended) {
+      // If no death explains it, a reset is what points to a firewall.
+      break_ = Break{.worker = worker,
+                     .why = result.error != 0 ? error_text(result.error) : stream->describe(result),
+                     .at = Clock::now()};
+      if (stream->is_corrupted()) report_break();  // nobody else knows a better cause
+    }
+    return result.bytes;
   }
 
   void report_break() const {
-    health_->report({Failure::Kind::peer_lost,
-                     text("the data connection from ", topology_->worker_name(worker_), " to ",
-                          topology_->worker_name(break_->worker),
-                          " broke: ", break_->error == 0 ? "the other end closed it" : error_text(break_->error),
-                          ". Check that worker's output, and the network between the two.")});
+    health_->report(
+        {Failure::Kind::peer_lost, text("the data connection from ", topology_->worker_name(worker_), " to ",
+                                        topology_->worker_name(break_->worker), " broke: ", break_->why,
+                                        ". Check that worker's output, and the network between the two.")});
   }
 
   DataLinks* links_;

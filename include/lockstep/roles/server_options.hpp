@@ -17,8 +17,8 @@ namespace lockstep {
 
 /// A row-major tensor of floats that the `ps` tasks hold. Its first axis counts its rows.
 struct ServedTensor {
-  std::string name{};    ///< As in a `TensorList`.
-  detail::Axes shape{};  ///< A braced list or a range of integers.
+  std::string name{};  ///< As in a `TensorList`.
+  Axes shape{};        ///< A braced list or a range of integers.
 };
 
 /// A run of whole rows of one tensor, for the update function. All its spans have one length.
@@ -56,7 +56,7 @@ struct ServerOptions {
   std::string checkpoints{};
 
   /// With N, the job also saves every N steps.
-  detail::Count checkpoint_every = 0;
+  Count checkpoint_every = 0;
 
   /// As for `Checkpoints`.
   CheckpointOptions checkpoint_options{};

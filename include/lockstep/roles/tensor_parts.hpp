@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/config.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/data/count.hpp>
 #include <optional>
@@ -17,7 +18,7 @@
 namespace lockstep {
 namespace detail {
 
-/// A worker's own floats.
+/// A view of a worker's own floats, in host or GPU memory.
 struct Floats {
   template <class M>
   [[nodiscard]] static Floats in(M&& values) {
@@ -36,13 +37,14 @@ struct Floats {
   bool is_on_device = false;
 };
 
+/// One entry of a pull or push.
 struct NamedPart {
   std::optional<std::string> tensor{};               ///< Nothing for the flat model.
   std::optional<std::vector<std::uint64_t>> rows{};  ///< Nothing for all.
   Floats values{};
 };
 
-class ServerClient;
+class PsClient;
 
 }  // namespace detail
 
@@ -53,7 +55,7 @@ class TensorParts {
   /// All of that tensor.
   template <class M>
   TensorParts& whole(std::string_view tensor, M&& values) {
-    parts_.push_back({.tensor = std::string{tensor}, .values = detail::Floats::in(std::forward<M>(values))});
+    add(tensor, nullptr, detail::Floats::in(std::forward<M>(values)));
     return *this;
   }
 
@@ -64,15 +66,22 @@ class TensorParts {
   TensorParts& rows(std::string_view tensor, const Numbers& numbers, M&& values) {
     std::vector<std::uint64_t> checked;
     if constexpr (std::ranges::sized_range<const Numbers>) checked.reserve(std::ranges::size(numbers));
-    for (const detail::Count number : numbers) checked.push_back(number.checked("a row's number", 0, INT64_MAX));
-    parts_.push_back({std::string{tensor}, std::move(checked), detail::Floats::in(std::forward<M>(values))});
+    for (const Count number : numbers) checked.push_back(number.checked("a row's number", 0, INT64_MAX));
+    add(tensor, &checked, detail::Floats::in(std::forward<M>(values)));
     return *this;
   }
 
  private:
-  friend class detail::ServerClient;
+  friend class detail::PsClient;
+
+  /// Moves from `rows`, which is null for the whole tensor.
+  LOCKSTEP_DECL void add(std::string_view tensor, std::vector<std::uint64_t>* rows, const detail::Floats& values);
 
   std::vector<detail::NamedPart> parts_;
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/roles/impl/tensor_parts.ipp>
+#endif

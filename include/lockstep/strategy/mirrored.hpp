@@ -1,39 +1,39 @@
 // The strategy of several replicas in one process. It includes no networking.
 #pragma once
 
-#include <algorithm>
+#include <lockstep/base/config.hpp>
 #include <lockstep/core/allocate.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/fleet.hpp>
-#include <lockstep/core/health.hpp>
-#include <lockstep/core/log.hpp>
+#include <lockstep/core/detail/device_set.hpp>
+#include <lockstep/core/error.hpp>
 #include <lockstep/core/options.hpp>
-#include <lockstep/core/settings.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/cpu/cores.hpp>
 #include <lockstep/cpu/cpu.hpp>
-#include <lockstep/cpu/endpoint.hpp>
-#include <lockstep/strategy/local_replicas.hpp>
-#include <lockstep/strategy/reported.hpp>
+#include <lockstep/strategy/detail/device_replica.hpp>
+#include <lockstep/strategy/detail/group_host.hpp>
+#include <lockstep/strategy/detail/worker.hpp>
+#include <memory>
 
 namespace lockstep {
+
+namespace detail {
+
+[[nodiscard]] LOCKSTEP_DECL std::unique_ptr<Worker> make_mirrored(const DeviceKind& kind, const Options& options);
+
+}  // namespace detail
 
 /// Runs the training loop on several devices of this process, with a thread for each.
 template <Device D>
 class Mirrored {
  public:
   /// The model of `Replica` that `run` and `replica` hand out.
-  using replica_type = typename detail::LocalReplicas<D>::replica_type;
+  using replica_type = detail::DeviceReplica<D, detail::GroupHost>;
 
   /// One replica for each device, `D::available()`.
   Mirrored() : Mirrored{Options{}} {}
 
   /// Logs the start-up line. @throws ConfigError if an option or a variable is not valid; Error if the device is
   /// missing or cannot be set up.
-  explicit Mirrored(const Options& options) : parts_{options} {
-    detail::write_log(parts_->settings.log, LogLevel::info,
-                      detail::text("Mirrored: ", parts_->replicas.describe_devices(), " in this process"));
-  }
+  explicit Mirrored(const Options& options) : worker_{detail::make_mirrored(detail::kind_of<D>(), options)} {}
 
   /// Calls `function(replica)` for every replica, all at once, so it must be safe to call from several threads.
   /// A lone replica runs on the calling thread. Returns the results in a `std::vector` in rank order, or nothing if
@@ -47,26 +47,18 @@ class Mirrored {
   /// that forked, and ends with a warning once that leaves `function`.
   template <class F>
   auto run(F&& function) {
-    return parts_->replicas.run(function);
+    return worker_.run(function);
   }
 
   /// The only replica, which lives as long as the strategy. @throws ConfigError if there are several.
-  [[nodiscard]] replica_type& replica() { return parts_->replicas.lone_replica(); }
+  [[nodiscard]] replica_type& replica() { return worker_.only_replica(); }
 
  private:
-  struct Parts {
-    Parts(detail::StatusLines* status, const Options& options)
-        : settings{detail::resolve_for<D>(options, options.replicas ? 1 : std::max(D::available(), 1))},
-          health{detail::make_health(settings, status, true)},
-          replicas{detail::make_thread_group(settings, detail::usable_cores()), settings, health,
-                   detail::Wishes::of(settings), status} {}
-
-    detail::Settings settings;
-    detail::Health health;
-    detail::LocalReplicas<D> replicas;
-  };
-
-  detail::Reported<Parts> parts_;
+  detail::TypedWorker<replica_type> worker_;
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/strategy/impl/mirrored.ipp>
+#endif

@@ -1,18 +1,15 @@
 // The statistics of batch normalisation, over all replicas.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
-#include <lockstep/core/arguments.hpp>
+#include <lockstep/base/config.hpp>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/detail/arguments.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/device_span.hpp>
-#include <lockstep/core/error.hpp>
 #include <lockstep/core/streams.hpp>
-#include <lockstep/core/text.hpp>
 #include <lockstep/data/count.hpp>
-#include <ranges>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -20,36 +17,22 @@
 namespace lockstep {
 namespace detail {
 
-/// In two rounds, because the mean of the squares less the squared mean cancels where values lie far from 0.
+LOCKSTEP_DECL std::size_t pool_statistics(const ErasedReplica& replica, std::span<double> means,
+                                          std::span<double> variances, Count own_count);
+
+/// The same by way of double.
 template <Replica R, class T>
 std::size_t pool_statistics(R& replica, std::span<T> means, std::span<T> variances, Count own_count) {
   static_assert(std::floating_point<T> && !std::is_const_v<T>,
                 "lockstep: batch statistics are float or double, and not const");
-  const std::size_t channels = means.size();
-  if (variances.size() != channels) {
-    throw ConfigError{
-        text("batch_statistics was given ", counted(channels, "mean"), " and ", counted(variances.size(), "variance"))};
+  std::vector<double> wide_means(means.begin(), means.end());
+  std::vector<double> wide_variances(variances.begin(), variances.end());
+  const std::size_t total = pool_statistics(ErasedReplica::of<double>(replica), wide_means, wide_variances, own_count);
+  for (std::size_t channel = 0; channel < means.size(); ++channel) {
+    means[channel] = static_cast<T>(wide_means[channel]);
+    variances[channel] = static_cast<T>(wide_variances[channel]);
   }
-  const auto count = static_cast<double>(own_count.checked("the count of batch_statistics", 0, std::size_t{1} << 43U));
-  std::vector<double> sums(channels + 1);
-  for (std::size_t channel = 0; count > 0 && channel < channels; ++channel)
-    sums[channel] = count * static_cast<double>(means[channel]);
-  sums.back() = count;
-  replica.all_reduce(sums);
-
-  const double divisor = std::max(sums.back(), 1.0);
-  std::vector<double> squares(channels);
-  for (std::size_t channel = 0; count > 0 && channel < channels; ++channel) {
-    const double shift = static_cast<double>(means[channel]) - (sums[channel] / divisor);
-    squares[channel] = count * (static_cast<double>(variances[channel]) + (shift * shift));
-  }
-  replica.all_reduce(squares);
-
-  for (std::size_t channel = 0; channel < channels; ++channel) {
-    means[channel] = static_cast<T>(sums[channel] / divisor);
-    variances[channel] = static_cast<T>(squares[channel] / divisor);
-  }
-  return static_cast<std::size_t>(sums.back());
+  return total;
 }
 
 }  // namespace detail
@@ -63,8 +46,8 @@ std::size_t pool_statistics(R& replica, std::span<T> means, std::span<T> varianc
 /// `stream`.
 /// @throws ConfigError if their lengths differ.
 template <Replica R, class Means, class Variances>
-std::size_t batch_statistics(R& replica, Means&& means, Variances&& variances, detail::Count count,
-                             [[maybe_unused]] detail::StreamOf<R> stream = {}) {
+std::size_t batch_statistics(R& replica, Means&& means, Variances&& variances, Count count,
+                             [[maybe_unused]] StreamOf<R> stream = {}) {
   if constexpr (detail::OnDevice<Means>) {
     static_assert(detail::check_streams<R>());
     std::vector<detail::DeviceElement<Means>> host_means(means.size());
@@ -82,3 +65,7 @@ std::size_t batch_statistics(R& replica, Means&& means, Variances&& variances, d
 }
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/train/impl/batch_statistics.ipp>
+#endif

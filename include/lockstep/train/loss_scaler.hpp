@@ -1,23 +1,16 @@
 // Dynamic loss scaling, with one verdict for all replicas.
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <cstddef>
-#include <cstdint>
+#include <lockstep/base/config.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/error.hpp>
-#include <lockstep/core/log.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/streams.hpp>
-#include <lockstep/core/text.hpp>
 #include <lockstep/data/count.hpp>
-#include <lockstep/data/dataset/peers.hpp>
-#include <lockstep/train/gradient_views.hpp>
-#include <lockstep/train/state/differences.hpp>
+#include <lockstep/train/detail/finite.hpp>
+#include <lockstep/train/detail/gradient_views.hpp>
 #include <span>
-#include <string>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 namespace lockstep {
@@ -28,7 +21,7 @@ struct LossScaleOptions {
   double initial_scale = 65536;
 
   /// After this many finite steps in a row the scale doubles; with 0, never. Any other step halves it.
-  detail::Count growth_interval = 2000;
+  Count growth_interval = 2000;
 };
 
 /// What all replicas are to do with a step. It is the same on all.
@@ -51,18 +44,12 @@ struct Verdict {
 ///     replica.all_reduce(gradients);
 ///     if (scaler.unscale(replica, gradients)) update(weights, gradients);
 ///
-/// `gradients` is what `clip_by_global_norm` takes. A tensor counts as not finite if its squared norm is not. On a GPU,
-/// each call makes the host wait for `stream`, or for that of the buckets or the update.
+/// `gradients` is what `clip_by_global_norm` takes. They count as not finite if their squared norm is not. On a GPU,
+/// each call makes the host wait for `stream`, or for that of the buckets or the update; `DeviceLossScaler` does not.
 class LossScaler {
  public:
   /// @throws ConfigError if an option is out of range.
-  explicit LossScaler(const LossScaleOptions& options = {})
-      : state_{options.initial_scale, 0},
-        growth_interval_{
-            static_cast<double>(options.growth_interval.checked("the option growth_interval", 0, INT64_MAX))} {
-    if (detail::is_finite(scale()) && scale() >= 1 && scale() <= kMostScale) return;
-    throw ConfigError{"the option initial_scale must be from 1 to 2^64"};
-  }
+  LOCKSTEP_DECL explicit LossScaler(const LossScaleOptions& options = {});
 
   /// What to multiply this step's loss by.
   [[nodiscard]] double scale() const noexcept { return state_[0]; }
@@ -73,79 +60,43 @@ class LossScaler {
   /// Notes whether this replica's own `values`, a loss or gradients, are finite, before a sum hides whose they were.
   /// Call it any number of times in a step: with buckets, on a tensor before its `ready`. It is not collective.
   template <Replica R, class Values>
-  void inspect(R& replica, Values&& values, [[maybe_unused]] detail::StreamOf<R> stream = {}) {
+  void inspect(R& replica, Values&& values, [[maybe_unused]] StreamOf<R> stream = {}) {
     if constexpr (detail::FloatElement<std::remove_cvref_t<Values>>) {
       is_culprit_ |=
           !detail::is_finite(static_cast<double>(static_cast<detail::Computed<std::remove_cvref_t<Values>>>(values)));
     } else {
-      is_culprit_ |=
-          !are_finite(replica, detail::GradientAccess::views_of<detail::Stage::own>(values, stream, "inspect"));
+      is_culprit_ |= !are_finite(replica, detail::views_of<detail::OwnGradients>(values, stream, "inspect"));
     }
   }
 
   /// Collective, once a step: skips the step if `gradients`, or anything inspected, is not finite on any replica, and
   /// moves the scale. The chief logs a skipped step. The gradients stay scaled, as 16-bit ones must until the update.
   template <Replica R, class Gradients>
-  [[nodiscard]] Verdict judge(R& replica, Gradients&& gradients, detail::StreamOf<R> stream = {}) {
-    const auto views = detail::GradientAccess::views_of<detail::Stage::reduced>(gradients, stream, "a LossScaler");
-    const Finding own{.inspected = std::exchange(is_culprit_, false), .judged = !are_finite(replica, views)};
-    Verdict verdict = conclude(replica.all_gather(own), views.is_sharded);
-    if (verdict) return verdict;
-    detail::GradientAccess::skip_step(gradients);
-    detail::DataPeers{replica}.log(LogLevel::warning, describe_skip(verdict));
-    return verdict;
+  [[nodiscard]] Verdict judge(R& replica, Gradients&& gradients, StreamOf<R> stream = {}) {
+    const auto views = detail::views_of<detail::ReducedGradients>(gradients, stream, "a LossScaler");
+    return decide(detail::ErasedReplica::of(replica), are_finite(replica, views), views.is_reduced);
   }
 
   /// `judge`, and then, unless the step is skipped, divides `gradients` by the scale that they had.
   template <Replica R, class Gradients>
-  [[nodiscard]] Verdict unscale(R& replica, Gradients&& gradients, detail::StreamOf<R> stream = {}) {
+  [[nodiscard]] Verdict unscale(R& replica, Gradients&& gradients, StreamOf<R> stream = {}) {
     Verdict verdict = judge(replica, gradients, stream);
     if (verdict)
-      detail::scale_all(replica, detail::GradientAccess::views_of<detail::Stage::reduced>(gradients, stream, ""),
-                        1 / verdict.scale);
+      detail::scale_all(replica, detail::views_of<detail::ReducedGradients>(gradients, stream, ""), 1 / verdict.scale);
     return verdict;
   }
 
  private:
-  static constexpr double kMostScale = 0x1p64;
-
-  /// Whether something was not finite.
-  struct Finding {
-    bool inspected, judged;
-  };
+  template <Device>
+  friend class DeviceLossScaler;
 
   template <class R, class Span, class Stream>
   [[nodiscard]] static bool are_finite(R& replica, const detail::GradientViews<Span, Stream>& views) {
-    return std::ranges::all_of(views.tensors, [&](Span tensor) {
-      return detail::is_finite(detail::squared_norm_of(replica, tensor, views.stream));
-    });
+    return detail::is_finite(detail::squared_norm_of(replica, views.tensors, views.stream));
   }
 
-  [[nodiscard]] Verdict conclude(const std::vector<Finding>& findings, bool is_sharded) {
-    // Sums are the same everywhere, so whole tensors that are bad on only some replicas are still their own.
-    const bool judged_own = findings.size() == 1 || (!is_sharded && !std::ranges::all_of(findings, &Finding::judged));
-    Verdict verdict{.scale = scale()};
-    for (int rank = 0; const Finding finding : findings) {
-      if (finding.inspected || finding.judged) verdict.apply = false;
-      if (finding.inspected || (finding.judged && judged_own)) verdict.culprits.push_back(rank);
-      ++rank;
-    }
-    if (!verdict) {
-      state_ = {std::max(scale() / 2, 1.0), 0};
-    } else if (++state_[1] >= growth_interval_ && growth_interval_ > 0) {
-      state_ = {std::min(scale() * 2, kMostScale), 0};
-    }
-    return verdict;
-  }
-
-  [[nodiscard]] std::string describe_skip(const Verdict& verdict) const {
-    return detail::text(
-        "a step is skipped: ",
-        verdict.culprits.empty() ? "the gradients are not finite"
-                                 : "values are not finite on " + detail::name_replicas(verdict.culprits),
-        verdict.scale <= 1 ? ". The loss scale is 1 already, so look at the data and the learning rate"
-                           : detail::text(". The loss scale is now ", static_cast<std::uint64_t>(scale())));
-  }
+  /// Collective. `is_reduced` is as in `GradientViews`.
+  [[nodiscard]] LOCKSTEP_DECL Verdict decide(const detail::ErasedReplica& replica, bool is_finite, bool* is_reduced);
 
   std::array<double, 2> state_;
   double growth_interval_;
@@ -153,3 +104,7 @@ class LossScaler {
 };
 
 }  // namespace lockstep
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/train/impl/loss_scaler.ipp>
+#endif

@@ -6,7 +6,7 @@
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/reductions.hpp>
-#include <lockstep/train/finite.hpp>
+#include <lockstep/train/detail/finite.hpp>
 #include <type_traits>
 
 namespace lockstep {

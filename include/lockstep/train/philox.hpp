@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <lockstep/base/config.hpp>
 
 #ifdef __CUDACC__
 #define LOCKSTEP_HOST_DEVICE __host__ __device__

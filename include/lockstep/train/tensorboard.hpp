@@ -4,16 +4,15 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/text.hpp>
+#include <lockstep/base/utf8.hpp>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/context.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/health.hpp>
-#include <lockstep/core/health_access.hpp>
 #include <lockstep/core/log.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/core/utf8.hpp>
 #include <lockstep/data/count.hpp>
-#include <lockstep/data/records/file_name.hpp>
-#include <lockstep/train/event_file.hpp>
+#include <lockstep/data/file_name.hpp>
+#include <lockstep/train/detail/event_file.hpp>
 #include <memory>
 #include <string_view>
 
@@ -31,10 +30,10 @@ class TensorBoardWriter {
   /// Creates `folder`, a string or a `std::filesystem::path`, and its parents. It keeps no reference to `replica`.
   /// @throws DataError, on the chief, if it cannot write there.
   template <Replica R>
-  TensorBoardWriter(R& replica, const detail::FileName& folder) {
+  TensorBoardWriter(R& replica, const FileName& folder) {
     if (!replica.is_chief()) return;
-    const detail::Health* const health = detail::HealthAccess::of(replica);
-    file_ = std::make_unique<detail::EventFile>(folder, health != nullptr ? health->log() : LogSink{});
+    const Context* const context = detail::context_of(replica);
+    file_ = std::make_unique<detail::EventFile>(folder, context != nullptr ? context->sink : LogSink{});
   }
 
   /// Adds a point to the curve `tag`, as a `float`. On return a TensorBoard on this machine can read it, and killing
@@ -43,7 +42,7 @@ class TensorBoardWriter {
   /// @throws ConfigError, on any replica, if `step` is negative or `tag` does not have 1 to 1024 bytes.
   template <class Number>
     requires std::constructible_from<float, Number>
-  void scalar(std::string_view tag, Number value, detail::Count step) {
+  void scalar(std::string_view tag, Number value, Count step) {
     if (tag.empty() || tag.size() > kMaxTagBytes) {
       throw ConfigError{detail::text("the tag ", detail::in_quotes(tag), " has ", tag.size(),
                                      " bytes, but a scalar's tag has 1 to ", kMaxTagBytes)};

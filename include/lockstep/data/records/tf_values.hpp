@@ -15,8 +15,8 @@
 #include <cstdint>
 #include <cstring>
 #include <iterator>
-#include <lockstep/core/text.hpp>
-#include <lockstep/data/records/protobuf.hpp>
+#include <lockstep/base/text.hpp>
+#include <lockstep/data/detail/records/protobuf.hpp>
 #include <ranges>
 #include <span>
 #include <string_view>

@@ -10,20 +10,24 @@
 #include <lockstep/core/wire.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/data/count.hpp>
-#include <lockstep/interop/torch/reducer.hpp>
+#include <lockstep/interop/detail/torch/reducer.hpp>
 #include <lockstep/train/bucket_layout.hpp>
 #include <memory>
+#include <optional>
 
 namespace lockstep {
 
 /// How a `TorchDataParallel` keeps its replicas together. The same on all replicas.
 struct TorchOptions {
   /// As in `BucketOptions`.
-  detail::Count bucket_bytes = BucketOptions{}.bucket_bytes;
+  Count bucket_bytes = BucketOptions{}.bucket_bytes;
 
   /// Whether each backward pass ends by giving all replicas the chief's buffers, such as batch norm's running
   /// statistics.
   bool broadcast_buffers = true;
+
+  /// As in `BucketOptions`, for the float gradients. The others go as they are.
+  std::optional<Wire> wire{};
 };
 
 /// PyTorch's DistributedDataParallel for C++. While it lives, `backward()` returns with each parameter's gradient
@@ -41,8 +45,8 @@ struct TorchOptions {
 /// with `create_graph`, and after an earlier pass has thrown half-way. A parameter that is added or replaced
 /// later is not seen.
 ///
-/// `W` compresses float gradients as in `GradientBuckets`. The replica must outlive this, which can be moved but not
-/// copied. The module and its gradients may outlive both.
+/// The option `wire`, or else `W`, compresses float gradients as in `GradientBuckets`. The replica must outlive this,
+/// which can be moved but not copied. The module and its gradients may outlive both.
 template <Device D = Cpu, Wire W = Wire::exact>
 class TorchDataParallel {
  public:
@@ -52,7 +56,7 @@ class TorchDataParallel {
   /// another device, is not of a floating type, or is wrapped already, or if two replicas of a process share a GPU.
   [[nodiscard]] TorchDataParallel(AnyReplica<D> replica, torch::nn::Module& module, const TorchOptions& options = {})
       : reducer_{std::make_unique<detail::TorchReducer<D, W>>(
-            replica, module, BucketOptions{.bucket_bytes = options.bucket_bytes, .op = mean},
+            replica, module, BucketOptions{.bucket_bytes = options.bucket_bytes, .wire = options.wire},
             options.broadcast_buffers)} {}
 
   /// The same for a holder, such as `torch::nn::Sequential`.

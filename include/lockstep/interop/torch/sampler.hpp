@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/text.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <memory>
@@ -32,10 +32,11 @@ namespace lockstep {
 /// is given example 0, with a weight of zero. Copies share their position, so keep one and give the loader another.
 class TorchSampler : public torch::data::samplers::Sampler<> {
  public:
-  /// Not a collective. @throws ConfigError if an option is outside its range, or `reproducible` is set.
+  /// Not a collective, but checked as a `Sampler` is. @throws ConfigError if an option is outside its range, or
+  /// `reproducible` is set.
   template <Replica R>
-  TorchSampler(const R& replica, const SamplerOptions& options)
-      : state_{std::make_shared<State>(State{.sampler = {replica, options},
+  TorchSampler(const R& replica, const SamplerOptions& options, detail::SourceLine line = {__builtin_LINE()})
+      : state_{std::make_shared<State>(State{.sampler = {replica, options, line},
                                              .size = options.size,
                                              .global_batch = options.global_batch,
                                              .replicas = static_cast<std::size_t>(replica.size()),
@@ -49,7 +50,7 @@ class TorchSampler : public torch::data::samplers::Sampler<> {
 
   /// What to multiply this replica's mean loss by at `step` of an epoch, so that the mean over the replicas is the mean
   /// over the global batch. It is 1 where all have equal parts. @throws ConfigError if there is no such step.
-  [[nodiscard]] double weight(detail::Count step) const {
+  [[nodiscard]] double weight(Count step) const {
     const State& state = *state_;
     if (step >= steps_per_epoch()) throw no_such(step);
     const std::size_t global = std::min(state.global_batch, state.size - (step * state.global_batch));
@@ -59,7 +60,7 @@ class TorchSampler : public torch::data::samplers::Sampler<> {
 
   /// Makes the next loop begin at `step` of `epoch`, to resume. @throws ConfigError if that is negative or past the
   /// end.
-  void start_at(detail::Count epoch, detail::Count step = 0) {
+  void start_at(Count epoch, Count step = 0) {
     if (step > steps_per_epoch()) throw no_such(step);
     state_->next_loop = {.epoch = epoch.checked("the epoch", 0, INT64_MAX), .step = step};
   }

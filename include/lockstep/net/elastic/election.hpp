@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/net/elastic/acquaintances.hpp>
+#include <lockstep/net/elastic/failure_detector.hpp>
 #include <lockstep/net/elastic/gossip.hpp>
 #include <optional>
 #include <vector>
@@ -20,22 +20,40 @@ namespace lockstep::detail {
 /// A view of one worker's own position and of what it has heard. All that lasts is in those.
 class Election {
  public:
-  Election(Gossip& own, const Acquaintances& others) : own_{&own}, others_{&others} {}
+  Election(Gossip& own, const FailureDetector& others) : own_{&own}, others_{&others} {}
 
   /// What `id` has last said about this group's successor, or null.
-  [[nodiscard]] const Gossip* word_of(std::uint64_t id) const {
-    const Gossip* const word = id == own_->from.id ? own_ : others_->last_of(id);
+  [[nodiscard]] const Gossip* gossip_of(std::uint64_t id) const {
+    const Gossip* const gossip = id == own_->from.id ? own_ : others_->last_of(id);
     const bool is_current =
-        word != nullptr && word->group.generation == group().generation && word->group.job == group().job;
-    return is_current ? word : nullptr;
+        gossip != nullptr && gossip->group.generation == group().generation && gossip->group.job == group().job;
+    return is_current ? gossip : nullptr;
   }
 
   [[nodiscard]] bool is_heard(std::uint64_t id) const { return !own_->is_suspecting(id); }
 
+  /// Whether the members that `holds`, this worker among them, may decide: they are a majority, or all the rest have
+  /// died without voting. So the survivor of two goes on, whichever it is.
+  ///
+  /// One successor: every ballot is above the group's generation, so a process that never went beyond that has cast no
+  /// vote, and never will. A set of the second kind therefore has every voter that there is, and shares one with any
+  /// other quorum, whichever deaths that one's leader knows of. To count the dead towards a majority would not do: of
+  /// three members, each survivor would have one.
+  ///
+  /// No commit is lost: a step is committed only once every member has stored it, so any one voter gives a floor. If no
+  /// survivor had been sent the state yet, the next group finds none as late as its floor, and fails.
+  template <class Predicate>
+  [[nodiscard]] bool is_quorum(const Predicate& holds) const {
+    return group().is_majority(holds) || std::ranges::all_of(group().members, [&](const MemberId& member) {
+             return holds(member.id) ||
+                    (member.id != own_->from.id && others_->died_without_voting(member.id, group()));
+           });
+  }
+
   /// As a voter.
   void answer_leaders() {
-    for (const Delegate& member : group().members) {
-      const Gossip* const leader = word_of(member.id);
+    for (const MemberId& member : group().members) {
+      const Gossip* const leader = gossip_of(member.id);
       if (leader == nullptr) continue;
       if (leader->ballot > own_->promised) {
         own_->promised = leader->ballot;
@@ -50,17 +68,17 @@ class Election {
 
   /// Whether this worker has no ballot that can still win.
   [[nodiscard]] bool needs_ballot() const {
-    return own_->ballot == 0 || std::ranges::any_of(group().members, [&](const Delegate& member) {
-             const Gossip* const word = word_of(member.id);
-             if (word == nullptr || word->promised < own_->ballot) return false;
-             return word->promised > own_->ballot || (own_->proposal.generation == 0 && !has_voted_for_me(member.id));
+    return own_->ballot == 0 || std::ranges::any_of(group().members, [&](const MemberId& member) {
+             const Gossip* const gossip = gossip_of(member.id);
+             if (gossip == nullptr || gossip->promised < own_->ballot) return false;
+             return gossip->promised > own_->ballot || (own_->proposal.generation == 0 && !has_voted_for_me(member.id));
            });
   }
 
   void open_ballot() {
     std::uint32_t highest = std::max(group().generation, own_->ballot);
-    for (const Delegate& member : group().members) {
-      if (const Gossip* const word = word_of(member.id)) highest = std::max(highest, word->promised);
+    for (const MemberId& member : group().members) {
+      if (const Gossip* const gossip = gossip_of(member.id)) highest = std::max(highest, gossip->promised);
     }
     own_->ballot = highest + 1;
     own_->proposal = {};
@@ -73,19 +91,19 @@ class Election {
   }
 
   [[nodiscard]] bool has_voted_for_me(std::uint64_t id) const {
-    const Gossip* const word = word_of(id);
-    return word != nullptr && word->promised == own_->ballot && word->promised_to == own_->from.id;
+    const Gossip* const gossip = gossip_of(id);
+    return gossip != nullptr && gossip->promised == own_->ballot && gossip->promised_to == own_->from.id;
   }
 
   /// Proposes, if there are the votes and at least `least` workers.
   void propose(std::size_t least, std::size_t most) {
     if (own_->proposal.generation != 0) return;
-    if (!group().is_quorum([&](std::uint64_t id) { return has_voted_for_me(id); })) return;
+    if (!is_quorum([&](std::uint64_t id) { return has_voted_for_me(id); })) return;
     const Gossip* latest = own_;
     std::vector<const Gossip*> team;
-    for (const Delegate& member : group().members) {
+    for (const MemberId& member : group().members) {
       if (!has_voted_for_me(member.id)) continue;
-      const Gossip* const voter = word_of(member.id);
+      const Gossip* const voter = gossip_of(member.id);
       if (voter->accepted_in > latest->accepted_in) latest = voter;
       if (is_heard(member.id) && fits(*voter, team)) team.push_back(voter);
     }
@@ -94,7 +112,7 @@ class Election {
     } else if (!team.empty()) {
       // Every member has stored what the group has committed, so the least of them has.
       const std::uint64_t floor = std::max(group().floor, std::ranges::min(team, {}, &Gossip::stored)->stored);
-      add_guests(team, most);
+      add_joiners(team, most);
       if (team.size() < least) return;
       own_->proposal = {.generation = own_->ballot, .job = group().job, .floor = floor};
       for (const Gossip* const worker : team) own_->proposal.members.push_back(worker->from);
@@ -105,20 +123,20 @@ class Election {
   /// The successor, if a quorum is known to have accepted it in one ballot.
   [[nodiscard]] std::optional<Membership> chosen() const {
     const auto agrees = [&](std::uint64_t id) {
-      const Gossip* const word = word_of(id);
-      return word != nullptr && word->accepted_in == own_->accepted_in;
+      const Gossip* const gossip = gossip_of(id);
+      return gossip != nullptr && gossip->accepted_in == own_->accepted_in;
     };
-    return own_->accepted_in != 0 && group().is_quorum(agrees) ? std::optional{own_->accepted} : std::nullopt;
+    return own_->accepted_in != 0 && is_quorum(agrees) ? std::optional{own_->accepted} : std::nullopt;
   }
 
   /// The members that are heard, and then the workers who would join them, up to `most` in all.
   [[nodiscard]] std::size_t count_willing(std::size_t most) const {
     std::vector<const Gossip*> team;
-    for (const Delegate& member : group().members) {
-      const Gossip* const word = word_of(member.id);
-      if (word != nullptr && is_heard(member.id)) team.push_back(word);
+    for (const MemberId& member : group().members) {
+      const Gossip* const gossip = gossip_of(member.id);
+      if (gossip != nullptr && is_heard(member.id)) team.push_back(gossip);
     }
-    add_guests(team, most);
+    add_joiners(team, most);
     return team.size();
   }
 
@@ -127,24 +145,24 @@ class Election {
 
   /// Two workers who do not hear each other would only break the next group too.
   [[nodiscard]] bool fits(const Gossip& worker, const std::vector<const Gossip*>& team) const {
-    const bool is_guest = !group().has(worker.from.id);
+    const bool is_joiner = !group().has(worker.from.id);
     return std::ranges::none_of(team, [&](const Gossip* other) {
-      if (is_guest && group().has(other->from.id) && std::ranges::count(other->guests, worker.from.id) == 0)
+      if (is_joiner && group().has(other->from.id) && std::ranges::count(other->joiners, worker.from.id) == 0)
         return true;
       return worker.is_suspecting(other->from.id) || other->is_suspecting(worker.from.id);
     });
   }
 
-  void add_guests(std::vector<const Gossip*>& team, std::size_t most) const {
+  void add_joiners(std::vector<const Gossip*>& team, std::size_t most) const {
     for (const auto& entry : others_->all()) {
-      const Gossip* const guest = word_of(entry.first);
-      if (guest == nullptr || guest->phase != Gossip::Phase::waiting || group().has(entry.first)) continue;
-      if (team.size() < most && is_heard(entry.first) && fits(*guest, team)) team.push_back(guest);
+      const Gossip* const joiner = gossip_of(entry.first);
+      if (joiner == nullptr || joiner->phase != Gossip::Phase::waiting || group().has(entry.first)) continue;
+      if (team.size() < most && is_heard(entry.first) && fits(*joiner, team)) team.push_back(joiner);
     }
   }
 
   Gossip* own_;
-  const Acquaintances* others_;
+  const FailureDetector* others_;
 };
 
 }  // namespace lockstep::detail

@@ -5,21 +5,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/cluster/address.hpp>
-#include <lockstep/core/failure.hpp>
+#include <lockstep/core/detail/failure.hpp>
 #include <string>
 #include <vector>
 
 namespace lockstep::detail {
 
-/// Every worker talks to every other.
+/// Between groups, every worker talks to every other.
 inline constexpr std::size_t kMaxElasticWorkers = 256;
 
 /// One process. One that is started again is another, and so has forgotten no vote.
-struct Delegate {
+struct MemberId {
   std::uint64_t id = 0;
   Address address = Address();
 
-  friend bool operator==(const Delegate&, const Delegate&) = default;
+  friend bool operator==(const MemberId&, const MemberId&) = default;
 };
 
 /// The workers of one group, in rank order. Generation 0 stands for none.
@@ -28,20 +28,26 @@ struct Membership {
   std::uint64_t job = 0;  ///< The founder's id, in all generations.
   /// As `Gossip::stored`: an earlier group may have committed this, so none may start before it.
   std::uint64_t floor = 0;
-  std::vector<Delegate> members{};
+  std::vector<MemberId> members{};
 
   friend bool operator==(const Membership&, const Membership&) = default;
 
   /// The number of members if `id` is not one.
   [[nodiscard]] std::size_t rank_of(std::uint64_t id) const {
-    return static_cast<std::size_t>(std::ranges::find(members, id, &Delegate::id) - members.begin());
+    return static_cast<std::size_t>(std::ranges::find(members, id, &MemberId::id) - members.begin());
   }
   [[nodiscard]] bool has(std::uint64_t id) const { return rank_of(id) < members.size(); }
 
+  /// While a group trains, only pairs with one of its first few members gossip. So forming it takes links in proportion
+  /// to its size, and not to the square.
+  static constexpr std::size_t kHubs = 3;
+
+  [[nodiscard]] bool is_hub(std::uint64_t id) const { return rank_of(id) < std::min(kHubs, members.size()); }
+
   /// Whether the members that `holds` are a majority, or the half with the first. Any two such sets share a member.
   template <class Predicate>
-  [[nodiscard]] bool is_quorum(const Predicate& holds) const {
-    const auto twice = 2 * static_cast<std::size_t>(std::ranges::count_if(members, holds, &Delegate::id));
+  [[nodiscard]] bool is_majority(const Predicate& holds) const {
+    const auto twice = 2 * static_cast<std::size_t>(std::ranges::count_if(members, holds, &MemberId::id));
     return twice > members.size() || (twice == members.size() && twice > 0 && holds(members.front().id));
   }
 };
@@ -55,7 +61,7 @@ struct Gossip {
     failed     ///< or in a way that no new group can mend.
   };
 
-  Delegate from{};
+  MemberId from{};
   std::size_t listed_rank = 0;  ///< In the cluster that it was started with, of this size.
   std::size_t listed_size = 0;
   Phase phase = Phase::waiting;
@@ -63,7 +69,7 @@ struct Gossip {
   Membership group{};        ///< The newest that it knows. The members are left out for one who knows them.
   std::uint64_t stored = 0;  ///< Which of the job's commits it holds, from 1; 0 for none.
   std::vector<std::uint64_t> suspects{};  ///< Those whom it does not hear,
-  std::vector<std::uint64_t> guests{};    ///< and those outside the group whom it does.
+  std::vector<std::uint64_t> joiners{};   ///< and those outside the group whom it does.
 
   // The election of the successor of `group`. A ballot is the generation that it would create.
   std::uint32_t promised = 0;  ///< The highest ballot that it has voted in,

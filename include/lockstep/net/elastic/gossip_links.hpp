@@ -1,163 +1,149 @@
-// The connections over which gossip goes: one from each worker to each other.
+// The links over which gossip goes. Each carries it one way.
 #pragma once
 
-#include <chrono>
+#include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <functional>
-#include <lockstep/cluster/address.hpp>
-#include <lockstep/core/clock.hpp>
-#include <lockstep/net/call.hpp>
-#include <lockstep/net/connection.hpp>
+#include <list>
 #include <lockstep/net/elastic/gossip.hpp>
-#include <lockstep/net/handshake.hpp>
+#include <lockstep/net/link/connector.hpp>
+#include <lockstep/net/link/link_manager.hpp>
 #include <lockstep/net/plan.hpp>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
 
 namespace lockstep::detail {
 
-/// Runs on one thread, and must outlive the run of its `io_context`.
+/// Dials the workers that this one sends gossip to, and is the service for those that send it theirs.
 class GossipLinks {
  public:
   struct Handlers {
-    /// What to send first on a new connection, given this end's address.
-    std::function<Gossip(const asio::ip::address&)> introduce;
+    /// The host of this end of a new link.
+    std::function<void(const std::string&)> on_route;
+    /// What to send first on a link.
+    std::function<Gossip()> own_gossip;
     std::function<void(Gossip)> on_gossip;
+    std::function<void(std::uint64_t id)> on_alive;
     std::function<void(std::uint64_t id, const std::string& why)> on_closed;
-    std::function<void(const Address&, const Setback&)> on_setback;
-    std::function<void(const Refusal&)> on_refusal;
+    std::function<void(const Address&, const ConnectError&)> on_error;
+    std::function<void(const Address&, const Refusal&)> on_refusal;
   };
 
-  GossipLinks(asio::io_context& context, const ControlPlan& plan, Handlers handlers)
-      : context_{&context}, plan_{&plan}, handlers_{std::move(handlers)} {}
+  /// `listed` is the cluster as it was given, and `placed` has the port that a chief has found.
+  GossipLinks(LinkManager& manager, const ControlPlan& listed, const ControlPlan& placed, Handlers handlers)
+      : manager_{&manager},
+        plan_{&listed},
+        handlers_{std::move(handlers)},
+        service_{manager.serve(Intent::gossip,
+                               {&placed, [this](const auto& link, const Hello& /*hello*/) { accept(link); }})} {}
 
-  /// Without a connection, it dials and drops `gossip`: the connection will start with newer.
+  GossipLinks(const GossipLinks&) = delete;
+  GossipLinks& operator=(const GossipLinks&) = delete;
+  ~GossipLinks() = default;
+
+  /// Without a link, it dials and drops `gossip`: the link will start with newer.
   void send(const Address& address, Gossip gossip) {
-    std::unique_ptr<Outlet>& outlet = outlets_[address.to_string()];
-    if (!outlet) {
-      outlet = std::make_unique<Outlet>();
-      outlet->call.emplace(*context_, *plan_, 0, address, handlers_for(*outlet, address));
-      outlet->call->start();
+    Outgoing& outgoing = outgoing_[address.to_string()];
+    if (!outgoing.connector) {
+      outgoing.connector = Connector::start(manager_->network(), *plan_, address, handlers_for(outgoing, address));
     }
-    outlet->idleness.heard(Clock::now());
-    if (outlet->connection) outlet->connection->send(std::move(gossip));
+    outgoing.idleness.heard(now());
+    if (outgoing.link) outgoing.link->send(std::move(gossip));
   }
 
-  /// A guest of the handshake has called to gossip.
-  void accept(Connection& from, const Doorkeeper& doorkeeper) {
-    const auto inlet =
-        std::make_shared<Inlet>(Inlet{.connection = from.weak_from_this(), .idleness = SilenceMeter{Clock::now()}});
-    inlets_.emplace_back(inlet);
-    from.trust();
-    from.send(doorkeeper.welcome());
-    from.listen({.on_message =
-                     [this, inlet](Connection& connection, Message message) {
-                       Gossip* const gossip = std::get_if<Gossip>(&message);
-                       if (gossip == nullptr) return connection.drop();
-                       inlet->id = gossip->from.id;
-                       inlet->idleness.heard(Clock::now());
-                       handlers_.on_gossip(std::move(*gossip));
-                     },
-                 .on_closed = [this, inlet](const Closure& closure) { report_closed(*inlet, closure); }});
-  }
-
-  /// Lets go of the connections that nothing has used for long.
-  void tick(TimePoint now) {
-    retired_.clear();
-    const auto is_idle = [&](SilenceMeter& idleness) {
-      return idleness.tick(now, plan_->heartbeat_interval()) >= 3 * plan_->settings.liveness_timeout;
+  /// Lets go of the links that nothing has used for long.
+  void tick() {
+    const auto is_idle = [this](IdleTimer& idleness) {
+      return idleness.tick(now(), plan_->heartbeat_interval()) >= 3 * plan_->settings.liveness_timeout;
     };
-    std::erase_if(inlets_, [&](const std::shared_ptr<Inlet>& inlet) {
-      const auto connection = inlet->connection.lock();
-      if (connection && is_idle(inlet->idleness)) connection->drop();
-      return !connection || !connection->is_open();
-    });
-    for (auto place = outlets_.begin(); place != outlets_.end();) {
-      if (!is_idle(place->second->idleness)) {
-        ++place;
-        continue;
-      }
-      place->second->close();
-      retired_.push_back(std::move(place->second));
-      place = outlets_.erase(place);
-    }
-  }
-
-  /// Ends the streams, which a forked child's copies of the sockets would keep open.
-  void finish() {
-    for (const auto& entry : outlets_) {
-      if (entry.second->connection) entry.second->connection->finish();
+    incoming_.remove_if([&](Incoming& incoming) { return is_idle(incoming.idleness) || !incoming.link->is_open(); });
+    for (auto place = outgoing_.begin(); place != outgoing_.end();) {
+      place = is_idle(place->second.idleness) ? outgoing_.erase(place) : std::next(place);
     }
   }
 
  private:
-  struct Outlet {
-    void close() {
-      call->stop();
-      if (connection) std::exchange(connection, nullptr)->drop();
-    }
-
-    std::optional<Call> call;
-    std::shared_ptr<Connection> connection;
-    SilenceMeter idleness;
+  struct Outgoing {
+    std::shared_ptr<Connector> connector;
+    std::shared_ptr<Link> link;
+    IdleTimer idleness;
   };
 
-  struct Inlet {
-    std::weak_ptr<Connection> connection;
-    SilenceMeter idleness;
-    std::uint64_t id = 0;
+  struct Incoming {
+    std::shared_ptr<Link> link;
+    IdleTimer idleness;
+    std::uint64_t id = 0;  // of the worker that speaks on it
   };
 
-  /// The end of a connection is no news if that worker has opened another.
-  void report_closed(Inlet& inlet, const Closure& closure) {
-    const std::uint64_t id = std::exchange(inlet.id, 0);
-    if (id == 0) return;
-    const auto self = std::ranges::find(inlets_, &inlet, [](const auto& each) { return each.get(); });
-    if (std::none_of(self, inlets_.end(), [&](const auto& later) { return later->id == id; }))
-      handlers_.on_closed(id, closure.why);
+  [[nodiscard]] TimePoint now() const { return manager_->network().now(); }
+
+  void accept(const std::shared_ptr<Link>& link) {
+    const auto place = incoming_.insert(incoming_.end(), {.link = link, .idleness = IdleTimer{now()}});
+    manager_->watch(*link, LinkWatch::Evidence::heartbeats);
+    link->set_handlers({.on_message =
+                            [this, place](Link& from, Message message) {
+                              Gossip* const gossip = std::get_if<Gossip>(&message);
+                              if (gossip == nullptr) return from.drop();
+                              place->id = gossip->from.id;
+                              place->idleness.heard(now());
+                              handlers_.on_gossip(std::move(*gossip));
+                            },
+                        .on_closed = [this, place](const CloseReason& reason) { report_closed(place, reason); },
+                        .on_alive =
+                            [this, place] {
+                              place->idleness.heard(now());
+                              handlers_.on_alive(place->id);
+                            }});
+    link->send(Welcome{});
+    handlers_.on_route(link->ends().local.host);
   }
 
-  [[nodiscard]] Call::Handlers handlers_for(Outlet& outlet, const Address& address) {
+  /// The end of a link is no news if that worker has opened another.
+  void report_closed(std::list<Incoming>::iterator place, const CloseReason& reason) {
+    const std::uint64_t id = std::exchange(place->id, 0);
+    if (id != 0 && std::none_of(place, incoming_.end(), [id](const Incoming& later) { return later.id == id; })) {
+      handlers_.on_closed(id, reason.why);
+    }
+  }
+
+  [[nodiscard]] Connector::Handlers handlers_for(Outgoing& outgoing, const Address& address) {
     const Address& chief = plan_->addresses.front();
     const bool is_search = plan_->chief_ports > 1 && address.host == chief.host && address.port >= chief.port &&
                            address.port - chief.port < plan_->chief_ports;
     return {.make_hello =
-                [this, port = is_search ? address.port : std::uint16_t{0}](const asio::ip::address& /*route*/) {
+                [this, port = is_search ? address.port : std::uint16_t{0}](const std::string& /*route*/) {
                   Hello hello = plan_->hello(Intent::gossip, 0);
                   hello.searched_port = port;
                   return hello;
                 },
             .on_welcome =
-                [this, &outlet](Connection& to, const Welcome& /*welcome*/) {
-                  outlet.connection = to.shared_from_this();
-                  to.give_up_after(plan_->settings.liveness_timeout);
-                  to.listen({.on_message = [](Connection&, const Message&) {},
-                             .on_closed =
-                                 [&outlet](const Closure&) {
-                                   outlet.connection.reset();
-                                   outlet.call->start();
-                                 }});
-                  to.send(handlers_.introduce(to.local_address()));
+                [this, &outgoing](const std::shared_ptr<Link>& link, const Welcome& /*welcome*/) {
+                  outgoing.link = link;
+                  manager_->watch(*link, LinkWatch::Evidence::segments);
+                  link->set_handlers({.on_closed = [&outgoing](const CloseReason& /*reason*/) {
+                    outgoing.link.reset();
+                    outgoing.connector->retry();
+                  }});
+                  handlers_.on_route(link->ends().local.host);
+                  link->send(handlers_.own_gossip());
                 },
             .on_refusal =
-                [this, &outlet, is_search](const Refusal& refusal) {
-                  if (!is_search || !refusal.other_job) handlers_.on_refusal(refusal);
-                  outlet.call->start();
+                [this, &outgoing, address, is_search](const Refusal& refusal) {
+                  outgoing.connector->retry();
+                  if (!is_search || !refusal.other_job) handlers_.on_refusal(address, refusal);
                 },
-            .on_setback = [this, address](const Setback& setback) { handlers_.on_setback(address, setback); }};
+            .on_error = [this, address](const ConnectError& error) { handlers_.on_error(address, error); }};
   }
 
-  asio::io_context* context_;
+  LinkManager* manager_;
   const ControlPlan* plan_;
   Handlers handlers_;
-  std::map<std::string, std::unique_ptr<Outlet>> outlets_;
-  std::deque<std::unique_ptr<Outlet>> retired_;  // for a tick, since a cancelled handler may still name one
-  std::deque<std::shared_ptr<Inlet>> inlets_;
+  std::map<std::string, Outgoing> outgoing_;  // by address
+  std::list<Incoming> incoming_;              // the oldest first
+  Handle service_;
 };
 
 }  // namespace lockstep::detail

@@ -1,38 +1,22 @@
-// Asking the trainer for its replicas' own bytes, and giving them back.
+// State that differs between replicas.
 #pragma once
 
-#include <cstddef>
-#include <lockstep/train/state.hpp>
-#include <lockstep/train/state/differences.hpp>
-#include <map>
+#include <functional>
+#include <lockstep/base/config.hpp>
 #include <string>
 #include <vector>
 
-namespace lockstep::detail {
+namespace lockstep {
 
-/// For one name, from all replicas.
-inline constexpr std::size_t kMostOwnBytes = std::size_t{256} << 20U;
+/// Called on every replica in place of restoring its own bytes, when the number of replicas has changed. It is given
+/// what each of the earlier replicas saved, in rank order, and must make no collective call.
+using ResizeHook = std::function<void(const std::vector<std::string>& saved)>;
 
-/// By name, and then by rank.
-using OwnBytesOfAll = std::map<std::string, std::vector<std::string>>;
+/// How to keep one replica's own bytes. The functions must make no collective call.
+struct OwnBytes {
+  std::function<std::string()> save{};                      ///< Returns them, in any length.
+  std::function<void(const std::string& saved)> restore{};  ///< Is given what the replica of the same rank saved.
+  ResizeHook on_resize{};  ///< Without it, restoring on another number of replicas is refused.
+};
 
-/// Collective.
-[[nodiscard]] inline OwnBytesOfAll gather_own_bytes(const StateCore& state, Purpose purpose) {
-  OwnBytesOfAll all;
-  if (state.listing.own.empty()) return all;
-  state.peers.together(purpose, [&] {
-    for (const auto& [name, own] : state.listing.own) all[name] = {own.access.save()};
-  });
-  for (auto& [name, saved] : all)
-    saved = state.peers.gather(saved.front(), kMostOwnBytes, "bytes of " + name_in_quotes(name));
-  return all;
-}
-
-inline void restore_own_bytes(const StateCore& state, const OwnBytesOfAll& all) {
-  for (const auto& [name, own] : state.listing.own) {
-    const std::vector<std::string>& saved = all.at(name);
-    saved.size() == state.peers.size() ? own.access.restore(saved[state.peers.rank()]) : own.access.on_resize(saved);
-  }
-}
-
-}  // namespace lockstep::detail
+}  // namespace lockstep

@@ -1,0 +1,259 @@
+// An exchange in which the leaders of the hosts send straight to each other.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <lockstep/collectives/channel.hpp>
+#include <lockstep/collectives/exchange.hpp>
+#include <lockstep/collectives/tuning.hpp>
+#include <lockstep/core/wire.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// The pairwise and star routes, full-duplex and pipelined. Each stream carries a header and then numbered *items* in
+/// an order that both ends can work out, so nothing else is framed: item `2k` is chunk `k` of the input that the
+/// receiver owns, and item `2k + 1` is chunk `k - lag` of the sender's results. A chunk is summed, in host order, while
+/// it is still in the cache, and results are received in place.
+///
+/// In a *star*, host 0 owns everything and the others talk to it alone. It answers only once it has heard from all.
+///
+/// With a wire format, each item is encoded just before it is sent and decoded as soon as it has come. An owner
+/// replaces its results by what the others will decode, so all still get the same bits.
+template <Channel C>
+class PairwiseExchange {
+ public:
+  PairwiseExchange(const InterHostContext& context, const Tuning& tuning, C& channel)
+      : context_{context},
+        self_{context.self},
+        tuning_{&tuning},
+        channel_{&channel},
+        coded_bytes_{round_up(tuning.inter_chunk, WireFormat::kBlock * sizeof(float)) / 2},
+        scratch_{allocate_private(context.hosts() * (tuning.inter_chunk + (2 * coded_bytes_)))},
+        inputs_(context.hosts()) {
+    // Each host starts with its neighbour, so that they do not all send to the same one first.
+    for (std::size_t distance = 1; distance < context.hosts(); ++distance) {
+      all_peers_.emplace_back().host = (self_ + distance) % context.hosts();
+    }
+  }
+
+  void start(const Exchange& exchange, const InterHostHeader& header) {
+    exchange_ = &exchange;
+    header_ = header;
+    format_ = exchange.coding.format;
+    const bool is_star = exchange.route == Route::star;
+    peers_ = is_star && self_ != 0 ? std::span{all_peers_}.subspan(context_.hosts() - 1 - self_, 1) : all_peers_;
+    is_hub_ = is_star && self_ == 0;
+    missing_headers_ = peers_.size();
+    max_ahead_ = format_ != nullptr ? tuning_->coded_lag : tuning_->inter_lag;
+    const bool reduces = exchange.reducer != nullptr;
+    const std::size_t longest = exchange.longest_owned();
+    chunk_length_ = reduces ? tuning_->inter_chunk / exchange.input_size : std::max<std::size_t>(longest, 1);
+    if (format_ != nullptr && chunk_length_ > WireFormat::kBlock) chunk_length_ -= chunk_length_ % WireFormat::kBlock;
+    const std::size_t max_chunks = divide_up(longest, chunk_length_);
+    lag_ = reduces && exchange.spreads ? std::min(max_ahead_, max_chunks) : 0;
+    items_ = 2 * (max_chunks + lag_);
+    chunks_ = divide_up(exchange.parts[self_].owns.count, chunk_length_);
+    ready_ = reduces ? 0 : chunks_;
+    for (Peer& peer : peers_) {
+      peer.out = peer.in = {};
+      seek(peer.out, self_, peer.host);
+      seek(peer.in, peer.host, self_);
+    }
+  }
+
+  Progress advance() {
+    bool moved = false;
+    for (Peer& peer : peers_) moved |= send(peer);
+    for (Peer& peer : peers_) moved |= receive(peer);
+    moved |= reduce();
+    if (ready_ == chunks_ && std::ranges::all_of(peers_, [this](const Peer& peer) { return finished(peer); })) {
+      return Progress::done;
+    }
+    return moved ? Progress::moved : Progress::blocked;
+  }
+
+  [[nodiscard]] const Descriptor& call() const noexcept { return header_.call; }
+
+  [[nodiscard]] std::size_t awaited_host() const {
+    const auto slowest = std::ranges::min_element(peers_, {}, [this](const Peer& peer) {
+      return std::pair{finished(peer), std::pair{peer.in.header, peer.in.item}};
+    });
+    return slowest->host;
+  }
+
+ private:
+  /// How far one direction of a stream has come.
+  struct Cursor {
+    std::size_t header = 0;  ///< Bytes of the header.
+    std::size_t item = 0;    ///< The current item: never an empty one, and `items_` at the end.
+    Shard shard{};           ///< Its elements.
+    std::size_t bytes = 0;   ///< Bytes of it.
+    bool is_encoded = false;
+
+    [[nodiscard]] bool at_input() const { return item % 2 == 0; }
+  };
+
+  struct Peer {
+    std::size_t host = 0;
+    Cursor out{};
+    Cursor in{};
+    InterHostHeader header{};
+  };
+
+  [[nodiscard]] std::byte* cell(std::size_t host) const { return scratch_.get() + (host * tuning_->inter_chunk); }
+  [[nodiscard]] std::byte* outbox(std::size_t host) const { return cell(context_.hosts()) + (2 * host * coded_bytes_); }
+  [[nodiscard]] std::byte* inbox(std::size_t host) const { return outbox(host) + coded_bytes_; }
+
+  [[nodiscard]] bool finished(const Peer& peer) const {
+    return peer.out.header == sizeof(InterHostHeader) && peer.in.header == sizeof(InterHostHeader) &&
+           peer.out.item == items_ && peer.in.item == items_;
+  }
+
+  [[nodiscard]] Shard elements_of(std::size_t item, std::size_t from, std::size_t to) const {
+    const auto& parts = exchange_->parts;
+    const std::size_t step = item / 2;
+    if (item % 2 == 0) return exchange_->reducer != nullptr ? piece(parts[to].owns, step, chunk_length_) : Shard{};
+    if (!exchange_->spreads || step < lag_) return {};
+    return overlap(piece(parts[from].owns, step - lag_, chunk_length_), parts[to].wants);
+  }
+
+  /// Moves to the first item from `cursor.item` on that is not empty.
+  void seek(Cursor& cursor, std::size_t from, std::size_t to) const {
+    cursor.bytes = 0;
+    cursor.is_encoded = false;
+    for (; cursor.item < items_; ++cursor.item) {
+      cursor.shard = elements_of(cursor.item, from, to);
+      if (cursor.shard.count != 0) return;
+    }
+  }
+
+  /// Counts `moved` bytes of a transfer whose body was the rest of the current item, `body` bytes.
+  void move_cursor(Cursor& cursor, std::size_t moved, std::size_t body, std::size_t from, std::size_t to) const {
+    const std::size_t of_header = std::min(moved, sizeof(InterHostHeader) - cursor.header);
+    cursor.header += of_header;
+    cursor.bytes += moved - of_header;
+    if (body != 0 && moved - of_header == body) {
+      ++cursor.item;
+      seek(cursor, from, to);
+    }
+  }
+
+  [[nodiscard]] std::span<std::byte> results(Shard shard) const {
+    return {exchange_->output + (shard.offset * exchange_->output_size), shard.count * exchange_->output_size};
+  }
+
+  [[nodiscard]] std::span<const std::byte> own_inputs(Shard shard) const {
+    return {exchange_->input + (shard.offset * exchange_->input_size), shard.count * exchange_->input_size};
+  }
+
+  /// The current item; empty if its time has not come.
+  [[nodiscard]] std::span<const std::byte> sendable(const Cursor& out) const {
+    if (out.item == items_) return {};
+    if (out.at_input()) {
+      // Running further ahead of the sums would only push the data out of the cache while it sits in the kernel.
+      const bool too_early = ready_ < chunks_ && out.item / 2 > ready_ + max_ahead_;
+      return too_early ? std::span<const std::byte>{} : own_inputs(out.shard);
+    }
+    return (out.item / 2) - lag_ < ready_ ? results(out.shard) : std::span<std::byte>{};
+  }
+
+  /// Where the current item goes; empty if the peer's cell still holds the chunk before.
+  [[nodiscard]] std::span<std::byte> receivable(const Peer& peer) const {
+    const Cursor& in = peer.in;
+    if (in.item == items_) return {};
+    if (!in.at_input()) return results(in.shard);
+    if (in.item / 2 != ready_) return {};
+    return {cell(peer.host), in.shard.count * exchange_->input_size};
+  }
+
+  void encode(const std::byte* values, Shard shard, bool feeds_back, std::byte* wire) const {
+    float* const residuals = feeds_back ? exchange_->coding.residuals : nullptr;
+    format_->encode(reinterpret_cast<const float*>(values), residuals == nullptr ? nullptr : residuals + shard.offset,
+                    wire, shard.count);
+  }
+
+  bool send(Peer& peer) {
+    Cursor& out = peer.out;
+    const auto head = std::as_bytes(std::span{&header_, 1}).subspan(out.header);
+    auto body = sendable(out);
+    if (body.empty() && (head.empty() || (is_hub_ && (missing_headers_ != 0 || out.item != items_)))) return false;
+    if (format_ != nullptr && !body.empty()) {
+      if (!std::exchange(out.is_encoded, true)) encode(body.data(), out.shard, out.at_input(), outbox(peer.host));
+      body = {outbox(peer.host), format_->bytes_for(out.shard.count)};
+    }
+    body = body.subspan(body.empty() ? 0 : out.bytes);
+    const std::size_t moved = channel_->send(peer.host, head, body);
+    move_cursor(out, moved, body.size(), self_, peer.host);
+    return moved != 0;
+  }
+
+  bool receive(Peer& peer) {
+    Cursor& in = peer.in;
+    const auto head = std::as_writable_bytes(std::span{&peer.header, 1}).subspan(in.header);
+    const auto target = receivable(peer);
+    if (head.empty() && target.empty()) return false;
+    const bool is_coded = format_ != nullptr && !target.empty();
+    auto body = is_coded ? std::span{inbox(peer.host), format_->bytes_for(in.shard.count)} : target;
+    body = body.subspan(body.empty() ? 0 : in.bytes);
+    const std::size_t moved = channel_->receive(peer.host, head, body);
+    if (!head.empty() && moved >= head.size()) {
+      context_.require_same(header_, peer.host, peer.header);
+      --missing_headers_;
+    }
+    if (is_coded && moved == head.size() + body.size()) {
+      format_->decode(inbox(peer.host), reinterpret_cast<float*>(target.data()), in.shard.count);
+    }
+    move_cursor(in, moved, body.size(), peer.host, self_);
+    return moved != 0;
+  }
+
+  bool reduce() {
+    if (ready_ == chunks_) return false;
+    const Shard owned = exchange_->parts[self_].owns;
+    for (const Peer& peer : peers_) {
+      if (peer.in.item <= 2 * ready_) return false;
+      // The result overwrites this input, which a peer that owns the same elements must have been sent first.
+      if (exchange_->parts[peer.host].owns == owned && peer.out.item <= 2 * ready_) return false;
+      inputs_[peer.host] = cell(peer.host);
+    }
+    const Shard shard = piece(owned, ready_, chunk_length_);
+    inputs_[self_] = own_inputs(shard).data();
+    std::byte* const output = results(shard).data();
+    (*exchange_->reducer)(inputs_, std::span{&output, 1}, shard.count);
+    if (format_ != nullptr) {
+      encode(output, shard, true, outbox(self_));
+      format_->decode(outbox(self_), reinterpret_cast<float*>(output), shard.count);
+    }
+    ++ready_;
+    return true;
+  }
+
+  InterHostContext context_;
+  std::size_t self_;
+  const Tuning* tuning_;
+  C* channel_;
+  std::size_t coded_bytes_;  // room for a chunk in any wire format
+  std::shared_ptr<std::byte> scratch_;
+  std::vector<const std::byte*> inputs_;
+  std::vector<Peer> all_peers_;
+
+  std::span<Peer> peers_;
+  bool is_hub_ = false;
+  std::size_t missing_headers_ = 0;
+  const WireFormat* format_ = nullptr;
+  std::size_t max_ahead_ = 0;
+  const Exchange* exchange_ = nullptr;
+  InterHostHeader header_;
+  std::size_t chunk_length_ = 1;
+  std::size_t lag_ = 0;
+  std::size_t items_ = 0;
+  std::size_t chunks_ = 0;  // that this host owns
+  std::size_t ready_ = 0;   // of those, how many have their result
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,39 @@
+// What a worker of an elastic job keeps from one group to the next.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <lockstep/base/config.hpp>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// The strategy writes it between groups, and the worker's first replica during one.
+struct ElasticState {
+  std::uint64_t job = 0;  ///< Random, and the same in all of a job's groups.
+  std::uint64_t generation = 0;
+  std::uint64_t floor = 0;  ///< The least `stored` that this group may go on from.
+  /// Which of the job's commits `snapshot` is, from 1; 0 for none. Two may be of one step, and yet differ.
+  std::uint64_t stored = 0;
+  std::uint64_t stored_in = 0;  ///< The last generation that has made or resumed that commit.
+  bool has_committed = false;   ///< In this group.
+  std::vector<std::byte> snapshot;
+  std::vector<std::byte> spare;  ///< For a snapshot that may be cut short.
+  std::atomic<bool> has_joiners{false};
+
+  /// @name Set by a `Recovery`. The function returns a line for the log, and throws no `Error`.
+  /// @{
+  std::shared_ptr<const void> preemption;
+  std::function<std::string(const ElasticState&)> save_last_commit;
+  /// @}
+};
+
+/// Thrown by all replicas at one commit, to let new workers in. It is no `std::exception`, so that a trainer's own
+/// handlers pass it on.
+struct Regroup {};
+
+}  // namespace lockstep::detail

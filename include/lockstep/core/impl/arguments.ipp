@@ -1,0 +1,20 @@
+// The bodies of core/detail/arguments.hpp.
+#pragma once
+
+#include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/arguments.hpp>
+#include <lockstep/core/error.hpp>
+
+namespace lockstep::detail {
+
+void require_root(int root, int replicas) {
+  if (root < 0 || root >= replicas) {
+    throw ConfigError{text("the root is ", root, ", but the ranks are 0 to ", replicas - 1)};
+  }
+}
+
+void require_same_length(std::string_view call, std::size_t from, std::size_t to) {
+  if (from != to) throw ConfigError{text(call, " was given ", from, " elements to read and room for ", to)};
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,110 @@
+// The bodies of core/detail/erased_replica.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/failure.hpp>
+#include <lockstep/core/error.hpp>
+#include <optional>
+
+namespace lockstep::detail {
+
+/// `error` as a value, if all replicas can throw it and go on. Any other is rethrown.
+[[nodiscard]] inline std::optional<Failure> recoverable_failure(const std::exception_ptr& error) {
+  if (!error) return std::nullopt;
+  try {
+    std::rethrow_exception(error);
+  } catch (const ConfigError& caught) {
+    return Failure::of(caught);
+  } catch (const DataError& caught) {
+    return Failure::of(caught);
+  }
+}
+
+void attempt(std::exception_ptr& error, FunctionRef<void()> work) {
+  if (error) return;
+  try {
+    work();
+  } catch (const Error&) {
+    error = std::current_exception();
+  }
+}
+
+void ErasedReplica::log(LogLevel level, std::string_view message) const {
+  if (is_chief()) write_log(context_ != nullptr ? context_->sink : LogSink{}, level, message);
+}
+
+void ErasedReplica::together(Purpose purpose, FunctionRef<void()> work) const {
+  std::exception_ptr error;
+  attempt(error, work);
+  agree(error, purpose);
+}
+
+void ErasedReplica::on_chief(Purpose purpose, FunctionRef<void()> work) const {
+  together(purpose, [&] {
+    if (is_chief()) work();
+  });
+}
+
+std::vector<std::size_t> ErasedReplica::gather_bounds(std::size_t count, std::size_t value_bytes, std::size_t limit,
+                                                      std::string_view what, Purpose purpose) const {
+  std::vector<std::size_t> bounds{0};
+  for (const std::size_t each : gather(count, purpose)) bounds.push_back(bounds.back() + (each * value_bytes));
+  const std::size_t total = bounds.back() / value_bytes;
+  if (total > limit)
+    throw ConfigError{text("the replicas have ", total, " ", what, " in all, and the limit is ", limit)};
+  return bounds;
+}
+
+void ErasedReplica::gather_between(std::span<const std::size_t> bounds, std::span<const std::byte> own, void* all,
+                                   Purpose purpose) const {
+  std::ranges::copy(own, static_cast<std::byte*>(all) + bounds[rank_]);
+  execute({.kind = Collective::all_gather, .data = all, .count = bounds.back(), .bounds = bounds, .purpose = purpose});
+}
+
+void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std::exception_ptr& error,
+                                             Purpose purpose) const {
+  // It travels before each report, so that a step without errors takes one call.
+  struct Outcome {
+    std::uint32_t has_failed = 0;
+    std::uint32_t kind = 0;
+    std::uint64_t length = 0;
+  };
+  Failure failure;
+  Outcome own;
+  if (auto found = recoverable_failure(error)) {
+    failure = std::move(*found);
+    own = {1, static_cast<std::uint32_t>(failure.kind), failure.message.size()};
+  }
+
+  const std::size_t report_bytes = all.size() / size_;
+  const std::size_t stride = sizeof(Outcome) + report_bytes;
+  std::vector<std::byte> entries(size_ * stride);
+  std::memcpy(&entries[rank_ * stride], &own, sizeof(own));
+  std::copy_n(all.data() + (rank_ * report_bytes), report_bytes, &entries[rank_ * stride] + sizeof(own));
+  gather_in_place(entries, purpose);
+
+  const auto outcome_of = [&](std::size_t rank) {
+    Outcome outcome;
+    std::memcpy(&outcome, &entries[rank * stride], sizeof(outcome));
+    return outcome;
+  };
+  for (std::size_t rank = 0; rank < size_; ++rank) {
+    const Outcome outcome = outcome_of(rank);
+    if (outcome.has_failed == 0) {
+      std::copy_n(&entries[rank * stride] + sizeof(outcome), report_bytes, all.data() + (rank * report_bytes));
+      continue;
+    }
+    failure.kind = static_cast<Failure::Kind>(outcome.kind);
+    failure.message.resize(outcome.length);
+    broadcast(std::span{failure.message}, rank, purpose);
+    bool is_everywhere = true;
+    for (std::size_t other = 0; other < size_; ++other) is_everywhere &= outcome_of(other).length == outcome.length;
+    if (!is_everywhere) failure.message = text("replica ", rank, ": ", failure.message);
+    failure.raise();
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,102 @@
+// Blocking calls, with deadlines, on a non-blocking NCCL communicator.
+#pragma once
+
+#include <nccl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <lockstep/base/clock.hpp>
+#include <lockstep/base/deadline.hpp>
+#include <lockstep/base/environment.hpp>
+#include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/failure.hpp>
+#include <lockstep/core/detail/settings.hpp>
+#include <lockstep/cuda/detail/communicator.hpp>
+#include <lockstep/cuda/detail/local_barrier.hpp>
+#include <lockstep/cuda/detail/nccl_text.hpp>
+#include <lockstep/cuda/detail/replica_context.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lockstep::detail {
+
+/// A replica's use of its `Communicator`: each call waits until NCCL has really made it, or fails the job.
+class NcclLink {
+ public:
+  /// Collective. The replica's GPU must be current.
+  NcclLink(const GpuReplicaContext& replica, Communicator& communicator, LocalBarrier& barrier)
+      : replica_{&replica}, communicator_{&communicator}, barrier_{&barrier} {
+    if (replica.local_rank() == 0) warn_about_environment();
+    ncclUniqueId id{};
+    if (replica.rank() == 0) require(ncclGetUniqueId(&id));
+    replica.host().broadcast(std::span<char>{id.internal}, 0, Purpose::device_set_up);
+    settle(communicator.open(id, replica.rank(), replica.size()));
+  }
+
+  /// Until then, the join limit holds in place of the progress limit.
+  void end_set_up() noexcept { is_set_up_ = true; }
+
+  /// As `Communicator::launch`. Only on return is the work on its stream, so only then may anything be put behind it.
+  void launch(const auto& calls) {
+    barrier_->arrive_and_wait(*replica_);
+    settle(communicator_->launch(calls));
+    barrier_->arrive_and_wait(*replica_);
+  }
+
+  /// For a wait that is part of the set-up.
+  void await_set_up(const auto& is_done) const {
+    const Duration limit = replica_->settings().join_timeout;
+    // NCCL takes longer than `kFirstJoinWarning` to connect many GPUs when all is well.
+    Deadline deadline{Clock::now(), limit, std::min<Duration>(limit / 2, std::chrono::seconds{30})};
+    const auto waited = [this](Duration time) {
+      return text(replica_->name(), " has waited for ", time, " for NCCL to connect, though all workers have joined. ",
+                  kNcclNetworkHint);
+    };
+    const auto warn = [&] {
+      if (replica_->local_rank() == 0) replica_->warn(waited(deadline.warned_at()));
+    };
+    if (!replica_->wait_until(deadline, is_done, warn)) replica_->fail(Failure::Kind::timeout, waited(limit));
+  }
+
+ private:
+  void warn_about_environment() const {
+    if (!read_variable(process_environment, "NCCL_COMM_ID").empty()) {
+      replica_->warn(
+          "NCCL_COMM_ID is set, so NCCL meets at that address and not at the chief's; unset it unless you mean that");
+    }
+    if (read_variable(process_environment, "NCCL_COMM_BLOCKING") == "1") {
+      replica_->warn(
+          "NCCL_COMM_BLOCKING is 1, so a thread that is in NCCL when a worker dies cannot be woken; unset it");
+    }
+  }
+
+  void require(ncclResult_t result) const {
+    if (!Communicator::is_error(result)) return;
+    const Failure failure = nccl_failure(
+        result, text(replica_->name(), is_set_up_ ? " is launching a collective" : " is connecting its GPU"));
+    static_cast<void>(replica_->wait_until(grace_for(result, replica_->worker()), [] { return false; }));
+    replica_->fail(failure.kind, failure.message);
+  }
+
+  void settle(ncclResult_t result) const {
+    const auto is_settled = [&] {
+      if (result == ncclInProgress) result = communicator_->status();
+      return result != ncclInProgress;
+    };
+    if (!is_set_up_) {
+      await_set_up(is_settled);
+    } else if (const auto stall = replica_->stalls_before(is_settled)) {
+      replica_->fail(Failure::Kind::timeout, text(replica_->name(), " has waited for ", stall->limit(),
+                                                  " for NCCL to launch a collective. ", kNcclNetworkHint));
+    }
+    require(result);
+  }
+
+  const GpuReplicaContext* replica_;
+  Communicator* communicator_;
+  LocalBarrier* barrier_;
+  bool is_set_up_ = false;
+};
+
+}  // namespace lockstep::detail

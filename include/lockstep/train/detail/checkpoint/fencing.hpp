@@ -1,0 +1,80 @@
+// Fencing: which writer may save the next checkpoint in a folder.
+#pragma once
+
+#include <cstdint>
+#include <lockstep/base/text.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/train/detail/checkpoint/folder.hpp>
+#include <lockstep/train/detail/checkpoint/format.hpp>
+#include <lockstep/train/detail/checkpoint/saved.hpp>
+#include <lockstep/train/detail/state/lineage.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace lockstep::detail {
+
+/// Decides whether a save may follow a folder's checkpoints. Saving removes old ones, so it must never follow those of
+/// another run, nor those of another job that has gone on from the same one.
+class Fence {
+ public:
+  Fence(KnownFolder known, Lineage lineage, WriterId writer, std::uint64_t step)
+      : known_{std::move(known)}, lineage_{lineage}, writer_{writer}, step_{step} {}
+
+  [[nodiscard]] const KnownFolder& known() const noexcept { return known_; }
+
+  /// The folder's newest checkpoint but for `own`, if it has one that can be read.
+  /// @throws PeerLost if a later group of the same elastic job has saved; ConfigError for any other obstacle.
+  [[nodiscard]] std::optional<CheckpointSummary> require_open(const CheckpointFolder& folder,
+                                                              const std::optional<CheckpointName>& own = {}) const {
+    for (const CheckpointName& name : folder.newest_first()) {
+      if (name == own) continue;
+      const std::string path = folder.path_of(name);
+      std::optional<CheckpointSummary> last = CheckpointSummary::read(folder, name);
+      if (!last) {
+        if (known_.checkpoints.contains(name.spelled()) || is_later_group() || folder.has_marker(name)) continue;
+        refuse(path);
+      }
+      const KnownFolder::Checkpoint* const known = known_.find(name.spelled(), last->checksum);
+      if (known != nullptr && known->is_damaged) continue;
+      require_may_follow(*last, known != nullptr, path);
+      return last;
+    }
+    if (!known_.open || !folder.has_replaced(*known_.open)) return std::nullopt;
+    throw ConfigError{text(
+        "cannot save in ", path_in_quotes(folder.path()), ": the folder with this job's checkpoints ",
+        "has been replaced by a new one, which may be another run's. If it is this job's, make the Checkpoints anew")};
+  }
+
+ private:
+  /// Its chief may be new, and may know the folder only through a commit.
+  [[nodiscard]] bool is_later_group() const noexcept { return writer_.generation > 1; }
+
+  [[noreturn]] static void refuse(const std::string& path) {
+    throw ConfigError{text("cannot save after ", path_in_quotes(path),
+                           ", which this job has neither saved nor restored. ",
+                           "Call restore() first, or use another folder; and let one job at a time save there")};
+  }
+
+  void require_may_follow(const CheckpointSummary& last, bool is_known, const std::string& path) const {
+    const CheckpointMetadata& saved = last.metadata;
+    if (saved.writer.supersedes(writer_)) {
+      throw PeerLost{text("this worker was dropped, and may not save: ", path_in_quotes(path), " is of group ",
+                          saved.writer.generation)};
+    }
+    // In these two cases the step may go back, being that of a commit.
+    if (writer_.supersedes(saved.writer)) return;
+    if (is_later_group() && !is_known && saved.run == lineage_.run && saved.step <= lineage_.newest) return;
+    if (!is_known) refuse(path);
+    if (last.name.step <= step_) return;
+    throw ConfigError{text("cannot save step ", step_, " after ", path_in_quotes(path),
+                           ", which is of a later step. Count on from the step that restore() returns")};
+  }
+
+  KnownFolder known_;
+  Lineage lineage_;
+  WriterId writer_;
+  std::uint64_t step_;
+};
+
+}  // namespace lockstep::detail

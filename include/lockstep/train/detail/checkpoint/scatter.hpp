@@ -1,0 +1,95 @@
+// Giving the replicas the tensors in one replica's files.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <lockstep/base/out_of_memory.hpp>
+#include <lockstep/core/request.hpp>
+#include <lockstep/train/detail/checkpoint/conversion.hpp>
+#include <lockstep/train/detail/checkpoint/selection.hpp>
+#include <lockstep/train/detail/checkpoint/tensor_file.hpp>
+#include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/detail/state/dtype.hpp>
+#include <lockstep/train/detail/state/own_bytes.hpp>
+#include <lockstep/train/detail/state/windowed_transfer.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// Fills `into` with the elements of `stored` as `dtype`, from byte `offset` of those on. Floats are converted.
+inline void read_as(const TensorFile& file, const StoredTensor& stored, std::string_view dtype, std::size_t offset,
+                    std::span<std::byte> into) {
+  if (stored.dtype == dtype) return file.read(stored, offset, into);
+  const std::size_t unit = bits_of(dtype) / 8;
+  const std::size_t stored_unit = bits_of(stored.dtype) / 8;
+  std::vector<std::byte> from(into.size() / unit * stored_unit);
+  file.read(stored, offset / unit * stored_unit, from);
+  convert_floats(stored.dtype, from, dtype, into);
+}
+
+/// All of a tensor that is stored transposed or padded, as the state has it.
+[[nodiscard]] inline std::vector<std::byte> read_rearranged(const TensorSource& source, const ListedTensor& tensor) {
+  const StoredTensor& stored = source.file->header().tensors.at(source.name);
+  std::vector<std::byte> whole;
+  const bool fits = try_allocating([&] {
+    std::vector<std::byte> from(elements_in(stored.shape).value_or(0) * tensor.element_bytes());
+    for (std::size_t offset = 0; offset < from.size(); offset += WindowedTransfer::kBytes) {
+      read_as(*source.file, stored, tensor.dtype, offset,
+              std::span{from}.subspan(offset, std::min(WindowedTransfer::kBytes, from.size() - offset)));
+    }
+    whole = rearranged(from, stored.shape, tensor.layout.shape, source.is_transposed, tensor.element_bytes());
+  });
+  if (!fits) throw DataError{text("two copies of ", name_in_quotes(source.name), " do not fit in memory")};
+  return whole;
+}
+
+/// Fills `into` with the bytes of `tensor` from `offset` on.
+inline void read_source(const TensorSource& source, const ListedTensor& tensor, std::size_t offset,
+                        std::span<std::byte> into) {
+  const StoredTensor& stored = source.file->header().tensors.at(source.name);
+  if (source.moves.empty()) return read_as(*source.file, stored, tensor.dtype, offset, into);
+  const std::size_t unit = tensor.element_bytes();
+  for (auto move = std::ranges::upper_bound(source.moves, offset / unit, {}, &MovedRun::to) - 1; !into.empty();
+       ++move) {
+    const std::size_t skipped = offset - (move->to * unit);
+    const std::size_t bytes = std::min(into.size(), (move->count * unit) - skipped);
+    read_as(*source.file, stored, tensor.dtype, (move->from * unit) + skipped, into.first(bytes));
+    into = into.subspan(bytes);
+    offset += bytes;
+  }
+}
+
+/// Collective: sets the state's tensors that the replica `root` has `sources` for, and returns their names.
+inline std::vector<std::string> scatter_tensors(const StateCore& state, const TensorSources& sources, std::size_t root,
+                                                Purpose purpose) {
+  state.replica.together(purpose, [&] { state.require_listed_sizes(); });
+  std::vector<std::string> names;
+  names.reserve(sources.size());
+  for (const auto& entry : sources) names.push_back(entry.first);
+  names = share_encoded(state.replica, names, root, purpose);
+
+  state.memory.synchronize();
+  WindowedTransfer transfer{state, purpose};
+  std::exception_ptr error;
+  for (const std::string& name : names) {
+    const ListedTensor& tensor = state.listing.tensors.at(name);
+    std::vector<std::byte> whole;
+    transfer.scatter(tensor, root, [&](std::size_t offset, std::span<std::byte> into) {
+      const TensorSource& source = sources.at(name);
+      const auto read = [&] {
+        if (!source.is_rearranged) return read_source(source, tensor, offset, into);
+        if (offset == 0) whole = read_rearranged(source, tensor);
+        std::copy_n(&whole[offset], into.size(), into.data());
+      };
+      attempt(error, [&] { reading(*source.file, read); });
+    });
+  }
+  state.replica.agree(error, purpose);
+  return names;
+}
+
+}  // namespace lockstep::detail

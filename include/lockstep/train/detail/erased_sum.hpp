@@ -1,0 +1,59 @@
+// `ReproducibleSum` with its types erased.
+#pragma once
+
+#include <cstddef>
+#include <lockstep/base/config.hpp>
+#include <lockstep/core/request.hpp>
+#include <lockstep/cpu/detail/best_kernels.hpp>
+#include <lockstep/data/count.hpp>
+#include <lockstep/data/logical_shards.hpp>
+#include <lockstep/train/detail/erased_device.hpp>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace lockstep::detail {
+
+class ReductionTree;
+class TreeExchange;
+class TreeGather;
+
+/// The implementation of `ReproducibleSum`, which has the contracts.
+class ErasedSum {
+ public:
+  /// `kernels` are those of the element type on the host, and null on a device.
+  LOCKSTEP_DECL ErasedSum(std::unique_ptr<ErasedDevice> device, const KernelSet* kernels, Count count,
+                          LogicalShards shards);
+  ErasedSum(const ErasedSum&) = delete;
+  ErasedSum& operator=(const ErasedSum&) = delete;
+  LOCKSTEP_DECL ~ErasedSum();
+
+  [[nodiscard]] LOCKSTEP_DECL RawSpan term(Count shard);
+  [[nodiscard]] LOCKSTEP_DECL RawSpan all_reduce();
+
+ private:
+  [[nodiscard]] LOCKSTEP_DECL std::size_t buffers() const;
+  [[nodiscard]] RawSpan buffer(std::size_t level) const { return {bytes_.get() + (level * stride_), count_}; }
+  LOCKSTEP_DECL void add_latest();
+  [[noreturn]] LOCKSTEP_DECL void refuse(const std::string& call) const;
+
+  std::unique_ptr<ErasedDevice> device_;
+  std::size_t count_ = 0;
+  std::size_t shards_ = 0;
+  Shard own_;
+  std::unique_ptr<ReductionTree> local_;
+  std::unique_ptr<TreeExchange> exchange_;
+  std::unique_ptr<TreeGather> gather_;
+  std::size_t stride_ = 0;            // in bytes
+  std::shared_ptr<std::byte> bytes_;  // a stack of buffers, and then scratch memory
+
+  std::size_t given_ = 0;   // terms in this step
+  std::size_t height_ = 0;  // buffers in use
+  std::vector<std::byte*> terms_;
+};
+
+}  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/train/impl/erased_sum.ipp>
+#endif

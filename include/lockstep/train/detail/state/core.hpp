@@ -1,0 +1,49 @@
+// The data of a State.
+#pragma once
+
+#include <cstdint>
+#include <lockstep/base/text.hpp>
+#include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/differences.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/train/detail/residuals.hpp>
+#include <lockstep/train/detail/state/lineage.hpp>
+#include <lockstep/train/detail/state/listing.hpp>
+#include <lockstep/train/detail/state/tensor_memory.hpp>
+#include <map>
+#include <memory>
+#include <string>
+
+namespace lockstep::detail {
+
+/// The data that all copies of a `State` share.
+struct StateCore {
+  ErasedReplica replica;
+  TensorMemory memory;
+  Listing listing;
+  std::shared_ptr<Residuals> residuals = Residuals::of(replica);
+  mutable Lineage lineage{};
+  mutable std::map<std::string, KnownFolder> folders{};  ///< On the chief, by path.
+
+  /// Null unless the job is elastic.
+  [[nodiscard]] ElasticState* elastic() const noexcept {
+    return replica.context() != nullptr ? replica.context()->elastic : nullptr;
+  }
+
+  /// Every use begins with this. @throws ConfigError if a listed container has another size now.
+  void require_listed_sizes() const {
+    const auto require = [](const std::string& name, const WatchedSpan& listed) {
+      if (listed.now().count == listed.given().count) return;
+      throw ConfigError{text(name_in_quotes(name), " was listed with ", counted(listed.given().count, "element"),
+                             ", but its container now has ", listed.now().count,
+                             ": it has been moved from or resized. List the new one in a new State")};
+    };
+    for (const auto& [name, tensor] : listing.tensors) require(name, tensor.memory);
+    for (const auto& [name, own] : listing.own) {
+      if (own.object) require(name, own.object->memory);
+    }
+  }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,131 @@
+// Every replica's checksums of a state, for the drift check and for a checkpoint's header.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/differences.hpp>
+#include <lockstep/core/error.hpp>
+#include <lockstep/data/detail/records/crc32c.hpp>
+#include <lockstep/train/detail/state/checksums.hpp>
+#include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/detail/state/own_bytes.hpp>
+#include <lockstep/train/detail/state/windowed_transfer.hpp>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// What is known of the bytes of a tensor, or of one replica's part of it.
+struct TensorDigest {
+  std::uint64_t bytes = 0;
+  std::uint64_t not_finite = 0;
+  std::uint32_t crc = 0;
+  std::uint32_t first_holder = 0;  ///< As in `ListedTensor`.
+};
+
+/// The digests of all replicas' tensors and own values.
+class StateDigests {
+ public:
+  /// Collective: each replica reads what it holds, once. Unless the `purpose` is a save, that is only what could have
+  /// drifted, and of `own` only the sizes.
+  StateDigests(const StateCore& state, const OwnValues& own, Purpose purpose)
+      : state_{&state}, all_(state.replica.size() * (state.listing.tensors.size() + own.size())) {
+    const bool is_save = purpose == Purpose::save;
+    const std::size_t first = state.replica.rank() * (all_.size() / state.replica.size());
+    const auto add = [&](const std::string& name, const TensorDigest& digest) {
+      all_[first + places_.size()] = digest;
+      places_.emplace(name, places_.size());
+    };
+    state.memory.synchronize();
+    WindowedTransfer transfer{state, purpose};
+    for (const auto& [name, tensor] : state.listing.tensors) {
+      const bool may_drift = tensor.has_copies && state.replica.size() > 1;
+      add(name, is_save || may_drift ? read(tensor, transfer, is_save) : TensorDigest{});
+    }
+    for (const auto& [name, value] : own) {
+      const std::span<const std::byte> bytes = value.bytes();
+      add(name, is_save ? TensorDigest{bytes.size(), count_not_finite(value.dtype, bytes), crc32c(bytes)}
+                        : TensorDigest{bytes.size()});
+    }
+    state.replica.gather_in_place(std::as_writable_bytes(std::span{all_}), purpose);
+  }
+
+  [[nodiscard]] const TensorDigest& on(std::size_t rank, const std::string& name) const {
+    return all_[(rank * places_.size()) + places_.at(name)];
+  }
+
+  /// Of the global tensor, as its first holders have it.
+  [[nodiscard]] TensorDigest whole(const std::string& name) const {
+    TensorDigest merged{.bytes = state_->listing.tensors.at(name).total_bytes()};
+    for (std::size_t rank = 0; rank < state_->replica.size(); ++rank) {
+      const TensorDigest& part = on(rank, name);
+      if (part.first_holder != rank) continue;
+      merged.not_finite += part.not_finite;
+      merged.crc ^= part.crc;
+    }
+    merged.crc = SliceCrc::whole(merged.crc, merged.bytes);
+    return merged;
+  }
+
+  /// The ranks without the most common checksum of their slice. Of equally common ones, the lowest rank's is right.
+  [[nodiscard]] std::vector<int> minority_in(const std::string& name) const {
+    const std::size_t replicas = state_->replica.size();
+    std::map<std::pair<std::uint32_t, std::uint32_t>, std::size_t> votes;
+    for (std::size_t rank = 0; rank < replicas; ++rank) ++votes[{on(rank, name).first_holder, on(rank, name).crc}];
+    std::map<std::uint32_t, std::uint32_t> usual;
+    for (std::size_t rank = 0; rank < replicas; ++rank) {
+      const TensorDigest& own = on(rank, name);
+      std::uint32_t& crc = usual.try_emplace(own.first_holder, own.crc).first->second;
+      if (votes[{own.first_holder, own.crc}] > votes[{own.first_holder, crc}]) crc = own.crc;
+    }
+    std::vector<int> ranks;
+    for (std::size_t rank = 0; rank < replicas; ++rank) {
+      if (on(rank, name).crc != usual[on(rank, name).first_holder]) ranks.push_back(static_cast<int>(rank));
+    }
+    return ranks;
+  }
+
+  /// Each tensor that differs between replicas that hold the same elements.
+  [[nodiscard]] Differences drift() const {
+    Differences differences;
+    for (const auto& [name, tensor] : state_->listing.tensors) {
+      const std::vector<int> ranks = tensor.has_copies ? minority_in(name) : std::vector<int>{};
+      if (!ranks.empty()) differences.add(name, "differs on " + name_replicas(ranks));
+    }
+    return differences;
+  }
+
+  /// `outcome` is a sentence on what has become of the state, or nothing. @throws Drift if there is any.
+  void require_no_drift(std::string_view outcome = {}) const {
+    const Differences differences = drift();
+    if (differences.empty()) return;
+    throw Drift{text("replicated tensors have drifted apart. ", outcome,
+                     "Look for a gradient that is not reduced, or an update that depends on the rank or the machine:",
+                     differences.lines())};
+  }
+
+ private:
+  [[nodiscard]] TensorDigest read(const ListedTensor& tensor, WindowedTransfer& transfer, bool is_save) const {
+    const bool counts = is_save && tensor.first_holder == state_->replica.rank();
+    TensorDigest digest{.first_holder = static_cast<std::uint32_t>(tensor.first_holder)};
+    SliceCrc crc{tensor.layout, tensor.element_bytes()};
+    transfer.read_held(tensor, [&](std::span<const std::byte> bytes) {
+      crc.add(bytes);
+      if (counts) digest.not_finite += count_not_finite(tensor.dtype, bytes);
+    });
+    digest.crc = crc.finish();
+    return digest;
+  }
+
+  const StateCore* state_;
+  std::vector<TensorDigest> all_;  // by rank, and then by place
+  std::map<std::string, std::size_t> places_;
+};
+
+}  // namespace lockstep::detail

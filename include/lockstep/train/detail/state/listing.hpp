@@ -1,0 +1,69 @@
+// The data of a TensorList.
+#pragma once
+
+#include <cstddef>
+#include <lockstep/train/detail/state/dtype.hpp>
+#include <lockstep/train/detail/state/slice_layout.hpp>
+#include <lockstep/train/detail/watched_span.hpp>
+#include <lockstep/train/slice.hpp>
+#include <lockstep/train/state/own_bytes.hpp>
+#include <lockstep/train/tensor_list.hpp>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::detail {
+
+inline constexpr std::string_view kOwnBytesPrefix = "lockstep.own/";
+inline constexpr std::string_view kMetadataName = "__metadata__";
+
+/// Neighbouring elements of one listed tensor. Without a name, of weights that are not listed.
+struct WeightRun {
+  std::string name;
+  std::size_t offset = 0;
+  std::size_t count = 0;
+
+  friend bool operator==(const WeightRun&, const WeightRun&) = default;
+};
+
+/// A replicated or sliced entry of a `TensorList`.
+struct ListedTensor {
+  std::string_view dtype;
+  SliceLayout layout;
+  WatchedSpan memory;
+  bool is_on_device = false;
+  bool is_sliced = false;
+  UpdatedWeights weights{};        ///< If it is a sharded update's optimiser state.
+  std::vector<WeightRun> order{};  ///< The same, by name. Empty if nothing is known of them.
+  std::size_t first_holder = 0;    ///< The lowest rank that holds the same elements, and so saves them.
+  bool has_copies = true;          ///< Whether any two replicas hold the same elements.
+
+  [[nodiscard]] std::byte* data() const { return memory.now().data; }
+  [[nodiscard]] std::size_t element_bytes() const noexcept { return bits_of(dtype) / 8; }
+  [[nodiscard]] std::size_t held_bytes() const noexcept { return layout.held * element_bytes(); }
+  [[nodiscard]] std::size_t total_bytes() const noexcept { return layout.total * element_bytes(); }
+};
+
+/// An entry of own bytes: an object in memory, or else what the functions of `access` give and take.
+struct ListedBytes {
+  OwnBytes access;
+  std::optional<OwnObject> object{};
+
+  /// Empty without an object.
+  [[nodiscard]] std::span<std::byte> bytes() const {
+    if (!object) return {};
+    const RawSpan now = object->memory.now();
+    return {now.data, now.count * object->element_bytes};
+  }
+};
+
+/// The entries of a `TensorList`, sorted by name so that all replicas visit them in the same order.
+struct Listing {
+  std::map<std::string, ListedTensor> tensors;
+  std::map<std::string, ListedBytes> own;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,29 @@
+// The bodies of train/load_tensors.hpp.
+#pragma once
+
+#include <lockstep/data/detail/records/folders.hpp>
+#include <lockstep/train/detail/checkpoint/model_files.hpp>
+#include <lockstep/train/detail/checkpoint/scatter.hpp>
+#include <lockstep/train/detail/checkpoint/selection.hpp>
+#include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/load_tensors.hpp>
+#include <optional>
+
+namespace lockstep {
+
+std::vector<std::string> load_tensors(const State& state, const FileName& path, const LoadOptions& options) {
+  const detail::StateCore& core = *state.core_;
+  std::optional<detail::TensorSet> stored;
+  detail::TensorSources sources;
+  core.replica.on_chief(detail::Purpose::load_tensors, [&] {
+    stored = detail::open_model(detail::local_path(path));
+    sources = detail::choose_tensors(core.listing, *stored, options);
+    for (const auto& entry : sources) {
+      const detail::TensorSource& source = entry.second;
+      detail::reading(*source.file, [&] { source.file->verify(source.name); });
+    }
+  });
+  return detail::scatter_tensors(core, sources, 0, detail::Purpose::load_tensors);
+}
+
+}  // namespace lockstep

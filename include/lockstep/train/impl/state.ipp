@@ -1,0 +1,36 @@
+// The bodies of train/state.hpp.
+#pragma once
+
+#include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/detail/state/digests.hpp>
+#include <lockstep/train/detail/state/layout_check.hpp>
+#include <lockstep/train/detail/state/weight_order.hpp>
+#include <lockstep/train/state.hpp>
+
+namespace lockstep {
+
+std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedReplica& replica,
+                                                          std::shared_ptr<const detail::DeviceMemory> device,
+                                                          detail::Listing&& listing) {
+  detail::StateCore core{
+      .replica = replica, .memory = detail::TensorMemory{std::move(device)}, .listing = std::move(listing)};
+  core.memory.synchronize();
+  detail::require_same_listing(core);
+  for (auto& [name, tensor] : core.listing.tensors) {
+    if (tensor.is_sliced) detail::require_tiling(replica, name, tensor);
+    if (!tensor.weights.tensors.empty()) tensor.order = detail::name_weights(core.listing, tensor.weights);
+  }
+  const detail::StateDigests digests{core, {}, detail::Purpose::make_state};
+  for (const auto& [name, tensor] : core.listing.tensors) {
+    if (!tensor.is_sliced && !digests.minority_in(name).empty()) core.memory.broadcast(replica, tensor);
+  }
+  core.memory.synchronize();
+  return std::make_shared<const detail::StateCore>(std::move(core));
+}
+
+void State::check_drift() const {
+  core_->replica.together(detail::Purpose::check_drift, [&] { core_->require_listed_sizes(); });
+  detail::StateDigests{*core_, {}, detail::Purpose::check_drift}.require_no_drift();
+}
+
+}  // namespace lockstep
