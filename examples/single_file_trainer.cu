@@ -1,5 +1,6 @@
 // A whole trainer for GPUs on any number of hosts, which keeps its own memory and stream. It fits y = 3x + 2.
-//   nvcc -std=c++20 -O2 -arch=native -Iinclude examples/single_file_trainer.cu -lnccl -lcrypto -o trainer
+//   nvcc -std=c++20 -O2 -arch=native -Iinclude examples/single_file_trainer.cu -lnccl -lssl -lcrypto -o trainer
+// That is header-only, and takes minutes. docs/gpu.md shows how to compile lockstep once, and this file in seconds.
 #include <array>
 #include <cstdio>
 #include <exception>

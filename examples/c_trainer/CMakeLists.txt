@@ -3,9 +3,9 @@ cmake_minimum_required(VERSION 3.22)
 project(c_trainer LANGUAGES C CXX)
 find_package(lockstep 0.1 REQUIRED)
 
-# PRIVATE, so that C++20 is asked only of these two files.
-add_library(lockstep_shim STATIC shim.cpp strategy.cpp)
-target_link_libraries(lockstep_shim PRIVATE lockstep::lockstep)
+# PRIVATE, so that C++20 is asked only of this file.
+add_library(lockstep_shim STATIC shim.cpp)
+target_link_libraries(lockstep_shim PRIVATE lockstep::compiled)
 
 add_executable(c_trainer trainer.c)
 target_link_libraries(c_trainer PRIVATE lockstep_shim)

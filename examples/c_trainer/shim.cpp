@@ -1,13 +1,14 @@
-// It knows only AnyReplica, so it compiles without Asio and JSON. A C++20 trainer would sit here itself.
+// The one C++20 file of the project.
 #include "shim.h"
 
 #include <cstdio>
 #include <exception>
+#include <lockstep/strategy/with_strategy.hpp>
 #include <span>
 #include <stdexcept>
 #include <string>
 
-#include "strategy.hpp"
+using CpuReplica = lockstep::AnyReplica<lockstep::Cpu>;
 
 struct lockstep_replica {
   CpuReplica any;
@@ -29,7 +30,7 @@ int status_of(lockstep_replica* replica, const auto& call) {
 }  // namespace
 
 int lockstep_run(const char* strategy, int (*train)(lockstep_replica* replica, void* context), void* context) try {
-  run_under(strategy, [&](CpuReplica& any) {
+  lockstep::with_strategy<lockstep::Cpu>(strategy, [&](CpuReplica& any) {
     lockstep_replica replica{any, nullptr};
     const int status = train(&replica, context);
     if (replica.error) std::rethrow_exception(replica.error);

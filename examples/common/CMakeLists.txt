@@ -11,11 +11,6 @@ target_include_directories(examples_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/.
 target_link_libraries(examples_common PRIVATE lockstep_cli11)
 target_compile_options(examples_common PRIVATE -O0)  # it takes far longer to optimise than to run
 
-# The three strategies on Cpu. They take longer to compile than any trainer, so all trainers share them.
-add_library(examples_strategies STATIC strategies.cpp)
-lockstep_own_target(examples_strategies)
-target_link_libraries(examples_strategies PUBLIC examples_common)
-
 # Eigen picks its instructions, and with them its alignment, at compile time. FILE alone of its program includes it, so
 # no other can disagree. Gradients may round differently between CPUs: all replicas still get the same sum.
 function(lockstep_example_uses_eigen target file)

@@ -29,6 +29,11 @@ void add_layout_flags(Flags& flags, Layout& layout, Abilities abilities = {});
   return layout.distribute == "multi" || layout.distribute == "ps";
 }
 
+/// What `lockstep::with_strategy` calls it.
+[[nodiscard]] inline std::string strategy_name(const Layout& layout) {
+  return layout.elastic ? "elastic" : layout.distribute;
+}
+
 /// @throws UsageError if the flags contradict each other.
 void require_one_layout(const Layout& layout);
 

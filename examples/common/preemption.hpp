@@ -1,4 +1,4 @@
-// Listening for a scheduler's request to stop.
+// A scheduler's request to stop, for tasks that have no `Recovery`, and the status that follows one.
 #pragma once
 
 #include <cstddef>

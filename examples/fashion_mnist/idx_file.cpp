@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <functional>
 #include <memory>
+#include <new>
 #include <numeric>
 #include <span>
 #include <string_view>
@@ -80,9 +81,14 @@ std::vector<std::uint8_t> read_idx(const std::filesystem::path& path, const std:
   GzipFile input{path};
   const std::size_t promised = read_header(input, item_shape);
 
-  // In pieces, so that a false header costs no memory; and past the promised end, so that zlib checks its CRC.
+  // In pieces, so that a false header touches no memory; and past the promised end, so that zlib checks its CRC.
   std::vector<std::uint8_t> values;
   std::vector<std::uint8_t> piece(std::size_t{1} << 20U);
+  try {
+    values.reserve(promised + piece.size());
+  } catch (const std::bad_alloc&) {
+    input.fail("promises " + std::to_string(promised) + " values, and there is no memory for them");
+  }
   while (values.size() <= promised) {
     const std::size_t count = input.read(piece);
     if (count == 0) break;

@@ -1,8 +1,8 @@
 // Trains on Fashion-MNIST with the strategy that --distribute names. The loop itself is in train.cpp, and for
 // parameter servers in roles.cpp.
+#include <lockstep/strategy/with_strategy.hpp>
 #include <vector>
 
-#include "common/strategies.hpp"
 #include "program.hpp"
 #include "roles.hpp"
 #include "same_job.hpp"
@@ -13,10 +13,12 @@ namespace fashion_mnist {
 namespace {
 
 std::vector<Result> train_mirrored(Dataset& dataset, const Options& options) {
-  return common::run_replicas(options.layout, [&](Replica& replica) {
+  const auto on_replica = [&](Replica& replica) {
     begin_job(replica, dataset, options);
     return train(replica, dataset, options);
-  });
+  };
+  return lockstep::with_strategy<lockstep::Cpu>(common::strategy_name(options.layout), on_replica,
+                                                {.replicas = options.layout.replicas});
 }
 
 std::vector<Result> run_on_cpus(const Options& options) {

@@ -76,6 +76,9 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
                  "Resume from this folder, and save there after each epoch and on SIGTERM or SIGUSR1");
   flags.add_number("--checkpoint-every", options.checkpoint_every, 0, 1'000'000'000, "Save every N steps too");
   flags.needs("--checkpoint-every", "--checkpoint");
+  flags.add_switch("--allow-other-settings", options.allows_other_settings,
+                   "Resume a run that had another --seed or --global-batch");
+  flags.needs("--allow-other-settings", "--checkpoint");
   add_mode_flags(program, flags, options);
   if (!flags.parse(argc, argv)) return std::nullopt;
 

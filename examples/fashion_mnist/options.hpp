@@ -37,6 +37,7 @@ struct Options {
   int files = 8;                     ///< How many files the training set is written to.
   std::string checkpoint{};          ///< A folder to save to and resume from.
   std::size_t checkpoint_every = 0;  ///< Steps between saves within an epoch; 0 for none.
+  bool allows_other_settings = false;
   ServerFlags servers{};
   double slow_down = 1;  ///< How many times as long this worker takes over its gradients.
   bool json = false;

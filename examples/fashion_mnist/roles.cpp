@@ -12,8 +12,8 @@
 #include "common/preemption.hpp"
 #include "common/weights_hash.hpp"
 #include "dealt_batches.hpp"
+#include "kept.hpp"
 #include "model.hpp"
-#include "saver.hpp"
 #include "sgd.hpp"
 #include "weights.hpp"
 
@@ -50,7 +50,8 @@ lockstep::ServerOptions describe_training(const lockstep::Cluster& cluster, cons
                                    .gradients_per_step = options.servers.gradients_per_step(workers),
                                    .max_staleness = options.servers.max_staleness,
                                    .checkpoints = options.checkpoint,
-                                   .checkpoint_every = options.checkpoint_every};
+                                   .checkpoint_every = options.checkpoint_every,
+                                   .checkpoint_options = recovery_options(options).checkpoints};
   for (const NamedWeights& tensor : named_weights()) training.tensors.push_back({tensor.name, tensor.shape});
   training.initialize = [seed = options.seed](std::span<float> weights) {
     std::ranges::copy(initial_weights(seed), weights.begin());

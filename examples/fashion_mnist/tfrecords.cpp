@@ -21,7 +21,7 @@ std::string file_name(const std::string& split, std::size_t number, std::size_t 
   return split + "-" + padded(number) + "-of-" + padded(count) + ".tfrecord";
 }
 
-/// Files left from a run with another `--files` would be read too, and every example seen twice.
+/// Files left from a run with another `--files` would match the same pattern.
 void refuse_strays(const fs::path& folder, const std::string& split, std::size_t count) {
   const std::string ours = file_name(split, 0, count).substr(split.size() + 6);
   for (const fs::path& path : fs::directory_iterator{folder}) {
@@ -59,6 +59,10 @@ void write_tfrecords(const Dataset& dataset, const std::string& folder, int file
   fs::create_directories(folder, error);
   if (error) throw DataError{'"' + folder + '"', "cannot be made a folder: " + error.message()};
   const auto count = static_cast<std::size_t>(files);
+  if (count > dataset.train.size()) {
+    throw DataError{'"' + folder + '"', "would get files without an example; give --files " +
+                                            std::to_string(dataset.train.size()) + " at most"};
+  }
   refuse_strays(folder, "train", count);
   refuse_strays(folder, "test", 1);
   write_split(dataset.train, folder, "train", count);

@@ -13,7 +13,8 @@ namespace fashion_mnist {
 [[nodiscard]] std::string tfrecord_pattern(const std::string& folder, const std::string& split);
 
 /// Makes `folder` if need be, and writes the training set to `files` files there, and the test set to one.
-/// @throws DataError if it holds other files that would be read with them; lockstep::DataError if writing fails.
+/// @throws DataError if it holds other files that would be read with them, or some would be empty;
+/// lockstep::DataError if writing fails.
 void write_tfrecords(const Dataset& dataset, const std::string& folder, int files);
 
 /// A view of `record`. @throws lockstep::DataError if it is no labelled image.

@@ -9,9 +9,9 @@
 #include "common/weights_hash.hpp"
 #include "gradient_sum.hpp"
 #include "input.hpp"
+#include "kept.hpp"
 #include "model.hpp"
 #include "progress.hpp"
-#include "saver.hpp"
 #include "sgd.hpp"
 #include "shard_gradients.hpp"
 #include "weights.hpp"
@@ -43,7 +43,7 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
 
   // Any contiguous range would do, but memory that peers can reach is summed without a copy.
   auto gradients = lockstep::allocate<float>(replica, kWeightCount);
-  const auto sum_gradients = make_gradient_sum(replica, gradients, options.wire);
+  GradientSum sum_gradients{replica, gradients, options.wire};
 
   // With --reproducible, each batch is cut into the same shards for any number of replicas, and this sums them.
   const auto shards = options.reproducible ? std::optional{lockstep::LogicalShards{options.shards}} : std::nullopt;
@@ -56,8 +56,9 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
                        {.global_batch = options.global_batch, .shuffle_seed = options.seed, .reproducible = shards});
   Batches test_set = distribute_split(replica, Split::test, dataset, options, {.global_batch = 4096});
 
-  Saver saver{state, options};
-  const lockstep::DataPosition start = saver.restore();
+  // Goes on from the last commit of an elastic job, or else from the newest checkpoint.
+  lockstep::Recovery recovery{state, recovery_options(options)};
+  const lockstep::DataPosition start = recovery.start().position;
   training_set.restore(start);
 
   Progress progress{replica.is_chief(), options.epochs, training_set.steps_per_epoch(), start};
@@ -75,11 +76,12 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
       }
       progress.end_step(batch.global_size);
       const lockstep::DataPosition position = training_set.position();
-      if (saver.stops_after_step(replica, position)) return {.steps = position.global_step, .was_preempted = true};
+      if (recovery.stops_after(position.global_step, position))
+        return {.steps = position.global_step, .was_preempted = true};
     }
     if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
     progress.end_epoch(by_shard ? by_shard->take_loss() : replica.all_reduce(loss));
-    saver.save(training_set.position());
+    recovery.save(training_set.position().global_step, training_set.position());
   }
 
   return {.score = evaluate(replica, model, test_set),

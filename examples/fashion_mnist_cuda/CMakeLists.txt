@@ -2,7 +2,7 @@
 add_library(fashion_mnist_gpu_model STATIC blas.cpp gpu_model.cpp)
 lockstep_own_target(fashion_mnist_gpu_model)
 target_include_directories(fashion_mnist_gpu_model PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(fashion_mnist_gpu_model PUBLIC fashion_mnist_cpu gpu_strategies_header)
+target_link_libraries(fashion_mnist_gpu_model PUBLIC fashion_mnist_cpu lockstep_cuda_headers)
 
 add_library(fashion_mnist_gpu_main OBJECT gpu_gradients.cpp gpu_train.cpp gpu_worker.cpp main.cpp)
 lockstep_own_target(fashion_mnist_gpu_main)
@@ -19,4 +19,4 @@ target_compile_options(fashion_mnist_kernels PRIVATE --fmad=false)
 
 lockstep_add_program(fashion_mnist_cuda)
 target_link_libraries(fashion_mnist_cuda PRIVATE fashion_mnist_gpu_main fashion_mnist_gpu_model fashion_mnist_kernels
-                                                 gpu_strategies CUDA::cublas lockstep::cuda)
+                                                 CUDA::cublas lockstep::compiled_cuda)

@@ -1,6 +1,5 @@
 #include "gpu_gradients.hpp"
 
-#include <lockstep/core/allocate.hpp>
 #include <lockstep/train/philox.hpp>
 #include <vector>
 
@@ -11,15 +10,13 @@ namespace fashion_mnist::gpu {
 
 Gradients::Gradients(Replica& replica, const Options& options, std::optional<lockstep::LogicalShards> shards,
                      cudaStream_t stream)
-    : replica_{&replica}, options_{&options}, stream_{stream} {
+    : options_{&options}, stream_{stream} {
   if (shards) {
     by_shard_.emplace(replica, kWeightCount, *shards, stream);
     return;
   }
-  plain_ = lockstep::allocate<float>(replica, kWeightCount);
-  if (options.wire == lockstep::Wire::bf16) {
-    compressed_.emplace(replica, std::vector{lockstep::device_span(plain_)}, lockstep::BucketOptions{}, stream);
-  }
+  // Unlike replica.all_reduce, buckets wait for the other hosts only in their first step.
+  plain_.emplace(replica, std::vector{kWeightCount}, lockstep::BucketOptions{.wire = options.wire}, stream);
 }
 
 lockstep::DeviceSpan<const float> Gradients::of(Model& model, const lockstep::DataBatch<Sample>& batch) {
@@ -35,14 +32,10 @@ lockstep::DeviceSpan<const float> Gradients::of(Model& model, const lockstep::Da
     return by_shard_->all_reduce();
   }
 
-  slow_down(options_->slow_down, stream_, [&] { model.backward(batch.on_device, scale, plain_); });
-  if (compressed_) {
-    compressed_->ready(0);
-    compressed_->wait();
-  } else {
-    replica_->all_reduce(plain_, stream_);
-  }
-  return lockstep::device_span(plain_);
+  slow_down(options_->slow_down, stream_, [&] { model.backward(batch.on_device, scale, plain_->flat()); });
+  plain_->ready(0);
+  plain_->wait();
+  return plain_->flat();
 }
 
 }  // namespace fashion_mnist::gpu

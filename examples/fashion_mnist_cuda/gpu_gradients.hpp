@@ -25,12 +25,10 @@ class Gradients {
   [[nodiscard]] lockstep::DeviceSpan<const float> of(Model& model, const lockstep::DataBatch<Sample>& batch);
 
  private:
-  Replica* replica_;
   const Options* options_;
   cudaStream_t stream_;
-  lockstep::DeviceBuffer<float> plain_;
-  std::optional<lockstep::GradientBuckets<float, lockstep::Cuda, lockstep::Wire::bf16>> compressed_;  // of plain_
-  std::optional<lockstep::ReproducibleSum<float, lockstep::Cuda>> by_shard_;                          // in its place
+  std::optional<lockstep::GradientBuckets<float, lockstep::Cuda>> plain_;
+  std::optional<lockstep::ReproducibleSum<float, lockstep::Cuda>> by_shard_;  // in its place
 };
 
 }  // namespace fashion_mnist::gpu

@@ -1,5 +1,5 @@
-// The loop of fashion_mnist/train.cpp, on GPUs. A step only enqueues work: kernels, products and the collective all go
-// on one stream, which keeps them in order while the host runs ahead.
+// The loop of fashion_mnist/train.cpp, on GPUs. A step only enqueues work: kernels, products and the collective are all
+// ordered on one stream, while the host runs ahead.
 #include "gpu_train.hpp"
 
 #include <algorithm>
@@ -13,11 +13,11 @@
 #include "gpu_gradients.hpp"
 #include "gpu_model.hpp"
 #include "input.hpp"
+#include "kept.hpp"
 #include "kernels.hpp"
 #include "progress.hpp"
 #include "runtime.hpp"
 #include "sample.hpp"
-#include "saver.hpp"
 #include "weights.hpp"
 
 namespace fashion_mnist::gpu {
@@ -73,23 +73,25 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   training_set.prefetch_to_device(replica, stream);
   test_set.prefetch_to_device(replica, stream);
 
-  Saver saver{state, options};
-  const lockstep::DataPosition start = saver.restore();
+  // Goes on from the last commit of an elastic job, or else from the newest checkpoint.
+  lockstep::Recovery recovery{state, recovery_options(options)};
+  const lockstep::DataPosition start = recovery.start().position;
   training_set.restore(start);
 
   Progress progress{replica.is_chief(), options.epochs, training_set.steps_per_epoch(), start};
   for (auto epoch = start.epoch; std::cmp_less(epoch, options.epochs); ++epoch) {
     for (const auto& batch : training_set) {           // each loop is the next epoch
-      const auto summed = gradients.of(model, batch);  // the backward pass, and replica.all_reduce
+      const auto summed = gradients.of(model, batch);  // the backward pass, and the all-reduce
       update_weights(summed.data(), kWeightCount, velocity.data(), model.weights().data(), stream);
       progress.end_step(batch.global_size);
       const lockstep::DataPosition position = training_set.position();
-      if (saver.stops_after_step(replica, position)) return {.steps = position.global_step, .was_preempted = true};
+      if (recovery.stops_after(position.global_step, position))
+        return {.steps = position.global_step, .was_preempted = true};
     }
     if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
     // Here the host waits for its GPU, and the sum waits for the other replicas: the epoch has really ended.
     progress.end_epoch(replica.all_reduce(model.take_loss()));
-    saver.save(training_set.position());
+    recovery.save(training_set.position().global_step, training_set.position());
   }
 
   return {.score = evaluate(replica, model, test_set),

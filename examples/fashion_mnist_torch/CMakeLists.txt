@@ -1,2 +1,2 @@
 lockstep_add_program(fashion_mnist_torch main.cpp)
-target_link_libraries(fashion_mnist_torch PRIVATE fashion_mnist_common examples_strategies lockstep_libtorch)
+target_link_libraries(fashion_mnist_torch PRIVATE fashion_mnist_common lockstep_libtorch)

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/core/require_same.hpp>
 #include <lockstep/interop/torch.hpp>
+#include <lockstep/strategy/with_strategy.hpp>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -12,8 +14,6 @@
 
 #include "common/flags.hpp"
 #include "common/main_status.hpp"
-#include "common/require_same.hpp"
-#include "common/strategies.hpp"
 #include "common/weights_hash.hpp"
 #include "dataset.hpp"
 #include "options.hpp"
@@ -58,11 +58,11 @@ torch::nn::Sequential new_network(std::uint64_t seed) {
                                layer(128, kClasses)};
 }
 
-Result train(common::Replica& replica, const Images& training, const Images& test, const Options& options) {
+Result train(lockstep::AnyReplica<lockstep::Cpu>& replica, const Images& training, const Images& test,
+             const Options& options) {
   at::globalContext().setFlushDenormal(true);  // momentum decays into them, and they are slow
   torch::nn::Sequential network = new_network(options.seed);
-  common::require_same(replica, "--global-batch", options.global_batch);
-  common::require_same(replica, "--seed", options.seed);
+  lockstep::require_same(replica, {{"--global-batch", options.global_batch}, {"--seed", options.seed}});
   const lockstep::TorchDataParallel parallel{replica, network};
   const lockstep::TorchSampler sampler{
       replica, {.size = *training.size(), .global_batch = options.global_batch, .shuffle_seed = options.seed}};
@@ -103,8 +103,10 @@ int run(int argc, const char* const* argv) {
   const Dataset dataset = load_dataset(options.data);
   const Images training{dataset.train};
   const Images test{dataset.test};
-  const std::vector<Result> results = common::run_replicas(
-      options.layout, [&](common::Replica& replica) { return train(replica, training, test, options); });
+  const std::vector<Result> results = lockstep::with_strategy<lockstep::Cpu>(
+      common::strategy_name(options.layout),
+      [&](lockstep::AnyReplica<lockstep::Cpu>& replica) { return train(replica, training, test, options); },
+      {.replicas = options.layout.replicas});
   if (!results.empty()) report(results, options.json);
   return 0;
 }

@@ -7,4 +7,4 @@ lockstep_example_uses_eigen(gpt_model products.cpp)
 set_property(SOURCE adamw.cpp APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-fast-math -fno-math-errno -ffp-contract=off)
 
 lockstep_add_program(gpt main.cpp train.cpp)
-target_link_libraries(gpt PRIVATE gpt_model examples_strategies lockstep::records)
+target_link_libraries(gpt PRIVATE gpt_model lockstep::records)

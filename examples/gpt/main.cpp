@@ -2,6 +2,8 @@
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
+#include <lockstep/core/require_same.hpp>
+#include <lockstep/strategy/with_strategy.hpp>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -9,7 +11,6 @@
 
 #include "common/main_status.hpp"
 #include "common/preemption.hpp"
-#include "common/require_same.hpp"
 #include "common/weights_hash.hpp"
 #include "train.hpp"
 
@@ -18,28 +19,18 @@ namespace {
 
 /// lockstep itself compares the tensors' shapes, and the options of the data set and of the buckets.
 void require_same_job(Replica& replica, const Options& options) {
-  using common::require_same;
-  require_same(replica, "--steps", options.steps);
-  require_same(replica, "--seed", options.seed);
-  require_same(replica, "--context", options.shape.context);
-  require_same(replica, "--heads", options.shape.heads);
-  require_same(replica, "--learning-rate", options.adam.learning_rate);
-  require_same(replica, "--warm-up", options.adam.warm_up);
-  require_same(replica, "--weight-decay", options.adam.weight_decay);
-  require_same(replica, "--clip", options.clip);
-  require_same(replica, "--dropout", options.dropout);
-  require_same(replica, "--update (1 for sharded)", options.is_sharded);
-  require_same(replica, "--loss-scaling (1 if given)", options.scales_loss);
-  require_same(replica, "--checkpoint (1 if given)", !options.checkpoint.empty());
-  require_same(replica, "--checkpoint-every", options.checkpoint_every);
-  require_same(replica, "--init-from (1 if given)", !options.init_from.empty());
-  require_same(replica, "--log-every", options.log_every);
+  lockstep::require_same(replica, settings_of(options));
+  lockstep::require_same(replica, {{"--steps", options.steps},
+                                   {"--update sharded", options.is_sharded},
+                                   {"--checkpoint", !options.checkpoint.empty()},
+                                   {"--checkpoint-every", options.checkpoint_every},
+                                   {"--init-from", !options.init_from.empty()},
+                                   {"--log-every", options.log_every}});
 }
 
 std::vector<Result> train_local_replicas(const Options& options) {
   std::optional<Windows> windows;
-  return common::run_replicas(options.layout, [&](Replica& replica) {
-    common::watch_for_preemption(options.checkpoint);
+  const auto on_replica = [&](Replica& replica) {
     require_same_job(replica, options);
     // Inside the run, so that a bad file stops the other workers too.
     if (replica.local_rank() == 0) {
@@ -48,7 +39,9 @@ std::vector<Result> train_local_replicas(const Options& options) {
     }
     replica.barrier();
     return train(replica, *windows, options);
-  });
+  };
+  return lockstep::with_strategy<lockstep::Cpu>(common::strategy_name(options.layout), on_replica,
+                                                {.replicas = options.layout.replicas});
 }
 
 void report(const Result& result, bool json) {

@@ -1,5 +1,9 @@
 #include "options.hpp"
 
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
 #include "common/flags.hpp"
 
 namespace gpt {
@@ -44,6 +48,13 @@ void require_a_model(const Shape& shape) {
   }
 }
 
+/// Commas and spaces separate them.
+std::vector<std::string> names_in(std::string list) {
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream words{list};
+  return {std::istream_iterator<std::string>{words}, {}};
+}
+
 }  // namespace
 
 std::optional<Options> parse_options(int argc, const char* const* argv) {
@@ -64,7 +75,14 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
                  "Resume from this folder, and save there, also at the end and on SIGTERM or SIGUSR1");
   flags.add_number("--checkpoint-every", options.checkpoint_every, 1, kBillion, "Steps between saves");
   flags.needs("--checkpoint-every", "--checkpoint");
-  flags.add_path("--init-from", "FILE", options.init_from, "Start from the weights in this safetensors file");
+  flags.add_switch("--allow-other-settings", options.allows_other_settings,
+                   "Resume a run that had another seed, batch or update");
+  flags.needs("--allow-other-settings", "--checkpoint");
+  flags.add_path("--init-from", "PATH", options.init_from,
+                 "Start from the weights in this safetensors file, index or folder");
+  flags.add("--init-except", "NAMES", "The starts of the names of tensors to leave random, with commas between them",
+            [&options](const std::string& list) { options.init_except = names_in(list); });
+  flags.needs("--init-except", "--init-from");
   flags.add_path("--tensorboard", "DIR", options.tensorboard, "Write curves to this folder");
   flags.add_number("--log-every", options.log_every, 1, kBillion, "Steps between progress lines and drift checks");
   flags.add_number("--sample", options.sample, 0, 1'000'000, "Tokens to generate at the end");

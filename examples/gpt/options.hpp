@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "adamw.hpp"
 #include "common/layout.hpp"
@@ -30,7 +31,9 @@ struct Options {
   std::size_t bucket_bytes = std::size_t{1} << 18U;
   std::string checkpoint{};
   std::size_t checkpoint_every = 100;
+  bool allows_other_settings = false;
   std::string init_from{};
+  std::vector<std::string> init_except{};  ///< The starts of the names of tensors that `init_from` does not set.
   std::string tensorboard{};
   std::size_t log_every = 50;
   std::size_t sample = 200;

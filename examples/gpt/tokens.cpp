@@ -7,7 +7,6 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
-#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <random>
@@ -21,7 +20,7 @@ namespace fs = std::filesystem;
 using lockstep::DataError;
 
 struct Header {
-  std::int32_t magic = 20240520;
+  std::uint32_t magic = 20240520;
   std::int32_t version = 1;
   std::int32_t tokens = 0;
   std::array<std::int32_t, 253> unused{};
@@ -33,19 +32,6 @@ void require_two_windows(const std::string& path, std::size_t windows, std::size
   if (windows >= 2) return;
   throw DataError{named(path) + " is too short: --context " + std::to_string(context) + " needs at least " +
                   std::to_string((2 * context) + 1) + " tokens, for one window to train on and one to validate with"};
-}
-
-void require_token_file(const std::string& path) {
-  const lockstep::MappedRecords<char> bytes{path, {.window = 1}};
-  Header header{.magic = 0};
-  if (bytes.size() >= sizeof header) std::memcpy(static_cast<void*>(&header), bytes[0].data(), sizeof header);
-  if (header.magic != Header{}.magic || header.version != Header{}.version) {
-    throw DataError{named(path) + " is not a token file. For a text, use --text"};
-  }
-  if (bytes.size() != sizeof header + (static_cast<std::size_t>(header.tokens) * sizeof(Token))) {
-    throw DataError{named(path) + " is cut or damaged: its header counts " + std::to_string(header.tokens) +
-                    " tokens, but " + std::to_string(bytes.size() - sizeof header) + " bytes follow"};
-  }
 }
 
 /// A token file under a name of its own, which is removed unless `rename` has given it another.
@@ -97,15 +83,18 @@ bool holds(const std::string& path, std::span<const unsigned char> text) {
 }  // namespace
 
 Windows open_tokens(const std::string& pattern, std::size_t context) {
-  for (const std::string& path : lockstep::Paths{pattern}.expand()) require_token_file(path);
   const Windows windows{pattern,
-                        {.header_bytes = sizeof(Header), .window = context + 1, .stride = context, .drop_tail = true}};
+                        {.header_bytes = sizeof(Header),
+                         .window = context + 1,
+                         .stride = context,
+                         .drop_tail = true,
+                         .magic = Header{}.magic}};
   require_two_windows(pattern, windows.size(), context);
   return windows;
 }
 
 Windows tokenise(const std::string& text, const std::string& path, std::size_t context) {
-  const lockstep::MappedRecords<unsigned char> file{text, {.window = 1}};
+  const lockstep::MappedRecords<unsigned char> file{lockstep::Paths{text}.allow_empty_files(), {.window = 1}};
   if (file.files().size() > 1) throw DataError{named(text) + " names several files, but --text takes one"};
   if (file.empty()) throw DataError{named(text) + " is empty"};
   if (file.size() > INT32_MAX) throw DataError{named(text) + " has 2 GiB or more, which no token file can hold"};

@@ -5,16 +5,15 @@
 #include <cmath>
 #include <lockstep/core/trace_span.hpp>
 #include <lockstep/data/distribute.hpp>
-#include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/clipping.hpp>
 #include <lockstep/train/load_tensors.hpp>
 #include <lockstep/train/loss_scaler.hpp>
+#include <lockstep/train/recovery.hpp>
 #include <lockstep/train/sharded_update.hpp>
 #include <optional>
 #include <ranges>
 #include <stdexcept>
 
-#include "common/preemption.hpp"
 #include "common/weights_hash.hpp"
 #include "model.hpp"
 #include "progress.hpp"
@@ -138,7 +137,33 @@ struct Trainer {
   }
 };
 
+std::vector<std::string> left_random(const std::vector<Parameter>& parameters, const Options& options) {
+  std::vector<std::string> names;
+  for (const std::string& start : options.init_except) {
+    const std::size_t before = names.size();
+    for (const Parameter& parameter : parameters) {
+      if (parameter.name.starts_with(start)) names.push_back(parameter.name);
+    }
+    if (names.size() == before)
+      throw std::runtime_error{"--init-except: no tensor's name starts with \"" + start + "\""};
+  }
+  return names;
+}
+
 }  // namespace
+
+std::vector<lockstep::Setting> settings_of(const Options& options) {
+  return {{"--seed", options.seed},
+          {"--global-batch", options.global_batch},
+          {"--context", options.shape.context},
+          {"--heads", options.shape.heads},
+          {"--learning-rate", options.adam.learning_rate},
+          {"--warm-up", options.adam.warm_up},
+          {"--weight-decay", options.adam.weight_decay},
+          {"--clip", options.clip},
+          {"--dropout", options.dropout},
+          {"--loss-scaling", options.scales_loss}};
+}
 
 Result train(Replica& replica, const Windows& windows, const Options& options) {
   // The last tenth of the windows, up to 256, is kept for validation.
@@ -156,14 +181,18 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
   initialise(trainer.parameters, options.seed, trainer.weights);
   const lockstep::State state{replica, trainer.all_tensors()};
 
-  std::optional<lockstep::Checkpoints> checkpoints;
-  if (!options.checkpoint.empty())
-    checkpoints.emplace(state, options.checkpoint, lockstep::CheckpointOptions{.background = true});
-  if (const auto saved = checkpoints ? checkpoints->restore() : std::nullopt) {
-    training.restore(saved->position);
+  lockstep::Recovery recovery{state,
+                              {.folder = options.checkpoint,
+                               .save_every = options.checkpoint_every,
+                               .checkpoints = {.background = true,
+                                               .settings = settings_of(options),
+                                               .allow_other_settings = options.allows_other_settings}}};
+  if (recovery.has_resumed()) {
+    training.restore(recovery.start().position);
   } else if (!options.init_from.empty()) {
     // Only the model's tensors: the optimiser starts anew, even if the file is a checkpoint.
-    const auto names = lockstep::load_tensors(lockstep::State{replica, trainer.model_tensors()}, options.init_from);
+    const auto names = lockstep::load_tensors(lockstep::State{replica, trainer.model_tensors()}, options.init_from,
+                                              {.except = left_random(trainer.parameters, options)});
     if (replica.is_chief())
       std::fprintf(stderr, "loaded %zu of %zu tensors\n", names.size(), trainer.parameters.size());
   }
@@ -175,19 +204,18 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
     for (const auto& batch : training.repeat()) {
       progress.add(trainer.step(batch), batch.global_size);
       const std::size_t step = ++result.steps;
-      result.was_preempted = checkpoints && common::preemption().requested(replica);
+      result.was_preempted = recovery.stops_after(step, training.position());
       const bool is_last = step == options.steps || result.was_preempted;
       if (is_last || step % options.log_every == 0) {
         state.check_drift();
         progress.report(step);
       }
-      if (checkpoints && (is_last || step % options.checkpoint_every == 0))
-        checkpoints->save(step, training.position());
-      if (is_last) break;
+      if (!is_last) continue;
+      recovery.save(step, training.position());
+      break;
     }
   }
   result.tokens_per_second = progress.tokens_per_second();
-  if (checkpoints) checkpoints->wait();
   if (result.was_preempted) return result;
 
   result.validation_loss = trainer.mean_loss(validation);

@@ -3,15 +3,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/core/any_replica.hpp>
+#include <lockstep/core/require_same.hpp>
+#include <lockstep/cpu/cpu.hpp>
 #include <string>
+#include <vector>
 
-#include "common/strategies.hpp"
 #include "options.hpp"
 #include "tokens.hpp"
 
 namespace gpt {
 
-using common::Replica;
+/// The replica of any strategy, so that the trainer is no template.
+using Replica = lockstep::AnyReplica<lockstep::Cpu>;
 
 /// What one replica knows after training.
 struct Result {
@@ -27,5 +31,8 @@ struct Result {
 
 /// Trains a model and validates it. Every replica calls this, with the same windows and options.
 [[nodiscard]] Result train(Replica& replica, const Windows& windows, const Options& options);
+
+/// The flags that define a run, less those that show in the tensors' shapes. A checkpoint keeps them.
+[[nodiscard]] std::vector<lockstep::Setting> settings_of(const Options& options);
 
 }  // namespace gpt

@@ -1,0 +1,28 @@
+// How long an all-reduce should take on links that have been measured.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace launcher {
+
+[[nodiscard]] std::string as_time(double seconds);
+
+[[nodiscard]] std::string as_link_rate(double bytes_per_second);
+
+/// A cost model of the two-shot algorithm, which large buffers take: each host sends all but its own part twice.
+struct AllReduceEstimate {
+  /// An assumption, in bytes of floats a second. Encoding overlaps with sending, so the slower one counts.
+  static constexpr double kCodecRate = 1e9;
+
+  std::size_t hosts = 2;
+  double round_trip = 0;
+  double bytes_per_second = 1;
+  double bytes = 0;
+
+  /// With `share` of the bytes on the wire.
+  [[nodiscard]] double seconds(double share = 1) const;
+  [[nodiscard]] std::string describe() const;
+};
+
+}  // namespace launcher
