@@ -16,7 +16,7 @@ add_library(lockstep_bench_main OBJECT all_reduce_bench/main.cpp all_reduce_benc
 lockstep_own_target(lockstep_bench_main)
 target_link_libraries(lockstep_bench_main PUBLIC lockstep_bench_sweep PRIVATE lockstep_cli11)
 
-if(TARGET lockstep::cuda)
+if(LOCKSTEP_BUILDS_CUDA_HOST_CODE)
   # It names no CUDA library, so that the tests can link it to the doubles.
   set(sources aims.cpp bandwidth.cpp plain_nccl.cpp report.cpp rounding.cpp run.cpp setup.cpp stopwatch.cpp)
   list(TRANSFORM sources PREPEND all_reduce_bench/cuda/)
@@ -25,7 +25,7 @@ if(TARGET lockstep::cuda)
   # These two call no library, and a test links them without one.
   set_source_files_properties(all_reduce_bench/cuda/aims.cpp all_reduce_bench/cuda/rounding.cpp
                               PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  target_link_libraries(lockstep_bench_cuda PUBLIC lockstep_bench_sweep gpu_strategies_header)
+  target_link_libraries(lockstep_bench_cuda PUBLIC lockstep_bench_sweep lockstep_cuda_headers)
 endif()
 
 add_library(lockstep_bench_without_cuda STATIC EXCLUDE_FROM_ALL all_reduce_bench/without_cuda.cpp)
@@ -36,13 +36,14 @@ lockstep_add_program(all_reduce_bench)
 target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_main)
 if(LOCKSTEP_BUILDS_CUDA_PROGRAMS)
   # The libraries come last, since lockstep_bench_cuda calls them without naming them.
-  target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_cuda gpu_strategies lockstep::cuda)
+  target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_cuda lockstep::compiled_cuda)
 else()
   target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_without_cuda)
 endif()
 
 add_subdirectory(checkpoint_bench)
 add_subdirectory(cluster_bench)
+add_subdirectory(compile_bench)
 add_subdirectory(link_bench)
 add_subdirectory(peers)
 add_subdirectory(records_bench)

@@ -1,4 +1,4 @@
-// Times and checks lockstep's all-reduce. docs/benchmarks.md describes the flags and columns.
+// Times and checks lockstep's all-reduce. bench/README.md has the method.
 #include <exception>
 #include <iostream>
 #include <lockstep/strategy/with_strategy.hpp>

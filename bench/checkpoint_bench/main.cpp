@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -12,12 +13,16 @@
 #include <exception>
 #include <filesystem>
 #include <functional>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/strategy/mirrored.hpp>
 #include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/detail/checkpoint/contents.hpp>
+#include <lockstep/train/detail/state/layout_check.hpp>
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <vector>
 
@@ -27,7 +32,7 @@ namespace {
 
 using Replica = lockstep::Mirrored<lockstep::Cpu>::replica_type;
 using lockstep::detail::kMiB;
-using Words = std::vector<std::uint32_t>;
+using Floats = std::vector<float>;
 
 struct Flags {
   std::string folder = ".";
@@ -39,13 +44,33 @@ struct Flags {
 /// A third of the state is replicated and the rest sliced, as with Adam under a sharded update.
 constexpr std::size_t kTensors = 3;
 
-/// A disk may compress or skip what is regular.
-Words noise(lockstep::Shard part) {
-  Words words(part.count);
+/// A disk may compress or skip what is regular. One bit is cleared, so that all are finite.
+Floats noise(lockstep::Shard part) {
+  Floats values(part.count);
   for (std::size_t at = 0; at < part.count; ++at) {
-    words[at] = static_cast<std::uint32_t>(lockstep::detail::split_mix(1, part.offset + at));
+    values[at] = std::bit_cast<float>(static_cast<std::uint32_t>(lockstep::detail::split_mix(1, part.offset + at)) &
+                                      0xbfff'ffffU);
   }
-  return words;
+  return values;
+}
+
+/// The same state, from which the first pass of a save can be taken alone.
+lockstep::detail::StateCore core_of(Replica& replica, Floats& weights, Floats& first, Floats& second) {
+  namespace detail = lockstep::detail;
+  detail::StateCore core{detail::ErasedReplica::of(replica), detail::TensorMemory{nullptr}, {}};
+  const auto add = [&](const std::string& name, Floats& values, bool is_sliced) {
+    detail::ListedTensor& tensor = core.listing.tensors[name] = {"F32", detail::SliceLayout::whole({weights.size()}),
+                                                                 detail::WatchedSpan{detail::raw_span(values)}};
+    if (!is_sliced) return;
+    tensor.is_sliced = true;
+    tensor.layout.runs = {replica.shard_of(weights.size())};
+    tensor.layout.held = values.size();
+    detail::require_tiling(core.replica, name, tensor);
+  };
+  add("w", weights, false);
+  add("m", first, true);
+  add("v", second, true);
+  return core;
 }
 
 void write_plainly(const std::string& path, std::span<const std::byte> tensor, std::size_t piece) {
@@ -104,24 +129,25 @@ class Rounds {
 };
 
 void compare(Replica& replica, const Flags& flags, const std::string& folder) {
-  const std::size_t count = flags.mib * kMiB / kTensors / sizeof(std::uint32_t);
+  const std::size_t count = flags.mib * kMiB / kTensors / sizeof(float);
   const lockstep::Shard own = replica.shard_of(count);
-  Words weights = noise({0, count});
-  Words first = noise(own);
-  Words second = first;
+  Floats weights = noise({0, count});
+  Floats first = noise(own);
+  Floats second = first;
   const auto slice = lockstep::Slice::runs({count}, {own});
   const lockstep::State state{
       replica, lockstep::TensorList{}.replicated("w", weights).sliced("m", first, slice).sliced("v", second, slice)};
   lockstep::Checkpoints direct{state, folder};
-  lockstep::Checkpoints behind{state, folder, {.background = true}};
 
   const std::size_t before = bench::peak_resident_kib();
   direct.save(0);
   const std::size_t with_direct = bench::peak_resident_kib();
+  lockstep::Checkpoints behind{state, folder, {.background = true}};
   behind.save(0);
   behind.wait();
   const std::size_t with_copy = bench::peak_resident_kib();
 
+  const lockstep::detail::StateCore core = core_of(replica, weights, first, second);
   Rounds rounds{replica, folder};
   for (int round = 0; round < flags.rounds; ++round) {
     for (const bool is_whole : {false, true}) {
@@ -138,12 +164,15 @@ void compare(Replica& replica, const Flags& flags, const std::string& folder) {
       rounds.time("background save, the pause", [&] { behind.save(round); });
       behind.wait();
     });
-    std::ranges::fill(second, 0U);
+    rounds.time("the checks of a save", [&] { const lockstep::detail::CheckpointContents checked{core, 0}; });
+    std::ranges::fill(second, 0.0F);
     rounds.time("restore, cached", [&] { static_cast<void>(direct.restore()); });
     if (second != noise(own)) throw std::runtime_error{"what was restored is not what was saved"};
   }
   if (!replica.is_chief()) return;
-  rounds.print(kTensors * count * sizeof(std::uint32_t));
+  rounds.print(kTensors * count * sizeof(float));
+  std::printf("the checks for drift and NaNs take %.1f%% of a save\n",
+              100 * rounds.median("the checks of a save") / rounds.median("save"));
   std::printf("extra memory for a state of %zu MiB: save %zu MiB, background save %zu MiB\n", flags.mib,
               (with_direct - before) / 1024, (with_copy - before) / 1024);
 }
@@ -161,8 +190,8 @@ int run(int argc, char** argv) {
   std::string folder = flags.folder + "/checkpoint_bench-XXXXXX";
   if (::mkdtemp(folder.data()) == nullptr) throw std::system_error{errno, std::generic_category(), flags.folder};
   try {
-    lockstep::Mirrored<lockstep::Cpu>{{.replicas = flags.replicas}}.run(
-        [&](Replica& replica) { compare(replica, flags, folder); });
+    lockstep::Mirrored<lockstep::Cpu>{{.replicas = flags.replicas, .log = [](lockstep::LogLevel, std::string_view) {}}}
+        .run([&](Replica& replica) { compare(replica, flags, folder); });
   } catch (...) {
     std::filesystem::remove_all(folder);
     throw;

@@ -26,7 +26,8 @@ from typing import Optional
 KILL_AIMS_MS = {"kill": 100, "recovery": 1000}
 START_AIMS_MS = {2: 50, 64: 3000}
 KILL_WORKERS = {"kill": 3, "recovery": 4}
-WORKER_FLAGS = {"start": [], "kill": ["--until-failure"], "recovery": ["--elastic"]}
+WORKER_FLAGS = {"start": [], "kill": ["--until-failure"], "recovery": ["--elastic"], "elastic start": ["--form-elastic"]}
+FORMING_AIM = 3  # times as long as mirrored workers take
 
 
 class JobFailed(Exception):
@@ -35,7 +36,7 @@ class JobFailed(Exception):
 
 @dataclass
 class Case:
-    measure: str  # "start", "kill" or "recovery"
+    measure: str  # a key of WORKER_FLAGS
     workers: int
     transport: str
     secret: bool
@@ -79,12 +80,13 @@ def reserve_address(resources):
 
 
 def environments(case, resources):
-    """Each worker's variables. None are inherited, so that no launcher's can redirect the job."""
+    """Each worker's variables. Hardly any are inherited, so that no launcher's can redirect the job."""
     common = {"LOCKSTEP_TRANSPORT": case.transport}
     if case.secret:
         common["LOCKSTEP_SECRET"] = secrets.token_hex(16)
-    if "LD_LIBRARY_PATH" in os.environ:
-        common["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    for name in ("LD_LIBRARY_PATH", "HOME", "XDG_CONFIG_HOME"):  # without a secret, the key is in the user's key file
+        if name in os.environ:
+            common[name] = os.environ[name]
     cluster = {"worker": [reserve_address(resources) for _ in range(case.workers)]}
     return [common | {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})}
             for rank in range(case.workers)]
@@ -130,6 +132,15 @@ def result_of(case, flags):
                            "aim_ms": case.aim_ms, "met": None if case.aim_ms is None else max(times) <= case.aim_ms}
 
 
+def forming_of(flags):
+    """The first collective of mirrored and of elastic workers, in jobs that take turns."""
+    cases = [Case(measure, flags.forming, "auto", False) for measure in ("start", "elastic start")]
+    mirrored, elastic = zip(*([round(time_round(case, flags.worker, flags.timeout), 3) for case in cases]
+                              for _ in range(flags.rounds)))
+    ratio = statistics.median(elastic) / statistics.median(mirrored)
+    return {"workers": flags.forming, "mirrored_ms": mirrored, "elastic_ms": elastic, "ratio": ratio, "met": ratio <= FORMING_AIM}
+
+
 def as_table(report):
     row = "{:<24} {:>7}  {:<13}  {:<6} {:>9} {:>9} {:>6}  {}".format
     lines = [f"# {report['cores']} usable cores, load {report['load']}, {report['rounds']} rounds; times in ms",
@@ -141,6 +152,10 @@ def as_table(report):
         lines.append(row(name, result["workers"], "TCP" if result["transport"] == "tcp" else "shared memory",
                          "yes" if result["secret"] else "no", f"{result['median_ms']:.1f}", f"{result['worst_ms']:.1f}",
                          result["aim_ms"] or "", {None: "", True: "met", False: "MISSED"}[result["met"]]))
+    forming = report["forming"]
+    lines.append(f"{forming['workers']} workers form in a median {statistics.median(forming['elastic_ms']):.1f} ms if elastic, "
+                 f"{statistics.median(forming['mirrored_ms']):.1f} ms if mirrored: {forming['ratio']:.2f}x, "
+                 f"aim {FORMING_AIM}x {'met' if forming['met'] else 'MISSED'}")
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -153,12 +168,14 @@ def at_least(least):
 
 
 def parse_flags():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(prog="bench/run cluster", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--workers", type=at_least(2), nargs="+", default=list(START_AIMS_MS),
                         help="the sizes of the clusters whose start is timed")
+    parser.add_argument("--forming", type=at_least(2), default=128, metavar="WORKERS",
+                        help="the size at which elastic workers' start is compared with mirrored ones'")
     parser.add_argument("--rounds", type=at_least(1), default=9, help="jobs for each row")
     parser.add_argument("--timeout", type=at_least(1), default=60, help="seconds that one job may take")
-    parser.add_argument("--worker", type=Path, default=Path(__file__).resolve().with_name("cluster_bench_worker"),
+    parser.add_argument("--worker", type=Path, required=True,
                         help="the worker program")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round's time")
     return parser.parse_args()
@@ -169,6 +186,7 @@ def main():
     report = {"cores": len(os.sched_getaffinity(0)), "load": round(os.getloadavg()[0], 2), "rounds": flags.rounds}
     try:
         report["results"] = [result_of(case, flags) for case in cases_of(flags)]
+        report["forming"] = forming_of(flags)
     except (JobFailed, OSError) as error:
         print(f"cluster_bench: {error}", file=sys.stderr)
         return 1

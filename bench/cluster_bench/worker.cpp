@@ -1,5 +1,6 @@
 // One worker of cluster_bench. It prints when its first collective ended and, with --until-failure, when and with what
 // a later one threw; or with --elastic, when it first committed and when it trained on in the next group.
+// With --form-elastic, that first collective is an elastic group's, of all the workers.
 // Times are nanoseconds of CLOCK_MONOTONIC, which the driver reads too.
 #include <chrono>
 #include <cstddef>
@@ -54,6 +55,14 @@ int main(int argc, char** argv) {
   try {
     if (argc > 1 && std::string_view{argv[1]} == "--elastic") {
       lockstep::ElasticMirrored<lockstep::Cpu>{lockstep::Cluster::from_env()}.run(train_elastically);
+      return 0;
+    }
+    if (argc > 1 && std::string_view{argv[1]} == "--form-elastic") {
+      const auto cluster = lockstep::Cluster::from_env();
+      lockstep::ElasticMirrored<lockstep::Cpu>{cluster, {.min_workers = cluster.size()}}.run([](auto& replica) {
+        count_replicas(replica);
+        report("reduced");
+      });
       return 0;
     }
     Strategy strategy{lockstep::Cluster::from_env()};

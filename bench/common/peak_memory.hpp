@@ -3,7 +3,7 @@
 
 #include <array>
 #include <cstddef>
-#include <lockstep/data/records/input_file.hpp>
+#include <lockstep/data/detail/records/input_file.hpp>
 #include <span>
 #include <stdexcept>
 #include <string>

@@ -1,1 +1,1 @@
-"""The program behind bench/compare-peers."""
+"""The program behind bench/run peers."""

@@ -79,15 +79,15 @@ def main():
         if flags.plots:
             draw_plots(results, flags.plots)
     except subprocess.CalledProcessError as error:
-        say(f"compare-peers: {error.cmd[0]} failed")
+        say(f"bench/run peers: {error.cmd[0]} failed")
         return 2
     except (BadPrefix, OSError) as error:
-        say(f"compare-peers: {error}")
+        say(f"bench/run peers: {error}")
         return 2
 
     failures = [entry.name for standing in results.standings for entry in standing.failures]
     if failures:
-        say(f"compare-peers: these failed: {'; '.join(dict.fromkeys(failures))}")
+        say(f"bench/run peers: these failed: {'; '.join(dict.fromkeys(failures))}")
     return 1 if failures else 0
 
 

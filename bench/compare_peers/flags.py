@@ -17,7 +17,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse_flags():
-    parser = Parser(prog="compare-peers", allow_abbrev=False,
+    parser = Parser(prog="bench/run peers", allow_abbrev=False,
                      description="Times lockstep's all-reduce beside that of Open MPI, MPICH, oneCCL and Gloo.")
     parser.add_argument("--ranks", type=_ranks, default=[2], metavar="N,...", help="threads or processes (2)")
     parser.add_argument("--rounds", type=number_from(1, 1000), default=3, metavar="N",

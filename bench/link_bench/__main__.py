@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -16,11 +17,12 @@ from .network import Network
 ROOT = Path(__file__).resolve().parents[2]
 HOSTS = 4
 TIMEOUT = 600
+LEVELS = ("encrypt", "authenticate")
 
 
 def parse_flags():
-    parser = Parser(prog="link-bench", allow_abbrev=False,
-                    description="Times all-reduce, compression and buckets between network namespaces.")
+    parser = Parser(prog="bench/run link", allow_abbrev=False,
+                    description="Times all-reduce, encryption, compression and buckets between network namespaces.")
     parser.add_argument("--megabits", type=number_from(10, 100_000), default=1000, metavar="N", help="each link's rate (1000)")
     parser.add_argument("--mebibytes", type=number_from(1, 256), default=16, metavar="N",
                         help="the buffer; the model for overlap is four times that (16)")
@@ -41,6 +43,10 @@ def measure(flags):
     with Network(HOSTS) as network:
         found = {"layouts": {transport: seconds(local_workers(task("layouts"), 2, transport))
                              for transport in ("auto", "tcp")}}
+        turns = [{level: seconds(network.workers(2, task("sizes"), {"LOCKSTEP_SECURITY": level})) for level in LEVELS}
+                 for _ in range(flags.rounds)]
+        found["unlimited"] = {level: {size: statistics.median(turn[level][size] for turn in turns)
+                                      for size in turns[0][level]} for level in LEVELS}
         network.limit_links(flags.megabits)
         found["iperf3"] = network.iperf3_bytes_per_second(min(flags.rounds, 3), TIMEOUT)
         found["wires"] = seconds(network.workers(HOSTS, task("wires"), {}))
@@ -59,8 +65,14 @@ def as_table(flags, found):
     def times(named):
         return ", ".join(f"{name} {1e3 * value:.1f} ms" for name, value in named.items())
 
+    def unlimited(level):
+        large, small = found["unlimited"][level]["large"], found["unlimited"][level]["1000 small"]
+        return (f"  {level}: {flags.mebibytes} MiB in {1e3 * large:.1f} ms ({(flags.mebibytes << 20) / large / 1e6:.0f} MB/s), "
+                f"one float in {1e3 * small:.1f} us")
+
     return "\n".join([
-        f"{HOSTS} hosts on {flags.megabits} Mb/s links, {flags.mebibytes} MiB: {times(wires)}",
+        "2 hosts on an unlimited link, by LOCKSTEP_SECURITY:", *map(unlimited, LEVELS),
+        f"{HOSTS} hosts on {flags.megabits} Mb/s links, encrypted, {flags.mebibytes} MiB: {times(wires)}",
         f"  bus bandwidth {bus / 1e6:.1f} MB/s, which is {bus / found['iperf3']:.1%} of iperf3's {found['iperf3'] / 1e6:.1f}",
         f"  speed-up with bf16 {wires['fp32'] / wires['bf16']:.2f}x, with int8 {wires['fp32'] / wires['int8']:.2f}x",
         f"Buckets on 2 hosts, {4 * flags.mebibytes} layers of 1 MiB: {times(overlap)}",
@@ -79,12 +91,12 @@ def main():
         for unshare in (["unshare", "--net"], ["unshare", "--net", "--map-root-user"]):
             if subprocess.call([*unshare, "ip", "link", "add", "type", "veth"], stderr=subprocess.DEVNULL) == 0:
                 os.execvp("unshare", [*unshare, sys.executable, "-B", "-m", "link_bench", *sys.argv[1:], "--inside"])
-        print("SKIPPED: link-bench needs network namespaces joined by veth pairs", file=sys.stderr)
+        print("SKIPPED: bench/run link needs network namespaces joined by veth pairs", file=sys.stderr)
         return 77
     try:
         found = measure(flags)
     except JobFailed as failure:
-        print(f"link-bench: {failure}", file=sys.stderr)
+        print(f"bench/run link: {failure}", file=sys.stderr)
         return 1
     print(json.dumps(found) if flags.json else as_table(flags, found))
     return 0

@@ -1,5 +1,5 @@
-// One worker of link_bench: `link_bench_worker wires|overlap|layouts MEBIBYTES ROUNDS`. The chief prints a JSON object
-// of median times in seconds. The variants of a task take turns, and a time is that of the slowest worker.
+// One worker of link_bench: `link_bench_worker wires|sizes|overlap|layouts MEBIBYTES ROUNDS`. The chief prints a JSON
+// object of median times in seconds. The variants of a task take turns, and a time is that of the slowest worker.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -95,6 +95,19 @@ void time_wires(Replica& replica, std::size_t mebibytes, int rounds) {
           rounds);
 }
 
+/// One large call, and a thousand of one float.
+void time_sizes(Replica& replica, std::size_t mebibytes, int rounds) {
+  std::vector<float> values(mebibytes * kFloatsInAMebibyte);
+  const auto reduce_one_float = [&] {
+    for (int call = 0; call < 1000; ++call) {
+      if (replica.all_reduce(1.0F) != static_cast<float>(replica.size())) throw std::runtime_error{"a sum is wrong"};
+    }
+  };
+  const Variant large{"large", [&] { replica.all_reduce(values); }, [&] { fill(values); },
+                      [&] { require_sum(replica, values, 0); }};
+  compare(replica, {large, {"1000 small", reduce_one_float}}, rounds);
+}
+
 /// Keeps a core busy for a fixed amount of work, so that time lost to the background thread shows.
 void compute(std::span<float> gradient, std::size_t turns) {
   for (std::size_t turn = 0, state = 1; turn < turns; ++turn) {
@@ -156,10 +169,12 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const std::string task = arguments.size() == 3 ? arguments[0] : "";
   const auto time = task == "wires"     ? time_wires
+                    : task == "sizes"   ? time_sizes
                     : task == "overlap" ? time_overlap
                     : task == "layouts" ? time_layouts
                                         : nullptr;
-  if (time == nullptr) throw std::runtime_error{"usage: link_bench_worker wires|overlap|layouts MEBIBYTES ROUNDS"};
+  if (time == nullptr)
+    throw std::runtime_error{"usage: link_bench_worker wires|sizes|overlap|layouts MEBIBYTES ROUNDS"};
   Strategy strategy{lockstep::Cluster::from_env()};
   strategy.run([&](Replica& replica) { time(replica, std::stoul(arguments[1]), std::stoi(arguments[2])); });
   return 0;

@@ -1,4 +1,4 @@
-# The peers that compare-peers times. Each is built if its library is installed.
+# The peers that bench/run peers times. Each is built if its library is installed.
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
@@ -19,7 +19,7 @@ if(LOCKSTEP_GLOO_INCLUDE_DIR AND LOCKSTEP_GLOO_LIBRARY)
   target_compile_options(gloo_peer PRIVATE -O3 $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
 endif()
 
-# compare-peers looks for the two below and sets these variables. They are built only when named, so that a prefix
+# bench/run peers looks for the two below and sets these variables. They are built only when named, so that a prefix
 # which has since been removed breaks no other build.
 set(LOCKSTEP_MPICH_WRAPPER "" CACHE FILEPATH "MPICH's mpicxx, to build mpich_peer with")
 set(LOCKSTEP_ONECCL_ROOT "" CACHE PATH "The prefix of oneCCL, to build oneccl_peer with")
@@ -32,12 +32,14 @@ if(EXISTS "${LOCKSTEP_MPICH_WRAPPER}")
   add_custom_command(
     OUTPUT "${program}"
     COMMAND "${CMAKE_COMMAND}" -E env "MPICH_CXX=${CMAKE_CXX_COMPILER}" "${LOCKSTEP_MPICH_WRAPPER}" -std=c++20 ${flags}
+            "$<$<NOT:$<BOOL:${LOCKSTEP_HEADER_ONLY}>>:-DLOCKSTEP_SEPARATE_COMPILATION>"
             -DMPICH_SKIP_MPICXX "-I${PROJECT_SOURCE_DIR}/bench" "-I${PROJECT_SOURCE_DIR}/include" -MD -MF mpich_peer.d
             "${CMAKE_CURRENT_SOURCE_DIR}/mpi_peer.cpp" "$<TARGET_FILE:lockstep_bench_common>"
+            "$<$<NOT:$<BOOL:${LOCKSTEP_HEADER_ONLY}>>:$<TARGET_FILE:lockstep_compiled>>"
             "-Wl,-rpath,${folder}/../lib" -o "${program}"
     DEPENDS mpi_peer.cpp lockstep_bench_common
     DEPFILE mpich_peer.d
-    VERBATIM)
+    VERBATIM COMMAND_EXPAND_LISTS)
   add_custom_target(mpich_peer DEPENDS "${program}")
 endif()
 

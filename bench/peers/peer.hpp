@@ -1,4 +1,4 @@
-// What the peers' programs share. compare-peers starts them.
+// What the peers' programs share. bench/run peers starts them.
 #pragma once
 
 #include <algorithm>

@@ -223,13 +223,13 @@ def positive(text):
 
 
 def parse_flags():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(prog="bench/run records", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--record-bytes", type=positive, nargs="+", default=[KIB, 100 * KIB], help="the record sizes")
     parser.add_argument("--mib", type=positive, default=512, help="the size of the file, which goes in TMPDIR")
     parser.add_argument("--rounds", type=positive, default=9, help="passes of each reader")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")
     parser.add_argument("--as-written", action="store_true", help="leave the file cached as its writer did")
-    parser.add_argument("--worker", type=Path, default=Path(__file__).resolve().with_name("records_bench_worker"),
+    parser.add_argument("--worker", type=Path, required=True,
                         help="the worker program")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round and every setting tried")
     return parser.parse_args()

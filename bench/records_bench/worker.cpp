@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <ctime>
 #include <exception>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/data/tfrecord_reader.hpp>
 #include <lockstep/data/tfrecord_writer.hpp>
 #include <span>

@@ -1,5 +1,5 @@
-# It times the example's model, and shares the examples' compiled strategies.
+# It times the example's model.
 if(TARGET fashion_mnist_cpu)
   lockstep_add_program(reproducible_bench_worker worker.cpp)
-  target_link_libraries(reproducible_bench_worker PRIVATE fashion_mnist_cpu examples_strategies)
+  target_link_libraries(reproducible_bench_worker PRIVATE fashion_mnist_cpu)
 endif()

@@ -1,4 +1,4 @@
-// One worker of bench/reproducible-bench. The two modes take turns, so that a slow spell of the machine hits both.
+// One worker of bench/run reproducible. The two modes take turns, so that a slow spell of the machine hits both.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -8,6 +8,7 @@
 #include <ctime>
 #include <lockstep/core/allocate.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/strategy/with_strategy.hpp>
 #include <lockstep/train/philox.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
 #include <span>
@@ -16,7 +17,6 @@
 
 #include "common/flags.hpp"
 #include "common/main_status.hpp"
-#include "common/strategies.hpp"
 #include "model.hpp"
 #include "sgd.hpp"
 
@@ -43,7 +43,7 @@ Examples random_examples(std::size_t count) {
 /// A training step in each mode, on the same micro-batches.
 class Trainer {
  public:
-  Trainer(common::Replica& replica, const Task& task)
+  Trainer(lockstep::AnyReplica<lockstep::Cpu>& replica, const Task& task)
       : replica_{&replica},
         examples_{random_examples(task.global_batch)},
         scale_{1.0F / static_cast<float>(task.global_batch)},
@@ -90,7 +90,7 @@ class Trainer {
     return tree_.all_reduce();
   }
 
-  common::Replica* replica_;
+  lockstep::AnyReplica<lockstep::Cpu>* replica_;
   Examples examples_;
   float scale_;
   std::vector<std::vector<Example>> micro_batches_;
@@ -108,7 +108,8 @@ double milliseconds(const Task& task) {
 }
 
 /// Collective: the mean over the workers.
-double time_of_step(common::Replica& replica, Trainer& trainer, const Task& task, bool is_reproducible) {
+double time_of_step(lockstep::AnyReplica<lockstep::Cpu>& replica, Trainer& trainer, const Task& task,
+                    bool is_reproducible) {
   trainer.start_over();
   trainer.step(is_reproducible);  // fills the caches, and brings the workers together
   const double start = milliseconds(task);
@@ -121,7 +122,7 @@ double quartile(std::vector<double> values, std::size_t number) {
   return values[(values.size() - 1) * number / 4];
 }
 
-int measure(common::Replica& replica, const Task& task) {
+int measure(lockstep::AnyReplica<lockstep::Cpu>& replica, const Task& task) {
   Trainer trainer{replica, task};
   trainer.require_like_gradients();
   std::vector<double> ordinary;
@@ -142,7 +143,7 @@ int measure(common::Replica& replica, const Task& task) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return common::main_status("reproducible-bench", [&] {
+  return common::main_status("bench/run reproducible", [&] {
     Task task;
     common::Flags flags{"Times a training step in reproducible mode, and in the ordinary one."};
     flags.add_number("--global-batch", task.global_batch, 1, 65'536, "Examples a step, over all workers");
@@ -151,6 +152,6 @@ int main(int argc, char** argv) {
     flags.add_number("--steps", task.steps, 1, 1000, "Timed steps in a turn");
     flags.add_switch("--cpu-clock", task.uses_cpu_clock, "Count processor time, which suits a busy machine");
     if (!flags.parse(argc, argv)) return 0;
-    return common::run_replicas({.distribute = "multi"}, [&](auto& replica) { return measure(replica, task); })[0];
+    return lockstep::with_strategy<lockstep::Cpu>("multi", [&](auto& replica) { return measure(replica, task); })[0];
   });
 }

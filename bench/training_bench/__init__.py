@@ -1,1 +1,1 @@
-"""The program behind bench/compare-training."""
+"""The program behind bench/run training."""

@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def main():
     flags = parse_flags()
     if not flags.bin and subprocess.call([ROOT / "bench/training_bench/build"], stdout=sys.stderr) != 0:
-        print("compare-training: fashion_mnist could not be built", file=sys.stderr)
+        print("bench/run training: fashion_mnist could not be built", file=sys.stderr)
         return 2
 
     machine = this_machine()
@@ -37,7 +37,7 @@ def main():
     try:
         found = run_rounds(trainers, task, physical_cores() if bound else [], flags.rounds, flags.timeout)
     except JobFailed as failure:
-        print(f"compare-training: {failure}", file=sys.stderr)
+        print(f"bench/run training: {failure}", file=sys.stderr)
         return 1
     print((report.as_json if flags.json else report.as_table)(machine, task, bound, found))
     return 0

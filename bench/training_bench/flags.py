@@ -9,7 +9,7 @@ from .trainers import WORKERS
 
 
 def parse_flags():
-    parser = Parser(prog="compare-training", allow_abbrev=False,
+    parser = Parser(prog="bench/run training", allow_abbrev=False,
                     description="Times fashion_mnist and PyTorch DDP with two workers, each as a share of two "
                                 "processes that never talk.")
     parser.add_argument("--rounds", type=number_from(1, 1000), default=3, metavar="N",

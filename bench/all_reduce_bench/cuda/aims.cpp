@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <lockstep/core/text.hpp>
+#include <lockstep/base/text.hpp>
 
 #include "common/report.hpp"
 
@@ -16,6 +16,9 @@ constexpr std::string_view kTooSmall = "all sizes are under 32 MiB";
 
 constexpr std::string_view kAllReduceAim = "all_reduce within 3% of plain NCCL from 32 MiB up";
 constexpr double kLeastRatio = 0.97;
+
+constexpr std::string_view kHostAim = "an agreed group's host time within 10% of plain non-blocking NCCL's";
+constexpr double kMostHostShare = 1.1;
 
 constexpr std::string_view kKernelAim = "kernels at 85% of copy bandwidth or more";
 constexpr double kLeastShare = 0.85;
@@ -44,6 +47,16 @@ Judgement judge_all_reduce(const GpuResults& results) {
   return {kAllReduceAim, ratio >= kLeastRatio ? Verdict::met : Verdict::missed,
           text("the worst ratio is ", with_decimals(ratio, 3), ", for ", reduction.datatype.name, " ",
                reduction.operation.name, " at ", worst->own.bytes, " B")};
+}
+
+Judgement judge_host_cost(const GpuResults& results) {
+  const GpuRow& row = results.smallest_row();
+  if (results.setup.ranks == 1) return not_judged(kHostAim, "one replica has nothing to exchange");
+  if (!row.non_blocking || results.setup.uses_peer_kernel) return not_judged(kHostAim, "lockstep does not use NCCL");
+  if (row.own.bytes == 0) return not_judged(kHostAim, "all calls are empty");
+  const double share = row.group.enqueue_us / row.non_blocking->enqueue_us;
+  return {kHostAim, share <= kMostHostShare ? Verdict::met : Verdict::missed,
+          text("it takes ", with_decimals(share, 3), " times as long at ", row.own.bytes, " B")};
 }
 
 Judgement judge_kernels(const GpuResults& results) {

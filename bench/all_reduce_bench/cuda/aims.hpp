@@ -18,6 +18,7 @@ struct Judgement {
 };
 
 [[nodiscard]] Judgement judge_all_reduce(const GpuResults& results);
+[[nodiscard]] Judgement judge_host_cost(const GpuResults& results);
 [[nodiscard]] Judgement judge_kernels(const GpuResults& results);
 
 }  // namespace bench

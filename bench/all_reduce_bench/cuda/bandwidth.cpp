@@ -1,10 +1,11 @@
 #include "all_reduce_bench/cuda/bandwidth.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <lockstep/core/element.hpp>
-#include <lockstep/cuda/converter.hpp>
-#include <lockstep/cuda/norm.hpp>
+#include <lockstep/cuda/detail/converter.hpp>
+#include <lockstep/cuda/detail/norm_scratch.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,7 +15,7 @@ namespace {
 
 using lockstep::ElementType;
 using lockstep::detail::check;
-using lockstep::detail::KernelTable;
+using lockstep::detail::Kernels;
 
 constexpr std::size_t kTensors = 64;
 
@@ -40,7 +41,7 @@ struct Elements {
 };
 
 /// What `Cuda::pack` and `Cuda::unpack` launch. Their checks of each pointer could keep the GPU waiting.
-void convert(const KernelTable& kernels, Elements from, Elements to, std::size_t count, cudaStream_t stream) {
+void convert(const Kernels& kernels, Elements from, Elements to, std::size_t count, cudaStream_t stream) {
   lockstep::detail::Converter converter{kernels, from.type, to.type, 1, stream};
   const std::size_t each = count / kTensors;
   for (std::size_t first = 0; first < count; first += each) converter.add(from.at(first), to.at(first), each);
@@ -48,8 +49,7 @@ void convert(const KernelTable& kernels, Elements from, Elements to, std::size_t
 }
 
 /// One replica's work in a peer-to-peer all-reduce among `ways`, but with all the buffers on its own GPU.
-void reduce(const KernelTable& kernels, Elements from, Elements to, std::size_t count, unsigned ways,
-            cudaStream_t stream) {
+void reduce(const Kernels& kernels, Elements from, Elements to, std::size_t count, unsigned ways, cudaStream_t stream) {
   lockstep::detail::Reduction work{.input_count = ways, .output_count = ways, .count = count / ways};
   for (unsigned way = 0; way < ways; ++way) {
     work.inputs[way] = from.at(way * work.count);
@@ -64,14 +64,14 @@ double time_copy(Stopwatch& stopwatch, lockstep::DeviceSpan<std::byte> from, std
   return stopwatch.time_alone({[&] { copy(from.data(), to, from.size(), stopwatch.stream()); }}).front().stream_us;
 }
 
-KernelResults time_kernels(Stopwatch& stopwatch, const KernelTable& kernels, lockstep::DeviceSpan<std::byte> buffer,
-                           std::byte* spare) {
+KernelResults time_kernels(Stopwatch& stopwatch, lockstep::DeviceSpan<std::byte> buffer, std::byte* spare) {
   const std::size_t bytes = buffer.size() - (buffer.size() % kKernelUnitBytes);
   const std::size_t count = bytes / sizeof(float);
   const Elements floats{buffer.data(), ElementType::float32};
   const Elements packed{spare, ElementType::bfloat16};
   const Elements sums{spare, ElementType::float32};
   cudaStream_t stream = stopwatch.stream();
+  const Kernels kernels{lockstep::detail::kernel_table()};
   lockstep::detail::NormScratch norm;
   fill_with_noise(floats.data, bytes, stream);
 
@@ -86,7 +86,7 @@ KernelResults time_kernels(Stopwatch& stopwatch, const KernelTable& kernels, loc
   add("unpack", bytes + (bytes / 2), [&] { convert(kernels, packed, floats, count, stream); });
   add("reduce-2", 2 * bytes, [&] { reduce(kernels, floats, sums, count, 2, stream); });
   add("reduce-8", 2 * bytes, [&] { reduce(kernels, floats, sums, count, 8, stream); });
-  add("norm", bytes, [&] { norm.enqueue(kernels, floats.type, floats.data, count, stream); });
+  add("norm", bytes, [&] { norm.enqueue(kernels, floats.type, std::array{buffer.subspan(0, bytes)}, stream); });
 
   const std::vector<CallTime> times = stopwatch.time_alone(works);
   for (std::size_t row = 0; row < rows.size(); ++row) rows[row].microseconds = times[row].stream_us;

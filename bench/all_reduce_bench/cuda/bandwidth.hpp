@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <lockstep/core/device_span.hpp>
-#include <lockstep/cuda/kernels/work.hpp>
 
 #include "all_reduce_bench/cuda/results.hpp"
 #include "all_reduce_bench/cuda/stopwatch.hpp"
@@ -18,7 +17,7 @@ inline constexpr std::size_t kKernelUnitBytes = std::size_t{16} << 10U;
 
 /// Overwrites `buffer`, which holds `kKernelUnitBytes` or more, and as much at `spare`. It allocates and frees, so no
 /// collective may be in flight.
-[[nodiscard]] KernelResults time_kernels(Stopwatch& stopwatch, const lockstep::detail::KernelTable& kernels,
-                                         lockstep::DeviceSpan<std::byte> buffer, std::byte* spare);
+[[nodiscard]] KernelResults time_kernels(Stopwatch& stopwatch, lockstep::DeviceSpan<std::byte> buffer,
+                                         std::byte* spare);
 
 }  // namespace bench

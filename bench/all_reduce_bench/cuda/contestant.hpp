@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <lockstep/core/call_group.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <span>
 
@@ -15,7 +16,14 @@ class GpuContestant final : public ReplicaContestant<GpuReplica> {
  public:
   GpuContestant(GpuReplica& replica, const Reduction& reduction, lockstep::DeviceSpan<std::byte> buffer,
                 cudaStream_t stream)
-      : ReplicaContestant{replica, reduction}, buffer_{buffer}, stream_{stream} {}
+      : ReplicaContestant{replica, reduction}, buffer_{buffer}, stream_{stream} {
+    with_elements(buffer_.data(), buffer_.size(), [this](auto* values, std::size_t count) {
+      group_.all_reduce(lockstep::device_span(values, count), op());
+    });
+  }
+
+  /// The same as `enqueue`, as a group that the replicas agree on only once.
+  void start_group() { replica().start(group_, stream_).wait(stream_); }
 
   /// The call that is timed.
   void enqueue() {
@@ -35,6 +43,7 @@ class GpuContestant final : public ReplicaContestant<GpuReplica> {
  private:
   lockstep::DeviceSpan<std::byte> buffer_;
   cudaStream_t stream_;
+  lockstep::CallGroup group_;
 };
 
 }  // namespace bench

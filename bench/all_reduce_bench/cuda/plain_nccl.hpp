@@ -1,4 +1,4 @@
-// The baseline: NCCL with nothing of lockstep around it, on a blocking communicator as nccl-tests makes one.
+// The baseline: NCCL with nothing of lockstep around it.
 #pragma once
 
 #include <nccl.h>
@@ -15,20 +15,27 @@ namespace bench {
 /// Two communicators on one GPU can deadlock, so use it only while lockstep has no collective in flight.
 class PlainNccl {
  public:
+  /// nccl-tests makes a blocking communicator. lockstep's is not, since only such a one can be aborted safely.
+  enum class Mode : bool { blocking, non_blocking };
+
   /// Collective.
-  explicit PlainNccl(GpuReplica& replica);
+  PlainNccl(GpuReplica& replica, Mode mode);
   PlainNccl(const PlainNccl&) = delete;
   PlainNccl& operator=(const PlainNccl&) = delete;
   /// Unless an exception is on its way out, the calls of all replicas must have ended.
   ~PlainNccl();
 
-  /// In place.
+  /// In place. It returns once the call is on `stream`.
   void all_reduce(lockstep::DeviceSpan<std::byte> buffer, const Reduction& reduction, cudaStream_t stream);
 
   /// @throws std::runtime_error if a call has failed since it was enqueued.
   void require_no_error();
 
  private:
+  /// Polls while `result` is `ncclInProgress`, and throws unless it ends well.
+  void settle(ncclResult_t result, const char* call);
+
+  GpuReplica* replica_;
   ncclComm_t communicator_ = nullptr;
   int exceptions_ = std::uncaught_exceptions();
 };

@@ -8,7 +8,6 @@
 #include <sstream>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "all_reduce_bench/cuda/aims.hpp"
@@ -36,28 +35,26 @@ std::optional<double> plain_time(const GpuRow& row, double CallTime::* part) {
   return row.plain ? std::optional{(*row.plain).*part} : std::nullopt;
 }
 
-/// The row that shows the fixed cost. An empty call launches nothing, so it is the last choice.
-const GpuRow& smallest_row(const GpuResults& results) {
-  const auto order = [](const GpuRow& row) { return std::pair{row.own.bytes == 0, row.own.bytes}; };
-  return *std::ranges::min_element(results.rows, {}, order);
+std::optional<double> non_blocking_time(const GpuRow& row, double CallTime::* part) {
+  return row.non_blocking ? std::optional{(*row.non_blocking).*part} : std::nullopt;
 }
 
 std::optional<double> time_over_plain(const GpuRow& row) {
   return row.plain ? std::optional{row.own.timing.microseconds - row.plain->stream_us} : std::nullopt;
 }
 
-std::array<Judgement, 2> judgements(const GpuResults& results) {
-  return {judge_all_reduce(results), judge_kernels(results)};
+std::array<Judgement, 3> judgements(const GpuResults& results) {
+  return {judge_all_reduce(results), judge_kernels(results), judge_host_cost(results)};
 }
 
 std::string cell(std::optional<double> value) { return value ? with_decimals(*value, 3) : "N/A"; }
 
 void print_fixed_cost(std::ostream& out, const GpuRow& row) {
-  out << "# Fixed cost a call : at " << row.own.bytes << " B, ";
-  if (row.plain) out << cell(time_over_plain(row)) << " us more than plain NCCL, and ";
-  out << cell(row.enqueue_us) << " us on the host to enqueue";
-  if (row.plain) out << " (plain NCCL: " << cell(row.plain->enqueue_us) << " us)";
-  out << '\n';
+  out << "# Fixed cost a call : at " << row.own.bytes << " B, " << cell(time_over_plain(row))
+      << " us more than plain NCCL\n# Host time a call  : " << cell(row.enqueue_us) << " us, and "
+      << cell(row.group.enqueue_us)
+      << " us as an agreed group; plain NCCL: " << cell(plain_time(row, &CallTime::enqueue_us)) << " us, and "
+      << cell(non_blocking_time(row, &CallTime::enqueue_us)) << " us non-blocking\n";
 }
 
 void print_kernels(std::ostream& out, const KernelResults& table) {
@@ -109,6 +106,10 @@ Members members_of(const GpuRow& row) {
       .value("enqueue_us", row.enqueue_us)
       .value("nccl_time_us", plain_time(row, &CallTime::stream_us))
       .value("nccl_enqueue_us", plain_time(row, &CallTime::enqueue_us))
+      .value("group_time_us", row.group.stream_us)
+      .value("group_enqueue_us", row.group.enqueue_us)
+      .value("non_blocking_nccl_time_us", non_blocking_time(row, &CallTime::stream_us))
+      .value("non_blocking_nccl_enqueue_us", non_blocking_time(row, &CallTime::enqueue_us))
       .value("ratio", row.ratio())
       .value("copy_time_us", row.copy_us);
 }
@@ -118,7 +119,9 @@ Members fixed_cost_members(const GpuRow& row) {
       .value("size", row.own.bytes)
       .value("over_nccl_us", time_over_plain(row))
       .value("enqueue_us", row.enqueue_us)
-      .value("nccl_enqueue_us", plain_time(row, &CallTime::enqueue_us));
+      .value("group_enqueue_us", row.group.enqueue_us)
+      .value("nccl_enqueue_us", plain_time(row, &CallTime::enqueue_us))
+      .value("non_blocking_nccl_enqueue_us", non_blocking_time(row, &CallTime::enqueue_us));
 }
 
 Members members_of(const KernelResults& table) {
@@ -155,7 +158,7 @@ void print_gpu_row(std::ostream& out, const GpuRow& row) {
 
 void print_gpu_footer(std::ostream& out, const GpuResults& results) {
   print_footer(out, results.measurements());
-  print_fixed_cost(out, smallest_row(results));
+  print_fixed_cost(out, results.smallest_row());
   print_kernels(out, results.kernels);
   out << "#\n";
   for (const auto& [aim, verdict, reason] : judgements(results)) {
@@ -176,7 +179,7 @@ void print_gpu_json(std::ostream& out, const GpuResults& results) {
                                       .string("gpus_shared", name_of(setup.sharing))
                                       .string("path", path_of(setup))
                                       .value("calls_checked", setup.checks_calls)
-                                      .json("fixed_cost", fixed_cost_members(smallest_row(results)).object())
+                                      .json("fixed_cost", fixed_cost_members(results.smallest_row()).object())
                                       .json("kernels", members_of(results.kernels).object())
                                       .objects("aims", aims)
                                       .text()};

@@ -1,10 +1,12 @@
 // What a run on GPUs finds. Times are the chief's, in microseconds a call.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/measurement.hpp"
@@ -36,7 +38,9 @@ struct CallTime {
 struct GpuRow {
   Measurement own{};
   double enqueue_us = 0;
-  std::optional<CallTime> plain{};  ///< Of `ncclAllReduce`.
+  CallTime group{};                        ///< Of the same call as an agreed group.
+  std::optional<CallTime> plain{};         ///< Of `ncclAllReduce`.
+  std::optional<CallTime> non_blocking{};  ///< Of that on a non-blocking communicator.
   double copy_us = 0;
 
   /// Above 1, lockstep is faster.
@@ -66,6 +70,12 @@ struct GpuResults {
   GpuSetup setup{};
   std::vector<GpuRow> rows{};
   KernelResults kernels{};
+
+  /// The row that shows the fixed cost. An empty call launches nothing, so it is the last choice.
+  [[nodiscard]] const GpuRow& smallest_row() const {
+    const auto order = [](const GpuRow& row) { return std::pair{row.own.bytes == 0, row.own.bytes}; };
+    return *std::ranges::min_element(rows, {}, order);
+  }
 
   [[nodiscard]] std::vector<Measurement> measurements() const {
     std::vector<Measurement> all;

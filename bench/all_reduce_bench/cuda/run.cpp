@@ -1,9 +1,8 @@
 // `--device cuda`: what each replica on a GPU does.
 #include <algorithm>
-#include <any>
 #include <cstddef>
 #include <iostream>
-#include <lockstep/core/allocate.hpp>
+#include <lockstep/cuda.hpp>
 #include <optional>
 #include <span>
 #include <vector>
@@ -17,7 +16,6 @@
 #include "all_reduce_bench/cuda/stopwatch.hpp"
 #include "all_reduce_bench/gpus.hpp"
 #include "common/report.hpp"
-#include "gpu_strategies.hpp"
 
 namespace bench {
 namespace {
@@ -38,7 +36,9 @@ class Rig {
         spare_{lockstep::allocate<std::byte>(replica, replica.is_chief() ? buffer_.size() : 0)},
         on_host_{make_host_buffer(replica, buffer_.size())},
         stopwatch_{replica, sweep.repetitions} {
-    if (setup.sharing != Sharing::in_one_process) plain_.emplace(replica);
+    if (setup.sharing == Sharing::in_one_process) return;
+    plain_.emplace(replica, PlainNccl::Mode::blocking);
+    non_blocking_.emplace(replica, PlainNccl::Mode::non_blocking);
   }
 
   [[nodiscard]] GpuRow measure_row(const Reduction& reduction, std::size_t bytes) {
@@ -49,18 +49,24 @@ class Rig {
     replica_->synchronize(stream);
 
     GpuContestant contestant{*replica_, reduction, buffer, stream};
-    std::vector<Stopwatch::Work> works{[&] { contestant.enqueue(); }};
-    if (plain_) works.emplace_back([&] { plain_->all_reduce(buffer, reduction, stream); });
+    std::vector<Stopwatch::Work> works{[&] { contestant.enqueue(); }, [&] { contestant.start_group(); }};
+    if (plain_) {
+      works.emplace_back([&] { plain_->all_reduce(buffer, reduction, stream); });
+      works.emplace_back([&] { non_blocking_->all_reduce(buffer, reduction, stream); });
+    }
     const std::vector<CallTime> times = stopwatch_.time_together(works);
 
     GpuRow row{.own = {.reduction = reduction,
                        .ranks = replica_->size(),
                        .bytes = bytes,
                        .timing = {.microseconds = times.front().stream_us}},
-               .enqueue_us = times.front().enqueue_us};
+               .enqueue_us = times.front().enqueue_us,
+               .group = times[1]};
     if (plain_) {
       plain_->require_no_error();
-      row.plain = times.back();
+      non_blocking_->require_no_error();
+      row.plain = times[2];
+      row.non_blocking = times[3];
     }
     on_chief_alone([&] { row.copy_us = time_copy(stopwatch_, buffer, spare_.data()); });
     row.own.wrong = check_results(contestant, reduction, std::span{on_host_}.first(bytes), checks_);
@@ -69,9 +75,8 @@ class Rig {
 
   /// Only the chief gets results.
   [[nodiscard]] KernelResults measure_kernels() {
-    const auto& kernels = lockstep::detail::DeviceAccess::kernels(replica_->device());
     KernelResults results;
-    on_chief_alone([&] { results = time_kernels(stopwatch_, kernels, buffer_, spare_.data()); });
+    on_chief_alone([&] { results = time_kernels(stopwatch_, buffer_, spare_.data()); });
     return results;
   }
 
@@ -89,7 +94,9 @@ class Rig {
   lockstep::DeviceBuffer<std::byte> spare_;
   std::vector<std::byte> on_host_;
   Stopwatch stopwatch_;
-  std::optional<PlainNccl> plain_;  // last, so that its kernels are aborted before anything is released
+  // Last, so that their kernels are aborted before anything is released.
+  std::optional<PlainNccl> plain_;
+  std::optional<PlainNccl> non_blocking_;
 };
 
 /// Collective. Returns the exit status, which is the same on all replicas.
@@ -113,7 +120,7 @@ int run_gpu_replica(GpuReplica& replica, const Flags& flags) {
 
 int run_on_gpus(const Flags& flags) {
   const auto on_replica = [&](GpuReplica& replica) { return run_gpu_replica(replica, flags); };
-  return std::any_cast<int>(gpu_strategies::run_named(flags.distribute, flags.options, on_replica).front());
+  return lockstep::with_strategy<lockstep::Cuda>(flags.distribute, on_replica, flags.options).front();
 }
 
 }  // namespace bench

@@ -2,8 +2,8 @@
 
 #include <array>
 #include <bit>
-#include <lockstep/cuda/inventory.hpp>
-#include <lockstep/cuda/nccl_text.hpp>
+#include <lockstep/cuda/detail/inventory.hpp>
+#include <lockstep/cuda/detail/nccl_text.hpp>
 #include <set>
 #include <span>
 

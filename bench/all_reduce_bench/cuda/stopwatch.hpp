@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <lockstep/cuda/runtime.hpp>
+#include <lockstep/cuda/detail/runtime.hpp>
 #include <vector>
 
 #include "all_reduce_bench/cuda/replica.hpp"

@@ -1,19 +1,14 @@
 #!/bin/bash
-# Times fashion_mnist on 3 workers, of which one is slow, with a ps task and mirrored. See docs/benchmarks.md.
+# Times fashion_mnist on 3 workers, of which one is slow, with a ps task and mirrored.
+#   jobs.sh PROGRAM [FLAG...], as `bench/run straggler` calls it
 set -euo pipefail
-root=$(dirname "$(readlink -f "$0")")/..
-# shellcheck source=SCRIPTDIR/../cmake/local_cluster.sh
-source "$root/cmake/local_cluster.sh"
+# shellcheck source=cmake/local_cluster.sh
+source "$(dirname "$0")/../../cmake/local_cluster.sh"
+program=$1
+shift
 
-program=${BIN:-$root/build/default/bin}/fashion_mnist
-if [[ -z ${BIN:-} ]]; then
-  # shellcheck source=SCRIPTDIR/../cmake/packages.sh
-  source "$root/cmake/packages.sh"
-  require_packages "${build_packages[@]}" dataset-fashion-mnist >&2
-  (cd "$root" && cmake --preset default --log-level=WARNING && cmake --build --preset default --target fashion_mnist) >&2
-fi
 rounds=${ROUNDS:-5}
-[[ $rounds =~ ^[1-9][0-9]?$ ]] || { echo "straggler-bench: ROUNDS is '$rounds', not 1 to 99" >&2 && exit 2; }
+[[ $rounds =~ ^[1-9][0-9]?$ ]] || { echo "bench/run straggler: ROUNDS is '$rounds', not 1 to 99" >&2 && exit 2; }
 
 scratch=$(mktemp -d)
 trap 'stop_workers; rm -rf "$scratch"' EXIT

@@ -1,0 +1,1 @@
+#include <lockstep/lockstep.hpp>  // and nothing else
