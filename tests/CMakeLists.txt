@@ -1,11 +1,17 @@
 lockstep_require(doctest)
 
-# For targets that take far longer to optimise than to run. The strategies under test, in support/, are not among them.
+# For targets that take far longer to optimise than to run. The compiled library is not among them.
 function(lockstep_leave_unoptimised)
   foreach(target IN LISTS ARGN)
     target_compile_options(${target} PRIVATE -O0)
   endforeach()
 endfunction()
+
+# Workers make a key file on first use, which must not go into the home of whoever runs the tests. ctest reads this file,
+# and passes its own environment on to every test.
+set(test_configuration "${CMAKE_CURRENT_BINARY_DIR}/configuration")
+file(WRITE "${test_configuration}.cmake" "set(ENV{XDG_CONFIG_HOME} [==[${test_configuration}]==])\n")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${test_configuration}.cmake")
 
 add_library(lockstep_test_main OBJECT support/main.cpp)
 lockstep_own_target(lockstep_test_main)
@@ -13,14 +19,14 @@ target_link_libraries(lockstep_test_main PUBLIC lockstep_doctest)
 target_include_directories(lockstep_test_main PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(lockstep_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
                            LOCKSTEP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_compile_definitions(lockstep_test_main PRIVATE LOCKSTEP_TEST_CONFIGURATION="${test_configuration}")
 
 add_library(lockstep_test_support STATIC support/job.cpp support/network.cpp support/process.cpp)
 lockstep_own_target(lockstep_test_support)
-target_link_libraries(lockstep_test_support PRIVATE lockstep::records)
 target_include_directories(lockstep_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  target_compile_options(lockstep_test_support PRIVATE -O1)  # the collectives are too slow without
+  target_compile_options(lockstep_compiled PRIVATE -O1)  # the collectives are too slow without
 endif()
 
 add_test(NAME free_ports COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/free_ports_test.sh")
@@ -50,6 +56,9 @@ if(EXISTS /dev/shm)
   set_tests_properties(data PROPERTIES ENVIRONMENT TMPDIR=/dev/shm)  # it syncs over a thousand tiny files
 endif()
 target_link_libraries(records_test PRIVATE lockstep::records)
+if(TARGET large_test)
+  target_link_libraries(large_test PRIVATE lockstep::records)
+endif()
 lockstep_leave_unoptimised(lockstep_test_main strategy_test cluster_test net_test data_test train_test roles_test)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_compile_options(conformance_test PRIVATE -O1)  # or it spends its time working out what to expect
@@ -61,12 +70,14 @@ endif()
 
 add_subdirectory(build)
 add_subdirectory(docs)
+add_subdirectory(compatibility)  # after docs, whose flags it takes
 add_subdirectory(fuzz)
 add_subdirectory(interop)
 add_subdirectory(mpi)
+add_subdirectory(outages)
 add_subdirectory(packaging)
 add_subdirectory(simulation)
-if(TARGET lockstep::cuda)
+if(LOCKSTEP_BUILDS_CUDA_HOST_CODE)
   add_subdirectory(cuda)
 endif()
 if(LOCKSTEP_LIBTORCH)

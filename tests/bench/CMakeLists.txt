@@ -13,10 +13,10 @@ set(variables "PYTHONPATH=${PROJECT_SOURCE_DIR}/bench" "ALL_REDUCE_BENCH=$<TARGE
 set(scripts all_reduce_bench compare_peers compare_peers_sweep compare_training link_bench)
 
 # The same program on the doubles of cudart and NCCL. It is slow to compile, so the sanitizer builds go without.
-if(TARGET lockstep::cuda AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+if(LOCKSTEP_BUILDS_CUDA_HOST_CODE AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   add_executable(doubled_all_reduce_bench)
   # The doubles come last, since lockstep_bench_cuda calls them without naming them.
-  target_link_libraries(doubled_all_reduce_bench PRIVATE lockstep_bench_main lockstep_bench_cuda doubled_gpu_strategies)
+  target_link_libraries(doubled_all_reduce_bench PRIVATE lockstep_bench_main lockstep_bench_cuda lockstep_doubled_cuda)
   list(APPEND variables "DOUBLED_BENCH=$<TARGET_FILE:doubled_all_reduce_bench>")
   list(APPEND scripts gpu_bench)
 
@@ -33,8 +33,11 @@ endforeach()
 set_tests_properties(link_bench PROPERTIES SKIP_RETURN_CODE 77)
 
 foreach(name checkpoint_bench cluster_bench records_bench)
-  add_test(NAME ${name} COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py"
-                                "${PROJECT_BINARY_DIR}/bin/${name}")
+  set(programs "${PROJECT_BINARY_DIR}/bin/${name}")
+  if(TARGET ${name}_worker)
+    set(programs "${PROJECT_SOURCE_DIR}/bench/${name}/${name}.py" $<TARGET_FILE:${name}_worker>)
+  endif()
+  add_test(NAME ${name} COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" ${programs})
   set_tests_properties(${name} PROPERTIES LABELS bench DISABLED $<NOT:$<BOOL:${Python3_FOUND}>>)
 endforeach()
 
@@ -44,17 +47,20 @@ set_tests_properties(checkpoint_bench records_bench
 
 if(TARGET reproducible_bench_worker)
   add_test(NAME reproducible_bench
-           COMMAND "${PROJECT_SOURCE_DIR}/bench/reproducible-bench" --rounds 1 --steps 1 --global-batch 8)
+           COMMAND "${PROJECT_SOURCE_DIR}/bench/run" reproducible --rounds 1 --steps 1 --global-batch 8)
   set_tests_properties(reproducible_bench PROPERTIES LABELS bench ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;WORKERS=3"
                        PASS_REGULAR_EXPRESSION "3 shared +[0-9.]+ +[0-9.]+ .*3 tcp +[0-9.]+ +[0-9.]+ +[-+][0-9.]+%")
+
+  # It asks every benchmark for its flags, and this one is the only one that a build can lack.
+  add_test(NAME bench_run COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run_test.sh" "${PROJECT_BINARY_DIR}/bin")
+  set_tests_properties(bench_run PROPERTIES LABELS bench)
 endif()
 
 if(TARGET fashion_mnist)
-  add_test(NAME straggler_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/straggler-bench" --epochs 1)
+  add_test(NAME straggler_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/run" straggler --epochs 1)
   set_tests_properties(straggler_bench PROPERTIES LABELS "bench;training" ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;ROUNDS=1"
                        PASS_REGULAR_EXPRESSION "1x +[1-9][0-9]+ +[1-9][0-9]+ .*5x +[1-9][0-9]+ +[1-9][0-9]+ +[0-9.]+x")
 endif()
 
-add_test(NAME compile_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/compile-bench" --rounds 1 --only AnyReplica)
-set_tests_properties(compile_bench PROPERTIES LABELS "bench;build" ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}"
-                     PASS_REGULAR_EXPRESSION "AnyReplica +[0-9.]+ s +[0-9.]+ s, [0-9.]+x")
+add_test(NAME compile_bench COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/compile_test.sh")
+set_tests_properties(compile_bench PROPERTIES LABELS "bench;build" ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")

@@ -1,4 +1,4 @@
-"""The arithmetic of compare-peers, and whole runs in which shell scripts stand in for the contestants."""
+"""The arithmetic of bench/run peers, and whole runs in which shell scripts stand in for the contestants."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from compare_peers.standings import Entry, Standing, Time
 from compare_peers.targets import STANDARD_SIZES, verdicts
 
-COMPARE_PEERS = Path(__file__).resolve().parents[2] / "bench" / "compare-peers"
+COMPARE_PEERS = Path(__file__).resolve().parents[2] / "bench" / "run"
 
 
 def entry(library, *rounds, setting="x", sizes=(8, 16), error=None):
@@ -111,7 +111,7 @@ class Runs(unittest.TestCase):
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(f"#!/bin/bash\n{script}\n")
             (self.folder / name).chmod(0o755)
-        return subprocess.Popen([COMPARE_PEERS, "--bin", self.folder, "--sizes", "8", "--rounds", "1",
+        return subprocess.Popen([COMPARE_PEERS, "peers", "--bin", self.folder, "--sizes", "8", "--rounds", "1",
                                  "--patience", "99", *flags],
                                 env=os.environ | {"PATH": f"{self.folder}:{os.environ['PATH']}", "CCL_ROOT": ""},
                                 stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
@@ -147,7 +147,7 @@ class Runs(unittest.TestCase):
         self.assertRegex(errors, r"oneCCL is left out: .*--oneccl")
         for flag in ("--mpich", "--oneccl"):
             _, errors = self.finish(self.start(flag, self.folder), 2)
-            self.assertIn(f"compare-peers: {flag}: {self.folder}", errors)
+            self.assertIn(f"bench/run peers: {flag}: {self.folder}", errors)
 
     def test_a_saved_result_gives_the_table_the_plots_and_the_scouting(self):
         saved = self.folder / "saved.json"
@@ -196,7 +196,7 @@ class Runs(unittest.TestCase):
                       ["--ranks", "2,"], ["--from", __file__], ["--scouting", str(self.folder / "none")]):
             with self.subTest(flags):
                 _, errors = self.finish(self.start(*flags), 2)
-                self.assertRegex(errors, rf"\Acompare-peers: argument {flags[0]}: .*\n\Z")
+                self.assertRegex(errors, rf"\Abench/run peers: argument {flags[0]}: .*\n\Z")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""compare-training, with shell scripts standing in for fashion_mnist and for a Python that has PyTorch."""
+"""bench/run training, with shell scripts standing in for fashion_mnist and for a Python that has PyTorch."""
 
 import json
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compare_peers.machine import physical_cores
 
-COMPARE_TRAINING = Path(__file__).resolve().parents[2] / "bench" / "compare-training"
+COMPARE_TRAINING = Path(__file__).resolve().parents[2] / "bench" / "run"
 
 
 def trainer(sign_of_together, together, apart):
@@ -28,7 +28,7 @@ class Runs(unittest.TestCase):
             log = f'echo "{name} $* $(grep Cpus_allowed_list /proc/$$/status)" >>{self.folder}/log'
             (self.folder / name).write_text(f"#!/bin/bash\n{log}\n{script}\n")
             (self.folder / name).chmod(0o755)
-        done = subprocess.run([COMPARE_TRAINING, "--bin", self.folder, "--python", self.folder / "python", "--rounds",
+        done = subprocess.run([COMPARE_TRAINING, "training", "--bin", self.folder, "--python", self.folder / "python", "--rounds",
                                "1", *flags], capture_output=True, text=True, timeout=120, check=False)
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done

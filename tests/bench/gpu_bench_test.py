@@ -37,7 +37,7 @@ class Results(unittest.TestCase):
         self.assertEqual([row["wrong"] for row in report["results"]], [0] * rows)
         for row in report["results"]:
             self.assert_close(row["busbw"], row["size"] / row["time_us"] / 1e3 * 2 * (ranks - 1) / ranks)
-            self.assertGreater(min(row["enqueue_us"], row["copy_time_us"]), 0)
+            self.assertGreater(min(row["enqueue_us"], row["group_enqueue_us"], row["copy_time_us"]), 0)
             if shared == "in one process":
                 self.assertEqual([row["nccl_time_us"], row["nccl_enqueue_us"], row["ratio"]], [None] * 3)
             else:
@@ -82,7 +82,7 @@ class Results(unittest.TestCase):
     def test_the_fixed_cost_is_at_the_smallest_size_and_the_kernels_at_the_largest(self):
         report = report_of("-t 2 --sizes 1K,100K,0,16", CUDA_DOUBLE_SCHEDULE="7")
         cost, smallest = report["fixed_cost"], report["results"][3]
-        for key in ["size", "enqueue_us", "nccl_enqueue_us"]:
+        for key in ["size", "enqueue_us", "group_enqueue_us", "nccl_enqueue_us", "non_blocking_nccl_enqueue_us"]:
             self.assertEqual(cost[key], smallest[key])
         self.assertAlmostEqual(cost["over_nccl_us"], smallest["time_us"] - smallest["nccl_time_us"], delta=0.01)
 
@@ -98,7 +98,10 @@ class Results(unittest.TestCase):
         self.assertRegex(table, r"^# In-place all-reduce on Test double, with NCCL 2\.\d+\.\d+; replicas: 2;")
         self.assertRegex(table, r"\n# +size +count .* +busbw +#wrong +enqueue +nccl +ratio +copy\n")
         self.assertRegex(table, r"\n +1024 +256 +float +sum( +[0-9.]+){3} +0( +[0-9.]+){4}\n# Wrong elements +: 0 OK\n")
-        self.assertRegex(table, r"\n# Fixed cost a call : at 1024 B, -?[0-9.]+ us more than plain NCCL, and [0-9.]+ us")
+        self.assertRegex(table, r"\n# Fixed cost a call : at 1024 B, -?[0-9.]+ us more than plain NCCL\n")
+        self.assertRegex(table, r"\n# Host time a call  : [0-9.]+ us, and [0-9.]+ us as an agreed group; "
+                                r"plain NCCL: [0-9.]+ us, and [0-9.]+ us non-blocking\n")
+        self.assertRegex(table, r"\n# Aim: an agreed group's host time within 10% .*: (met|missed) ")
         self.assertRegex(table, "".join(rf"\n +{name} +\d+ +[0-9.]+ +[0-9.]+ +[0-9.]+%" for name in KERNELS))
         self.assertRegex(table, r"\n# Aim: all_reduce within 3% .*: not judged ")
         self.assertRegex(table, r"\n# Aim: kernels at 85% .*: not judged ")

@@ -49,6 +49,22 @@ TEST_CASE("the all-reduce is judged by its worst row from 32 MiB up, and only am
   CHECK(judge_all_reduce(results).verdict == Verdict::not_judged);
 }
 
+TEST_CASE("the host's time is judged at the smallest size that is not empty, against non-blocking NCCL") {
+  const auto row = [](std::size_t bytes, double own_us) {
+    return bench::GpuRow{
+        .own = {.bytes = bytes}, .group = {.enqueue_us = own_us}, .non_blocking = bench::CallTime{.enqueue_us = 20}};
+  };
+  bench::GpuResults results{.setup = {.ranks = 2}, .rows = {row(0, 90)}};
+  CHECK(judge_host_cost(results).verdict == Verdict::not_judged);
+  results.rows.insert(results.rows.end(), {row(kMiB, 90), row(16, 21.9)});
+  CHECK(judge_host_cost(results).verdict == Verdict::met);
+  results.rows.push_back(row(8, 22.1));
+  CHECK(judge_host_cost(results).verdict == Verdict::missed);
+  CHECK(judge_host_cost(results).reason == "it takes 1.105 times as long at 8 B");
+  results.setup.uses_peer_kernel = true;
+  CHECK(judge_host_cost(results).verdict == Verdict::not_judged);
+}
+
 TEST_CASE("the kernels are judged by the one that moves the fewest bytes a second, and only beyond the cache") {
   bench::GpuResults results{
       .kernels = {.bytes = 32 * kMiB, .copy = {"copy", 2000, 10}, .kernels = {{"pack", 1702, 10}, {"norm", 1000, 5}}}};

@@ -8,14 +8,14 @@ import sys
 import tempfile
 import unittest
 
-PROGRAM = sys.argv.pop()
+WORKER, PROGRAM = sys.argv.pop(), sys.argv.pop()
 
 
 class RecordsBench(unittest.TestCase):
     def run_bench(self, flags):
         with tempfile.TemporaryDirectory() as folder:
             # The two flags hide the installed packages.
-            ending = subprocess.run([sys.executable, "-I", "-S", PROGRAM, *flags.split()], capture_output=True,
+            ending = subprocess.run([sys.executable, "-I", "-S", PROGRAM, "--worker", WORKER, *flags.split()], capture_output=True,
                                     text=True, timeout=300, env=os.environ | {"TMPDIR": folder})
             self.assertEqual(os.listdir(folder), [])
         return ending

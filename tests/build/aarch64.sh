@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 headers=$PWD/build/aarch64/headers
 mkdir -p "$headers"
 ln -sf /usr/include/{asio,asio.hpp,nlohmann,doctest,protozero} "$headers"
-# libcrypto and zlib are not, so they are unpacked here, with package lists of their own.
+# OpenSSL and zlib are not, so they are unpacked here, with package lists of their own.
 # On Ubuntu, apt's sources must have arm64.
 root=$PWD/build/aarch64/root
 if [[ ! -d $root/usr ]]; then
@@ -20,6 +20,7 @@ ln -sf "$root"/usr/include/aarch64-linux-gnu/openssl/* "$root/usr/include/openss
 cmake --preset default -B build/aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
   -DLOCKSTEP_BUILD_EXAMPLES=OFF -DLOCKSTEP_BUILD_BENCH=OFF -DLOCKSTEP_CUDA=OFF -DLOCKSTEP_WARNINGS_AS_ERRORS=ON \
   -DOPENSSL_INCLUDE_DIR="$root/usr/include" -DOPENSSL_CRYPTO_LIBRARY="$root/usr/lib/aarch64-linux-gnu/libcrypto.a" \
+  -DOPENSSL_SSL_LIBRARY="$root/usr/lib/aarch64-linux-gnu/libssl.a" \
   -DZLIB_INCLUDE_DIR="$root/usr/include" -DZLIB_LIBRARY="$root/usr/lib/aarch64-linux-gnu/libz.a" \
   -DLOCKSTEP_{ASIO,JSON,DOCTEST,PROTOZERO}_INCLUDE_DIR="$headers"
 cmake --build build/aarch64 --target core_test cpu_test conformance_test records_test

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Each header compiles when it is the only one included. Usage: headers_alone.sh COMPILER
-set -euo pipefail
-cd "$(dirname "$0")/../../include"
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
+cd "$root/include"
 
 compile_each() {
   xargs -0 -P "$(nproc)" -I{} "$compiler" -std=c++20 -fsyntax-only -Wall -Wextra -Werror "$@" -I. -include {} -x c++ /dev/null
@@ -17,5 +18,5 @@ if nvcc=$(command -v nvcc); then
     compile_each -isystem "$(dirname "$(realpath "$nvcc")")/../include" -I../tests/cuda/doubles/shadow -I../tests/cuda \
       -include ../tests/cuda/doubles/kernel_shim.hpp
 else
-  echo "SKIPPED: the CUDA headers need the toolkit"
+  note_skip "the CUDA headers need the toolkit"
 fi

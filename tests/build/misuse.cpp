@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <list>
 #include <lockstep/core/any_replica.hpp>
+#include <lockstep/core/require_same.hpp>
 #include <lockstep/strategy/one_device.hpp>
 #include <span>
 #include <string>
@@ -70,6 +71,23 @@ void misuse(R& replica) {
   // expect POINTER pass std::span{pointer, count}
 #ifdef POINTER
   static_cast<void>(replica.broadcast(values.data()));
+#endif
+  // expect POINTER_AND_COUNT not a pointer and a count
+#ifdef POINTER_AND_COUNT
+  replica.all_reduce(values.data(), values.size(), lockstep::mean);
+#endif
+  // expect POINTER_COUNT_AND_ROOT not a pointer and a count
+#ifdef POINTER_COUNT_AND_ROOT
+  replica.broadcast(values.data(), 3, 0);
+#endif
+  // expect POINTER_AND_COUNT_IN_GROUP not a pointer and a count
+#ifdef POINTER_AND_COUNT_IN_GROUP
+  lockstep::CallGroup{}.reduce_scatter(values.data(), 3);
+#endif
+  lockstep::require_same(replica, {{"count", values.size()}});
+  // expect LIST_AS_SETTING a setting is a number
+#ifdef LIST_AS_SETTING
+  lockstep::require_same(replica, {{"values", values}});
 #endif
   // expect STRINGS must be trivially copyable
 #ifdef STRINGS

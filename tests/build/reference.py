@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""docs/reference.md lists exactly the public names and LOCKSTEP_* variables, and each name has a doc comment.
+"""Generates the names in docs/reference.md from the headers' doc comments, and checks its list of variables.
 
-A row of the page is `| header | name | what it is | members |`, and an empty header is that of the row above.
-Constructors, destructors, assignments, friends and specialisations are not listed. Usage: reference.py [ROOT]
+Usage: reference.py [--write]. Without --write, it fails if the page is out of date. It always fails if a public name has no
+doc comment. Constructors, destructors, assignments, friends and specialisations are not listed.
 """
 
 import re
@@ -30,7 +30,8 @@ class Group(str):
 @dataclass
 class Surface:
     headers: dict = field(default_factory=dict)  # of each name
-    members: dict = field(default_factory=dict)  # of each name
+    docs: dict = field(default_factory=dict)  # of each name
+    members: dict = field(default_factory=dict)  # of each name, as the keys of a dict, in order
     undocumented: list = field(default_factory=list)
 
 
@@ -49,20 +50,23 @@ def nested(tokens, closer=None):
 
 
 def declarations(tokens, is_public):
-    """Yields the tokens of each public declaration in a scope, and whether a doc comment covers it."""
-    own, has_doc, in_group = [], False, False
+    """Yields the tokens of each public declaration in a scope, and the doc comment that covers it, if any."""
+    own, doc, group = [], "", ""
     for token, after in zip(tokens, tokens[1:] + [""]):
         if token.startswith("///"):
-            in_group = "@{" in token or (in_group and "@}" not in token)
-            has_doc = not token.startswith("///<") and "@}" not in token
+            if "@}" in token:
+                doc = group = ""
+            elif not token.startswith("///<"):
+                doc += token[3:] + "\n"
+                group = doc if "@{" in token else group
             continue
         own.append(token)
         if own in (["public", ":"], ["protected", ":"], ["private", ":"]):
             is_public, own = own[0] != "private", []
         elif token == ";" or (token == "{}" and STARTS_A_DECLARATION.match(after)):
             if is_public:
-                yield own, has_doc or in_group or after.startswith("///<")
-            own, has_doc = [], False
+                yield own, after[4:] if after.startswith("///<") and not doc else doc or group
+            own, doc = [], ""
 
 
 def head_of(declaration):
@@ -83,7 +87,7 @@ def head_of(declaration):
 
 
 def read_scope(surface, header, tokens, scope=(), owner=None, is_public=True):
-    for declaration, has_doc in declarations(tokens, is_public):
+    for declaration, doc in declarations(tokens, is_public):
         head = head_of(declaration)
         body = next((token.inside for token in declaration if token == "{}"), None)
         kind = next((word for word in head if word in ("namespace", "enum", "class", "struct")), None)
@@ -94,21 +98,22 @@ def read_scope(surface, header, tokens, scope=(), owner=None, is_public=True):
         is_defined_elsewhere = (kind and body is None) or (head[-2:-1] == ["::"] and head[0] != "using")
         is_specialisation = declaration[:3] == ["template", "<", ">"]
         has_no_body = declaration[-3:] in (["=", "default", ";"], ["=", "delete", ";"])
-        if is_defined_elsewhere or is_specialisation or has_no_body or {"friend", "static_assert"} & set(head):
+        if is_defined_elsewhere or is_specialisation or has_no_body or {"friend", "static_assert", "~", '"C"'} & set(head):
             continue
         name = head[-1]
         if head[-3:] == [name, "::", name]:  # inherited constructors
             continue
         full_name = "::".join(scope[1:] + (name,))
-        if not has_doc:
+        if not doc:
             surface.undocumented.append(f"{header}: {full_name} has no doc comment")
         if owner and name not in (scope[-1], "operator="):
-            surface.members[owner].add(name)
+            surface.members[owner][name] = None
         if kind or not owner:
-            surface.headers[full_name] = header
-            members = surface.members.setdefault(full_name, set())
+            surface.headers.setdefault(full_name, header)
+            surface.docs.setdefault(full_name, doc)
+            members = surface.members.setdefault(full_name, {})
             if kind == "enum":
-                members.update(word for before, word in pairs(body) if before == ",")
+                members.update((word, None) for before, word in pairs(body) if before == ",")
             elif kind:
                 read_scope(surface, header, body, scope + (name,), full_name, kind == "struct")
 
@@ -118,48 +123,68 @@ def pairs(tokens):
     return zip([","] + words, words)
 
 
-def facts(headers, members, variables):
-    return (
-        {f"{name} in {header}" for name, header in headers.items()}
-        | {f"the member {name}::{member}" for name in members for member in members[name]}
-        | {f"the variable {name}" for name in variables if name.startswith("LOCKSTEP_")}
-    )
+def tokens_of(path):
+    return [match[0] for match in TOKEN.finditer(path.read_text(encoding="utf-8"))]
 
 
 def read_headers(folder):
-    """The public surface, and every word in a string that could be a variable's name."""
-    surface, words = Surface(), set()
+    surface = Surface()
     for path in sorted(folder.rglob("*.hpp")):
-        tokens = [match[0] for match in TOKEN.finditer(path.read_text(encoding="utf-8"))]
-        read_scope(surface, path.relative_to(folder).as_posix(), nested(iter(tokens)))
-        strings = " ".join(token for token in tokens if token.startswith(('"', 'R"')))
-        words.update(re.findall(r"\b[A-Z]\w*[^\W_]\b", strings))
-    return surface, words
+        header = path.relative_to(folder)
+        if "impl" not in header.parts:  # those define what other headers declare
+            read_scope(surface, header.as_posix(), nested(iter(tokens_of(path))))
+    return surface
 
 
-def read_page(page):
-    names, _, variables = page.partition("\n## Environment variables\n")
-    surface, header = Surface(), None
-    for new_header, name, members in re.findall(r"^\| (?:`(\S+)` )?\| `(\S+)` \|.*\|(.*)\|$", names, re.MULTILINE):
-        header = surface.headers[name] = new_header or header
-        surface.members[name] = set(re.findall(r"`(.*?)`", members))
-    cells = " ".join(re.findall(r"^\| (`.*?) \|", variables, re.MULTILINE))
-    return surface, set(re.findall(r"`(.*?)`", cells))
+def words_in_strings(*folders):
+    """Every word in a string that could be a variable's name."""
+    tokens = (token for folder in folders for path in folder.rglob("*.[chi]pp") for token in tokens_of(path))
+    return set(re.findall(r"\b[A-Z]\w*[^\W_]\b", " ".join(token for token in tokens if token.startswith(('"', 'R"')))))
+
+
+def first_sentence(doc):
+    """Up to the first full stop, or to a colon that brings in an example."""
+    paragraph = " ".join(re.sub(r"@name|@\{", "", doc.split("\n\n")[0]).split())
+    return re.split(r"(?<=\.) |: (?=`)", paragraph)[0].rstrip(".:").replace("|", "\\|")
+
+
+def names_section(surface):
+    lines = ["<!-- Generated by tests/build/reference.py --write. Edit the headers' comments instead. -->"]
+    folder = header = None
+    for name, own_header in surface.headers.items():
+        if folder != own_header.split("/")[0]:
+            folder = own_header.split("/")[0]
+            lines += ["", f"### {folder}/", "", "| Header | Name | What it is | Members |", "|---|---|---|---|"]
+        shown = f" `{own_header}` " if own_header != header else " "
+        header = own_header
+        members = ", ".join(f"`{member}`" for member in surface.members[name])
+        lines.append(f"|{shown}| `{name}` | {first_sentence(surface.docs[name])} | {members} |")
+    return "\n".join(lines)
 
 
 def main():
-    root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[2]
-    code, words = read_headers(root / "include/lockstep")
-    page, variables = read_page((root / "docs/reference.md").read_text(encoding="utf-8"))
-    present, listed = facts(code.headers, code.members, words), facts(page.headers, page.members, variables)
-    gone = (listed - present) | {f"the variable {name}" for name in variables - words}
-    problems = code.undocumented
-    problems += [f"docs/reference.md lacks {fact}" for fact in sorted(present - listed)]
-    problems += [f"docs/reference.md lists {fact}, which the headers do not have" for fact in sorted(gone)]
-    if problems or not code.headers:
-        sys.exit("\n".join(problems) or "found no public name")
-    members = sum(map(len, code.members.values()))
-    print(f"the page has all {len(code.headers)} names, their {members} members, and {len(variables)} variables")
+    if sys.argv[1:] not in ([], ["--write"]):
+        sys.exit(__doc__)
+    root = Path(__file__).resolve().parents[2]
+    path = root / "docs/reference.md"
+    page = path.read_text(encoding="utf-8")
+    start, end = page.index("## Names\n"), page.index("## Environment variables\n")
+    surface = read_headers(root / "include/lockstep")
+    fresh = f"{page[:start]}## Names\n\n{names_section(surface)}\n\n{page[end:]}"
+
+    problems = surface.undocumented
+    if sys.argv[1:]:
+        path.write_text(fresh, encoding="utf-8")
+    elif page != fresh:
+        problems.append("docs/reference.md is out of date; run tests/build/reference.py --write")
+
+    words = words_in_strings(root / "include", root / "examples/launcher")
+    listed = set(re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?) \|", page[end:], re.MULTILINE))))
+    problems += [f"docs/reference.md lacks the variable {name}" for name in sorted(words - listed) if name.startswith("LOCKSTEP_")]
+    problems += [f"docs/reference.md lists the variable {name}, which the code does not have" for name in sorted(listed - words)]
+    if problems:
+        sys.exit("\n".join(problems))
+    print(f"the page has all {len(surface.headers)} names and {len(listed)} variables")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <lockstep/cluster/cluster.hpp>
+#include <lockstep/cluster/detail/sources.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,8 +20,9 @@ std::string built(const std::vector<std::string>& workers, int rank = 0) {
 }
 
 Cluster with_tf_config(const std::optional<std::string>& value) {
-  return lockstep::detail::cluster_from(
-      [&](std::string_view name) { return name == "TF_CONFIG" ? value : std::nullopt; });
+  const auto environment = [&](std::string_view name) { return name == "TF_CONFIG" ? value : std::nullopt; };
+  return lockstep::detail::cluster_of(
+      lockstep::detail::roster_from_sources(environment, lockstep::detail::machine_files));
 }
 
 void check_alone(const Cluster& cluster, std::string_view source) {

@@ -1,6 +1,7 @@
 // A cluster, or its refusal, as one string that a test can compare and print.
 #pragma once
 
+#include <lockstep/base/text.hpp>
 #include <lockstep/cluster/cluster.hpp>
 #include <string>
 #include <string_view>

@@ -2,11 +2,15 @@
 
 #include <cstddef>
 #include <lockstep/cluster/cluster.hpp>
+#include <lockstep/cluster/detail/launch.hpp>
+#include <lockstep/cluster/detail/slurm_lists.hpp>
+#include <lockstep/cluster/detail/sources.hpp>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -27,7 +31,7 @@ Cluster cluster_in(const World& world) {
   const auto find = [&](const std::string& name) {
     return world.contains(name) ? std::optional{world.at(name)} : std::nullopt;
   };
-  return lockstep::detail::cluster_from(find, find);
+  return lockstep::detail::cluster_of(lockstep::detail::roster_from_sources(find, find));
 }
 
 /// "Slurm, 1 of 3: a:* b -", or the error. "*" is a range of ports derived from the job, and "a:7+" a range from 7.
@@ -113,10 +117,63 @@ World tf_config(const char* name = "TF_CONFIG") {
                      "environment": "cloud", "task": {"type": "workerpool1", "index": 0, "trial": 3}, "job": {}})"}};
 }
 
+World horovod() {
+  return {
+      {"HOROVOD_RANK", "1"}, {"HOROVOD_SIZE", "3"}, {"HOROVOD_LOCAL_SIZE", "3"}, {"HOROVOD_GLOO_RENDEZVOUS_PORT", "9"}};
+}
+
+World jsrun() {
+  return {{"JSM_NAMESPACE_RANK", "1"},
+          {"JSM_NAMESPACE_SIZE", "3"},
+          {"JSM_NAMESPACE_LOCAL_SIZE", "3"},
+          {"PMIX_RANK", "1"},
+          {"PMIX_NAMESPACE", "4"}};
+}
+
+World flux() {
+  return {{"FLUX_TASK_RANK", "1"}, {"FLUX_JOB_SIZE", "3"}, {"FLUX_JOB_NNODES", "1"}, {"FLUX_JOB_ID", "f3ETxsR9H"}};
+}
+
+World mvapich() {
+  return {{"MV2_COMM_WORLD_RANK", "1"},
+          {"MV2_COMM_WORLD_SIZE", "3"},
+          {"MV2_COMM_WORLD_LOCAL_SIZE", "3"},
+          {"MPIRUN_ID", "5"}};
+}
+
+World pals() {
+  return {{"PMI_RANK", "1"}, {"PMI_SIZE", "3"}, {"PMI_LOCAL_SIZE", "3"}, {"PALS_RANKID", "1"}, {"PALS_APID", "6"}};
+}
+
+World kubeflow_trainer() {
+  return {{"PET_NNODES", "3"},
+          {"PET_NPROC_PER_NODE", "auto"},
+          {"PET_NODE_RANK", "1"},
+          {"PET_MASTER_ADDR", "job-node-0-0.job"},
+          {"PET_MASTER_PORT", "29500"}};
+}
+
+World leader_worker_set() {
+  return {{"LWS_WORKER_INDEX", "1"}, {"LWS_GROUP_SIZE", "3"}, {"LWS_LEADER_ADDRESS", "a"}, {"LOCKSTEP_JOB", "x"}};
+}
+
+World skypilot() {
+  return {{"SKYPILOT_NODE_RANK", "1"},
+          {"SKYPILOT_NODE_IPS", "10.0.0.1\n10.0.0.2\n10.0.0.3"},
+          {"SKYPILOT_TASK_ID", "sky-1"}};
+}
+
+World aws_batch() {
+  return {{"AWS_BATCH_JOB_NODE_INDEX", "1"},      {"AWS_BATCH_JOB_NUM_NODES", "3"},
+          {"AWS_BATCH_JOB_MAIN_NODE_INDEX", "0"}, {"AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS", "10.0.0.1"},
+          {"AWS_BATCH_JOB_ID", "id#1"},           {"AWS_BATCH_JOB_ATTEMPT", "2"}};
+}
+
 /// From the innermost to the outermost.
 std::vector<World> all_launchers() {
-  return {by_hand(),     torchrun(), open_mpi(), mpich(), tf_config(), tf_config("CLUSTER_SPEC"),
-          pytorch_job(), srun(),     sagemaker()};
+  return {by_hand(),     torchrun(),         open_mpi(), mpich(),    tf_config(), tf_config("CLUSTER_SPEC"),
+          pytorch_job(), horovod(),          jsrun(),    flux(),     srun(),      mvapich(),
+          sagemaker(),   kubeflow_trainer(), skypilot(), aws_batch()};
 }
 
 std::string nodes(std::string_view list) {
@@ -140,6 +197,101 @@ TEST_CASE("every launcher gives its cluster and says which it is") {
   CHECK(outcome(pytorch_job()) == "RANK and WORLD_SIZE, 1 of 3: a:29500 - -");
   CHECK(outcome(srun()) == "Slurm, 1 of 3: n1:* n1 n2");
   CHECK(outcome(sagemaker()) == "SageMaker, 1 of 3: algo-1:* algo-10 algo-2");
+  CHECK(outcome(horovod()) == "Horovod, 1 of 3: 127.0.0.1:* - -");
+  CHECK(outcome(jsrun()) == "jsrun, 1 of 3: 127.0.0.1:* - -");
+  CHECK(outcome(flux() + World{{"PMI_RANK", "1"}, {"PMI_SIZE", "3"}}) == "Flux, 1 of 3: 127.0.0.1:* - -");
+  CHECK(outcome(mvapich() + World{{"PMI_ID", "1"}}) == "MVAPICH, 1 of 3: 127.0.0.1:* - -");
+  CHECK(outcome(pals()) == "Cray PALS, 1 of 3: 127.0.0.1:* - -");
+  CHECK(outcome(kubeflow_trainer()) == "Kubeflow Trainer, 1 of 3: job-node-0-0.job:29500 - -");
+  CHECK(outcome(leader_worker_set()) == "LeaderWorkerSet, 1 of 3: a:* - -");
+  CHECK(outcome(skypilot()) == "SkyPilot, 1 of 3: 10.0.0.1:* 10.0.0.2 10.0.0.3");
+  CHECK(outcome(aws_batch()) == "AWS Batch, 1 of 3: 10.0.0.1:* - -");
+  const World condor{{"_CONDOR_PROCNO", "1"}, {"_CONDOR_NPROCS", "3"}};
+  check_refused(condor, "HTCondor does not say where rank 0 runs");
+  CHECK(outcome(condor + World{{"LOCKSTEP_CHIEF", "a:7"}}) == "HTCondor, 1 of 3: a:7 - -");
+}
+
+TEST_CASE("AWS Batch's main node is the chief, whatever its index, and all its nodes are of one job") {
+  for (const auto& [index, expected] : {std::pair{"0", "AWS Batch, 1 of 3: 10.0.0.1:* - -"},
+                                        {"1", "AWS Batch, 0 of 3: localhost:* - -"},
+                                        {"2", "AWS Batch, 2 of 3: 10.0.0.1:* - -"}}) {
+    const World node = aws_batch() + World{{"AWS_BATCH_JOB_MAIN_NODE_INDEX", "1"},
+                                           {"AWS_BATCH_JOB_NODE_INDEX", index},
+                                           {"AWS_BATCH_JOB_ID", text("id#", index)}};
+    CHECK(outcome(node) == expected);
+    CHECK(cluster_in(node).job() == "AWS Batch id, attempt 2");
+  }
+}
+
+TEST_CASE("one of several is never a cluster of one, unless LOCKSTEP_WORLD_SIZE asks for it") {
+  const World one_rank{{"RANK", "0"}, {"WORLD_SIZE", "1"}};
+  const World one_listed{{"TF_CONFIG", R"({"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 0}})"}};
+  const World one_mpi{{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}, {"PMIX_RANK", "0"}};
+  for (const World& inner : {one_rank, torchrun() + one_rank, one_listed, one_mpi}) {
+    CHECK(cluster_in(inner).size() == 1);
+    CHECK(cluster_in(sbatch() + inner).size() == 1);
+    for (const World& outer : {srun(), flux(), sagemaker(), kubeflow_trainer(), skypilot(), aws_batch()}) {
+      check_refused(outer + inner, "this process is one of 3 (from ");
+      CHECK(outcome(outer + inner + World{{"LOCKSTEP_WORLD_SIZE", "1"}}) == "LOCKSTEP_WORLD_SIZE, 0 of 1:");
+    }
+    check_refused(inner + World{{"PALS_RANKID", "1"}}, "does not say how many it started");
+  }
+  check_refused(tf_config() + one_mpi, "one of 3 (from TF_CONFIG), but also a cluster of one (from Open MPI)");
+}
+
+TEST_CASE("a rank without a size is refused, with the cure") {
+  for (const char* name : {"PALS_RANKID", "ALPS_APP_PE", "PMIX_RANK"}) {
+    check_refused({{name, "0"}}, text("set LOCKSTEP_RANK=$((", name, ")), LOCKSTEP_WORLD_SIZE and LOCKSTEP_CHIEF"));
+    CHECK(outcome(srun() + World{{name, "1"}}) == outcome(srun()));
+  }
+  check_refused({{"PBS_VNODENUM", "1"}}, "pbsdsh started this process");
+  check_refused({{"LSF_PM_TASKID", "2"}}, "LOCKSTEP_RANK=$((LSF_PM_TASKID - 1))");
+  CHECK(cluster_in({{"PMIX_RANK", "0"}, {"OMPI_MCA_ess", "singleton"}}).size() == 1);
+}
+
+TEST_CASE("a job script that was given several hosts cannot train alone, but one with several slots can") {
+  const auto check = [](const World& several, const World& one, std::string_view cause) {
+    check_refused(several, cause);
+    CHECK(outcome(several + one) == "no cluster variable is set, 0 of 1:");
+    CHECK(outcome(several + open_mpi()) == outcome(open_mpi()));
+    CHECK(cluster_in(several + World{{"LOCKSTEP_WORLD_SIZE", "1"}}).size() == 1);
+  };
+  check({{"PBS_NODEFILE", "/f"}, {"/f", "a\na\nb\n"}, {"PBS_NODENUM", "0"}}, {{"/f", "a\r\nA\n"}},
+        "PBS_NODEFILE gives this PBS job 2 hosts");
+  check({{"PBS_NUM_NODES", "2"}, {"PBS_NP", "8"}}, {{"PBS_NUM_NODES", "1"}}, "Start it with mpirun or lockstep-run");
+  check({{"LSB_MCPU_HOSTS", "a 1 b 1 c 2 "}}, {{"LSB_MCPU_HOSTS", "a 4 "}}, "this LSF job 3 hosts");
+  check({{"NSLOTS", "8"}, {"NHOSTS", "2"}}, {{"NHOSTS", "1"}}, "this Grid Engine job 2 hosts");
+  check({{"AZ_BATCH_HOST_LIST", "10.0.0.4,10.0.0.5"}}, {{"AZ_BATCH_HOST_LIST", "10.0.0.4"}}, "Azure Batch job 2");
+  check({{"BATCH_HOSTS_FILE", "/f"}, {"/f", "a\nb"}}, {{"/f", "a"}}, "this Google Cloud Batch job 2 hosts");
+}
+
+TEST_CASE("the tasks of an array job are not ranks") {
+  for (const World& task :
+       std::vector<World>{{{"SLURM_JOB_ID", "44"},
+                           {"SLURM_NTASKS", "1"},
+                           {"SLURM_ARRAY_TASK_ID", "3"},
+                           {"SLURM_ARRAY_TASK_COUNT", "8"}},
+                          {{"PBS_ARRAY_INDEX", "3"}, {"PBS_NODEFILE", "/f"}, {"/f", "a\n"}, {"PBS_NODENUM", "0"}},
+                          {{"LSB_JOBINDEX", "3"}, {"LSB_JOBINDEX_END", "8"}, {"LSB_MCPU_HOSTS", "a 1"}},
+                          {{"SGE_TASK_ID", "3"}, {"SGE_TASK_LAST", "8"}, {"NSLOTS", "1"}, {"NHOSTS", "1"}},
+                          {{"AWS_BATCH_JOB_ID", "id:3"}, {"AWS_BATCH_JOB_ARRAY_INDEX", "3"}},
+                          {{"BATCH_TASK_INDEX", "3"}, {"BATCH_TASK_COUNT", "8"}},
+                          {{"JOB_COMPLETION_INDEX", "3"}}}) {
+    CHECK(outcome(task).ends_with(", 0 of 1:"));
+  }
+}
+
+TEST_CASE("MASTER_ADDR names the chief where a launcher does not") {
+  const World master{{"MASTER_ADDR", "m"}, {"MASTER_PORT", "7"}};
+  const World open = open_mpi() + World{{"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
+  CHECK(outcome(open + master) == "Open MPI, 1 of 3: m:7 - -");
+  CHECK(outcome(open + World{{"MASTER_ADDR", "m"}}) == "Open MPI, 1 of 3: m:* - -");
+  CHECK(outcome(mpich() + master + World{{"MPI_LOCALNRANKS", "2"}}) == "MPICH, 1 of 3: m:7 - -");
+  CHECK(outcome(flux() + master + World{{"FLUX_JOB_NNODES", "2"}}) == "Flux, 1 of 3: m:7 - -");
+  CHECK(outcome(open + master + World{{"LOCKSTEP_CHIEF", "a"}}) == "Open MPI, 1 of 3: a:* - -");
+  CHECK(outcome(open + master + World{{"LOCKSTEP_CHIEF", ":8"}}) == "Open MPI, 1 of 3: m:8 - -");
+  CHECK(outcome(open_mpi() + master) == outcome(open_mpi()));
+  check_refused(open + World{{"MASTER_ADDR", "localhost"}}, "MASTER_ADDR is localhost, which the other hosts cannot");
 }
 
 TEST_CASE("the innermost launcher counts") {
@@ -151,7 +303,7 @@ TEST_CASE("the innermost launcher counts") {
     CHECK(outcome(sbatch() + launchers[inner]) == outcome(launchers[inner]));
   }
   CHECK(outcome(open_mpi() + World{{"TF_CONFIG", "broken"}}) == outcome(open_mpi()));
-  CHECK(outcome(srun() + World{{"TF_CONFIG", "{}"}, {"CLUSTER_SPEC", " "}}) == outcome(srun()));
+  CHECK(outcome(srun() + World{{"TF_CONFIG", R"({"cluster": {}})"}, {"CLUSTER_SPEC", " "}}) == outcome(srun()));
   CHECK(outcome(srun() + World{{"PMI_RANK", "1"}, {"PMI_SIZE", "3"}}) == outcome(srun()));
   CHECK(outcome(srun() + pytorch_job() + World{{"RANK", ""}}) == outcome(srun()));
 }

@@ -37,7 +37,8 @@ void check_refused(const std::string& json, std::string_view cause) {
 void check_mistake(std::string marked, std::string_view advice) {
   const std::size_t offset = marked.find('^');
   marked.erase(offset, 1);
-  check_refused(marked, lockstep::detail::text("is not valid JSON at line 1, column ", offset + 1, ": ", advice));
+  check_refused(marked, lockstep::detail::text("is not valid JSON at line 1, column ", offset + 1, ": "));
+  check_refused(marked, advice);
 }
 
 }  // namespace
@@ -46,9 +47,9 @@ TEST_CASE("TF_CONFIG means what it means to TensorFlow") {
   // Where lockstep differs on purpose: it accepts more job names, gives every task the number of workers, and
   // refuses what could never run.
   const std::map<std::string, std::string> accepted{
-      {"master_as_master", "0 of 3"},   {"master_as_worker", "1 of 3"},      {"master_with_ps", "2 of 3"},
-      {"workerpool_primary", "0 of 3"}, {"sparse_after_gap", "1 of 2"},      {"empty_string", "0 of 1"},
-      {"ps_as_ps", "0 of 3"},           {"evaluator_as_evaluator", "0 of 3"}};
+      {"master_as_master", "0 of 3"},   {"master_as_worker", "1 of 3"},       {"master_with_ps", "2 of 3"},
+      {"workerpool_primary", "0 of 3"}, {"sparse_after_gap", "1 of 2"},       {"empty_string", "0 of 1"},
+      {"ps_as_ps", "0 of 3"},           {"evaluator_as_evaluator", "0 of 3"}, {"missing_cluster", "0 of 1"}};
   const std::map<std::string, std::string> refused{
       {"index_negative", "task.index is -1, but an index is a whole number from 0 up"},
       {"missing_port", R"(cluster.worker[0] is "host1.example", which has no port)"},
@@ -57,17 +58,16 @@ TEST_CASE("TF_CONFIG means what it means to TensorFlow") {
       {"duplicate_address_across_jobs", "cluster.chief[0] and cluster.worker[0] are both host1.example:2222"},
       // TensorFlow refuses the rest too.
       {"missing_index", R"(task has no "index")"},
-      {"missing_cluster", R"(has no "cluster")"},
       {"chief_index_out_of_range", "task.index is 1, but cluster.chief has no such entry"},
       {"index_not_a_number", R"(task.index is "one")"},
       {"two_chiefs", "cluster.chief lists 2 tasks, but there is one chief"},
       {"task_type_not_in_cluster", "cluster lists no such task; without one, worker 0 is the chief"},
       {"empty_worker_list", "lists 0 workers"},
       {"job_as_string", R"(cluster.worker is "host1.example:2222", but must be a list)"},
-      {"missing_and_trailing_comma", "column 25: a comma is missing"},
-      {"missing_comma", "column 25: a comma is missing"},
-      {"trailing_comma", "column 171: remove this trailing comma"},
-      {"single_quotes", "column 2: JSON needs double quotes"}};
+      {"missing_and_trailing_comma", "A comma is missing"},
+      {"missing_comma", "A comma is missing"},
+      {"trailing_comma", "Remove the trailing comma"},
+      {"single_quotes", "column 2: invalid literal. JSON needs double quotes"}};
 
   std::ifstream file{LOCKSTEP_TEST_DATA "/oracle/tf_config.jsonl"};
   int agreed = 0;
@@ -188,6 +188,20 @@ TEST_CASE("a repeated key is never settled in silence") {
   check_refused(config(R"({"chief": ["a:1"], "master": ["b:2"]})"), "cluster.chief and cluster.master name the same");
 }
 
+TEST_CASE("what TensorFlow runs alone under is a cluster of one, unless more was meant") {
+  for (const char* json : {"{}", R"({"cluster": {}})", R"({"environment": "cloud"})", R"({"cluster": {}, "task": {}})",
+                           R"({"task": {"type": "chief", "index": 0, "trial": "3"}, "job": {"args": []}})",
+                           R"({"cluster": {}, "task": {"type": "worker", "index": "0"}})"}) {
+    CAPTURE(json);
+    CHECK(describe_tf_config(json) == "0 of 1:");
+  }
+  check_refused(config("{}"), "lists 0 workers");
+  for (const char* json : {R"({"task": {"type": "worker", "index": 1}})", R"({"task": {"type": "ps", "index": 0}})",
+                           R"({"clsuter": {"worker": ["a:1", "b:2"]}})", R"({"worker": ["a:1", "b:2"]})"}) {
+    check_refused(json, R"(has no "cluster")");
+  }
+}
+
 TEST_CASE("a misspelled or missing part is an error, not a smaller cluster") {
   check_refused(config(R"({"chief": ["a:1"], "workers": ["b:2"]})", R"({"type": "chief", "index": 0})"),
                 R"(cluster has the job "workers", but the jobs are worker, chief,)");
@@ -215,45 +229,37 @@ TEST_CASE("a value of the wrong kind is named") {
 }
 
 TEST_CASE("malformed JSON gets the place and the likely fix") {
-  check_mistake(R"({"a": ["x" ^"y"]})", "a comma is missing");
-  check_mistake(R"({"a": 1 ^"b": 2})", "a comma is missing");
-  check_mistake(R"({"a": ["x"^, ]})", "remove this trailing comma");
-  check_mistake(R"({"a": 1,^, "b": 2})", "remove this extra comma");
-  check_mistake(R"({"a" ^1})", "a colon is missing");
-  check_mistake(R"({"a" ^= 1})", "a colon belongs here");
-  check_mistake(R"({"a": "x"^; "b": 2})", "a comma or a closing bracket belongs here");
-  check_mistake(R"({"a": ^})", "a value is missing");
-  check_mistake(R"({"a": [1^})", "the open bracket must be closed first, with ]");
-  check_mistake(R"({"a": ["x", "b"^: 1})", "a list holds no keys");
-  check_mistake(R"({"a": {"b": [1^)", "the text ends too early; it was cut short, or lacks the closing ]}}");
-  check_mistake(R"({"a": "xy^)", "the text ends inside a string");
-  check_mistake(R"({"a: ["^x"]})", "a double quote is missing");
-  check_mistake(R"({"a": ^"c:\data"})", "this string lacks its closing quote, or holds a control character, a bad");
-  check_mistake(R"({"a": 1}^, "b": 2})", "text follows the end of the JSON");
-  check_mistake(R"({^0: "x"})", "a key in double quotes belongs here");
-  check_mistake(R"({"a": ^01})", "this is not a JSON number");
-  check_mistake(R"({"a": ^1e999})", "this is not a JSON number");
+  check_mistake(R"({"a": ["x" "y^"]})", "A comma is missing before this string");
+  check_mistake(R"({"a": 1 "b^": 2})", "A comma is missing before this string");
+  check_mistake(R"('{"a": 1 "b^": 2}')", "A comma is missing before this string");
+  check_mistake(R"({"a": ["x", ^]})", "Remove the trailing comma");
   check_mistake(R"({^'a': 1})", "JSON needs double quotes, not single ones");
-  check_mistake("{^\xE2\x80\x9Ctask\xE2\x80\x9D: 1}", "replace the typographic quotes");
-  check_mistake("{^task: {type: worker}}", "it has no double quotes, so the shell probably removed them");
-  check_mistake(R"({"a": ^n})", "text must be in double quotes");
-  check_mistake(R"({"a": ^None})", "JSON spells these words true, false and null");
-  check_mistake(R"({"a": ^$RANK})", "a variable was not expanded");
-  check_mistake(R"({"a": 1 ^// one)", "JSON has no comments");
-  check_mistake("^```json {}```", "remove the backticks");
-  check_mistake("^/etc/cluster.json", "it must be the JSON text itself");
-  check_mistake(R"('{"a": 1 ^"b": 2}')", "a comma is missing");
+  check_mistake("{^cluster: {worker: [a:1]}}", "It has no double quotes, so the shell probably removed them");
+  check_mistake(R"({"a": ^$RANK})", "A variable was not expanded");
+  // The rest is in the parser's own words.
+  check_mistake(R"({"a" ^1})", "unexpected number literal; expected ':'\n");
+  check_mistake(R"({"a" "b^"})", "unexpected string literal; expected ':'\n");
+  check_mistake(R"({"a": [1^})", "unexpected '}'; expected ']'\n");
+  check_mistake(R"({"a": {"b": [1^)", "unexpected end of input; expected ']'\n");
+  check_mistake(R"({"a": "xy^)", "invalid string: missing closing quote\n");
+  check_mistake(R"({"a": "c:\^data"})", "invalid string: forbidden character after backslash\n");
+  check_mistake(R"({"a": 1}^, "b": 2})", "unexpected ','; expected end of input\n");
+  check_mistake(R"({"a": 1e99^9})", "number overflow");
+  check_mistake("{^\xE2\x80\x9Ctask\xE2\x80\x9D: 1}", "invalid literal");
+  check_mistake("^/etc/cluster.json", "invalid literal\n");
+  CHECK(describe_tf_config('"' + std::string(100000, 'x')).size() < 300);
   check_refused(config(kTwoWorkers) + '\0' + "more", "holds a zero byte");
 }
 
 TEST_CASE("the caret stands under the mistake, counted in characters, on the line that the user sees") {
   CHECK(describe_tf_config("{\\\n\"a\": 1,\r\n\t\"\xC3\xA9\": 2 \"b\": 3\r\n}") ==
-        "lockstep: TF_CONFIG is not valid JSON at line 3, column 9: a comma is missing before this\n"
+        "lockstep: TF_CONFIG is not valid JSON at line 3, column 11: unexpected string literal; expected '}'. A comma "
+        "is missing before this string\n"
         "   \"\xC3\xA9\": 2 \"b\": 3\n"
-        "          ^");
+        "            ^");
   const std::string padding(100, ' ');
   CHECK(describe_tf_config("[" + padding + "1 2" + padding + "]") ==
-        "lockstep: TF_CONFIG is not valid JSON at line 1, column 104: a comma is missing before this\n  ..." +
+        "lockstep: TF_CONFIG is not valid JSON at line 1, column 104: unexpected number literal; expected ']'\n  ..." +
             std::string(38, ' ') + "1 2" + std::string(39, ' ') + "...\n" + std::string(45, ' ') + "^");
 }
 

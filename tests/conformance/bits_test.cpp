@@ -7,7 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <lockstep/core/allocate.hpp>
-#include <lockstep/core/descriptor.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
 #include <span>
 #include <string>
 #include <thread>

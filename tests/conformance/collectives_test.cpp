@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <deque>
-#include <lockstep/core/descriptor.hpp>
-#include <lockstep/cpu/private_memory.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
 #include <string>
 #include <vector>
 

@@ -8,10 +8,10 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/allocate.hpp>
 #include <lockstep/core/concepts.hpp>
-#include <lockstep/core/descriptor.hpp>
-#include <lockstep/core/text.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/cpu/buffer.hpp>
 #include <numeric>
 #include <span>

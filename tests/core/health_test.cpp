@@ -3,7 +3,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <lockstep/core/health.hpp>
+#include <lockstep/core/detail/health.hpp>
 #include <thread>
 
 namespace lockstep::detail {
@@ -24,7 +24,7 @@ TEST_CASE("an error waits for a visit that has begun, and no visit begins after 
   std::atomic<bool> raised = false;
   std::thread owner;
   {
-    const Visit visit{health, health.activity(1)};
+    const PeerAccessGuard visit{health, 1};
     health.adopt({Failure::Kind::peer_lost, "gone"});
     owner = std::thread{[&] {
       try {
@@ -38,7 +38,7 @@ TEST_CASE("an error waits for a visit that has begun, and no visit begins after 
   }
   owner.join();
   CHECK(raised.load());
-  CHECK_THROWS_AS(Visit(health, health.activity(1)), PeerLost);
+  CHECK_THROWS_AS(PeerAccessGuard(health, 1), PeerLost);
 }
 
 }  // namespace lockstep::detail

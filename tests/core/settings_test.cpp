@@ -4,7 +4,7 @@
 #include <bit>
 #include <chrono>
 #include <cstdint>
-#include <lockstep/core/settings.hpp>
+#include <lockstep/core/detail/settings.hpp>
 #include <map>
 #include <optional>
 #include <string>
@@ -17,16 +17,16 @@ namespace {
 
 using namespace std::chrono_literals;
 using test::check_message;
-using Variables = std::map<std::string, std::string>;
+using SetVariables = std::map<std::string, std::string>;
 
-Settings settings_of(const Options& options, const Variables& variables) {
+Settings settings_of(const Options& options, const SetVariables& variables) {
   return resolve(options, 3, [&](const char* name) -> std::optional<std::string> {
     if (!variables.contains(name)) return std::nullopt;
     return variables.at(name);
   });
 }
 
-std::string refusal_of(const Options& options, const Variables& variables = {}) {
+std::string refusal_of(const Options& options, const SetVariables& variables = {}) {
   return test::outcome_of([&] { return text("accepted ", settings_of(options, variables).replicas); });
 }
 
@@ -40,10 +40,10 @@ TEST_CASE("an option comes before its variable, and that before the default") {
   CHECK(defaults.liveness_timeout == 10s);
   CHECK(defaults.progress_timeout == 1800s);
 
-  const Variables all{{"LOCKSTEP_TRANSPORT", "tcp"},
-                      {"LOCKSTEP_JOIN_TIMEOUT", "1"},
-                      {"LOCKSTEP_LIVENESS_TIMEOUT", "2"},
-                      {"LOCKSTEP_PROGRESS_TIMEOUT", "3"}};
+  const SetVariables all{{"LOCKSTEP_TRANSPORT", "tcp"},
+                         {"LOCKSTEP_JOIN_TIMEOUT", "1"},
+                         {"LOCKSTEP_LIVENESS_TIMEOUT", "2"},
+                         {"LOCKSTEP_PROGRESS_TIMEOUT", "3"}};
   const Settings mixed = settings_of({.replicas = 2, .liveness_timeout = 250ms}, all);
   CHECK(mixed.replicas == 2);
   CHECK(mixed.transport == Transport::tcp);

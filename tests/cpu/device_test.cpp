@@ -5,10 +5,12 @@
 #include <array>
 #include <cstddef>
 #include <limits>
-#include <lockstep/cpu/board.hpp>
+#include <lockstep/base/cores.hpp>
+#include <lockstep/collectives/regions.hpp>
+#include <lockstep/collectives/shared_workspace.hpp>
+#include <lockstep/collectives/tuning.hpp>
+#include <lockstep/core/detail/settings.hpp>
 #include <lockstep/cpu/cpu.hpp>
-#include <lockstep/cpu/regions.hpp>
-#include <lockstep/cpu/tuning.hpp>
 #include <ranges>
 #include <span>
 #include <string>
@@ -43,6 +45,26 @@ TEST_CASE("Cpu copies, scales, casts and takes norms") {
   CHECK_THROWS_AS(Cpu::cast(values, std::span{halves}.first(1)), ConfigError);
 }
 
+TEST_CASE("Cpu packs, unpacks, adds in order and zeroes") {
+  std::vector<std::vector<float>> tensors{{1, 257}, {}, {-3}};
+  std::vector<bf16> flat(3);
+  Cpu::pack(tensors, flat, 2, Cpu::Stream{});
+  Cpu::unpack(flat, tensors, 0.25);
+  CHECK(tensors == std::vector<std::vector<float>>{{0.5F, 128}, {}, {-1.5F}});
+  CHECK_THROWS_WITH_AS(Cpu::pack(tensors, std::span{flat}.first(2)),
+                       "lockstep: pack was given tensors of 3 elements in all, and a flat buffer of 2", ConfigError);
+
+  std::array<float, 2> first{0x1p24F, 1};
+  std::array<float, 2> second{1, 1};
+  std::array<float, 2> third{1, 0x1p24F};
+  Cpu::add(std::array{first.data(), second.data(), third.data()}, Cpu::Span<float>{third});
+  CHECK(third == std::array{0x1p24F, 0x1p24F + 2});
+  CHECK_THROWS_AS(Cpu::add({}, Cpu::Span<float>{third}), ConfigError);
+  CHECK_THROWS_AS(Cpu::add(std::vector(17, first.data()), Cpu::Span<float>{third}), ConfigError);
+  Cpu::zero(third);
+  CHECK(third == std::array{0.0F, 0.0F});
+}
+
 TEST_CASE("a buffer that was moved from is empty") {
   HostBuffer<int> from{allocate_private(8), 2};
   const HostBuffer<int> to = std::move(from);
@@ -66,13 +88,14 @@ TEST_CASE("a region is found by any address in it, until it is freed") {
   CHECK(regions.find(start).id == 0);
 }
 
-TEST_CASE("a replica's share of the board and of the TCP scratch is under 16 MiB in any job") {
+TEST_CASE("a replica's share of the workspace and of the TCP scratch is under 16 MiB in any job") {
   for (const std::size_t members : {1U, 2U, 3U, 64U, 1024U, 4096U}) {
     for (const std::size_t hosts : {1U, 2U, 5U, 4096U}) {
       for (const std::size_t segment : {std::size_t{0}, kMinSegmentBytes, kMaxSegmentBytes}) {
         for (const bool crowded : {false, true}) {
           const Tuning tuning = tune({.members = members, .hosts = hosts, .crowded = crowded, .segment = segment});
-          CHECK((Board::bytes_for(members, tuning, true) / members) + (2 * hosts * tuning.far_chunk) <= 16 * kMiB);
+          CHECK((SharedWorkspace::bytes_for(members, tuning, true) / members) + (2 * hosts * tuning.inter_chunk) <=
+                16 * kMiB);
         }
       }
     }

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
-#include <lockstep/cpu/kernels/reducer.hpp>
+#include <lockstep/cpu/detail/kernels/reducer.hpp>
 #include <span>
 #include <vector>
 
@@ -45,13 +45,13 @@ Bytes reduced(const Reducer& reducer, std::size_t inputs, std::size_t count) {
 void compare(KernelSet vectors, KernelSet scalars, ElementType type) {
   for (const Op op : {sum, mean, product, min, max}) {
     if (op == mean && type >= ElementType::int8) continue;  // an integer mean has only the scalar kernel
-    for (const Leg leg : {Leg::whole, Leg::to_partial, Leg::from_partial}) {
+    for (const ReduceStage stage : {ReduceStage::whole, ReduceStage::to_partial, ReduceStage::from_partial}) {
       for (const std::size_t inputs : {1U, 2U, 3U, 7U}) {
         for (const std::size_t count : {0U, 1U, 63U, 64U, 2001U}) {
-          INFO(name_of(type).data(), " ", name_of(op).data(), " leg ", static_cast<int>(leg), ", ", inputs, " x ",
+          INFO(name_of(type).data(), " ", name_of(op).data(), " stage ", static_cast<int>(stage), ", ", inputs, " x ",
                count);
-          const bool same = reduced({vectors, type, op, leg, 7}, inputs, count) ==
-                            reduced({scalars, type, op, leg, 7}, inputs, count);
+          const bool same = reduced({vectors, type, op, stage, 7}, inputs, count) ==
+                            reduced({scalars, type, op, stage, 7}, inputs, count);
           CHECK(same);
         }
       }
@@ -83,7 +83,7 @@ TEST_CASE("the widest instruction set that the processor has is chosen") {
   // A kernel stops at the last whole register, which gives its width away.
   std::array<float, 31> values{};
   const std::array<const std::byte*, 1> inputs{std::as_bytes(std::span{values}).data()};
-  const std::size_t done = best_kernels<float>().bulk(sum, Leg::whole).kernel({inputs, {}, values.size()}, 0);
+  const std::size_t done = best_kernels<float>().bulk(sum, ReduceStage::whole).kernel({inputs, {}, values.size()}, 0);
   CHECK(done == 32 - std::max<std::size_t>(widest / sizeof(float), 1));
 }
 
@@ -96,7 +96,7 @@ TEST_CASE_TEMPLATE("the mean of equal 16-bit floats is that value, for every fin
   for (const int replicas : {2, 3, 7, 100}) {
     const std::vector inputs(static_cast<std::size_t>(replicas), std::as_bytes(std::span{all}).data());
     std::vector<std::uint16_t> means(all.size());
-    const Reducer reducer{best_kernels<T>(), element_type_of<T>(), mean, Leg::whole, replicas};
+    const Reducer reducer{best_kernels<T>(), element_type_of<T>(), mean, ReduceStage::whole, replicas};
     reducer(inputs, std::array{std::as_writable_bytes(std::span{means}).data()}, all.size());
     CHECK(means == all);
   }

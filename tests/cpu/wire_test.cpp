@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/float16.hpp>
-#include <lockstep/cpu/kernels/wire.hpp>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/cpu/detail/kernels/wire.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <vector>
 
 namespace lockstep::detail {
@@ -103,6 +103,23 @@ TEST_CASE("with error feedback, values far below a step still arrive in the end"
   }
   for (std::size_t index = 0; index < totals.size(); ++index) {
     CHECK(std::abs(totals[index] - (1000 * static_cast<double>(values[index]))) < 1.0 / 32);
+  }
+}
+
+TEST_CASE("the residual of a spike reaches no later step, and a block of zeroes keeps its residuals") {
+  const WireFormat& format = best_wire_format<Wire::int8>();
+  const std::vector<float> usual(64, 0.01F);
+  for (const float spike : {0.3F, 7.77F, 1.2345e9F, -3e38F}) {
+    CAPTURE(spike);
+    std::vector<float> values = usual;
+    values[0] = spike;
+    std::vector<float> residuals(64);
+    static_cast<void>(send_through(format, values, residuals.data()));
+    const std::vector<float> kept = residuals;
+    CHECK(wire_bits_of(send_through(format, std::vector<float>(64), residuals.data()).decoded) == WireBits(64));
+    CHECK(wire_bits_of(residuals) == wire_bits_of(kept));
+    for (const float value : send_through(format, usual, residuals.data()).decoded)
+      CHECK(std::abs(value - 0.01F) < 0.0014F);
   }
 }
 

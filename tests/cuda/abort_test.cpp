@@ -4,12 +4,14 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <lockstep/core/clock.hpp>
+#include <future>
+#include <lockstep/base/clock.hpp>
 #include <string>
 #include <thread>
 
 #include "cuda/support/gpu_job.hpp"
 #include "cuda/support/tools.hpp"
+#include "cuda/support/training_step.hpp"
 #include "support/checks.hpp"
 
 namespace lockstep::test {
@@ -61,6 +63,37 @@ TEST_CASE("a worker that hears late of a failure is not handed garbage meanwhile
   const std::string outcome = job.worker(2).next_line();
   // On a very busy machine the news can be later than lockstep allows for.
   if (detail::Clock::now() - thrown < 750ms) check_message(outcome, {"ReplicaFailed", "on purpose"});
+}
+
+TEST_CASE("a result that an abort has spoilt gets past no meeting on the host, however late the news is") {
+  const SharedFlag must_fail;
+  Job job = start_gpu_job(GpuLayout::processes(3), [&](GpuReplica& replica) {
+    const auto stream = detail::make_priority_stream();
+    auto values = allocate<float>(replica, 10);
+    if (replica.is_chief()) must(cudaLaunchHostFunc(stream.get(), [](void*) { wait_for_ever(); }, nullptr));
+    const PendingDeviceGroup pending = replica.start(CallGroup{}.all_reduce(values), stream.get());
+    if (replica.rank() == 2) pending.wait();  // the others synchronise a stream that does not depend on it
+    Process::say("enqueued");
+    const auto fail = std::async(std::launch::async, [&] {
+      if (replica.rank() != 1) return;
+      must_fail.wait();
+      replica.context()->fail(Error{"on purpose"});
+    });
+    replica.synchronize();
+    Process::say("synchronize returned");
+    Process::say(outcome_of([&] { return detail::text("stored by ", replica.all_gather(0).size()); }));
+    return "ended";
+  });
+  for (const std::size_t rank : {0U, 1U, 2U}) REQUIRE(job.worker(rank).next_line() == "enqueued");
+  std::this_thread::sleep_for(200ms);  // in which a replica that did not wait for the group would join the gather
+  job.worker(0).signal(SIGSTOP);       // news goes by way of the chief
+  std::this_thread::sleep_for(200ms);
+  must_fail.raise();
+  std::string outcome = job.worker(2).next_line();
+  job.worker(0).signal(SIGCONT);
+  // It has returned with garbage, unless the machine is so busy that the chief had yet to stop.
+  if (outcome == "synchronize returned") outcome = job.worker(2).next_line();
+  check_message(outcome, {"Error", "on purpose"});
 }
 
 TEST_CASE("a worker that was frozen while the others aborted hears of that before it trusts its GPU") {

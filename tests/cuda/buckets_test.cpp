@@ -9,6 +9,7 @@
 
 #include "cuda/support/gpu_job.hpp"
 #include "cuda/support/tools.hpp"
+#include "train/any_device_loop.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 /// Replica 1 has no gradient for tensor 1, and marks the others in the opposite order. `step` times 3 is exact in bf16.
 template <Wire W>
 void check_adopted_steps(GpuReplica& replica) {
-  const auto stream = detail::make_urgent_stream();
+  const auto stream = detail::make_priority_stream();
   const Tensor<float> first{300};
   const Tensor<float> unused{5};
   const Tensor<float> last{2000};
@@ -51,6 +52,24 @@ TEST_CASE("buckets adopt GPU tensors and are ordered on their stream, as floats 
   }
 }
 
+TEST_CASE("adopted GPU tensors are averaged in place, whichever buckets they reach into") {
+  for (const GpuLayout& layout : pairs()) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      auto whole = upload(replica, std::vector(3000, static_cast<double>(replica.rank())));
+      const auto part = [&](std::size_t offset, std::size_t count) {
+        return device_span(whole).subspan(offset, count);
+      };
+      GradientBuckets<double, Cuda> buckets{replica,
+                                            {part(0, 0), part(0, 3), part(3, 2990), part(2993, 7), part(0, 0)},
+                                            {.bucket_bytes = 4096, .op = mean}};
+      for (std::size_t tensor = buckets.size(); tensor-- > 0;) buckets.ready(tensor);
+      buckets.wait();
+      must(download(replica, whole) == std::vector(3000, 0.5));
+      return "ok";
+    });
+  }
+}
+
 TEST_CASE("buckets allocate GPU tensors end to end, and a group refuses host memory there") {
   for (const GpuLayout& layout : pairs()) {
     check_ok(layout, 2, [](GpuReplica& replica) {
@@ -64,6 +83,17 @@ TEST_CASE("buckets allocate GPU tensors end to end, and a group refuses host mem
       must(download(replica, buckets[2]) == std::vector<float>{2, 3, 1});
       must_refuse([&] { replica.start(CallGroup{}.all_reduce(values)).wait(); }, "points to host memory");
       return "ok";
+    });
+  }
+}
+
+TEST_CASE("the loop that serves the CPU serves a GPU, where the option wire refuses int8") {
+  static_assert(StreamDevice<Cuda>);
+  for (const GpuLayout& layout : pairs()) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      must_refuse([&] { static_cast<void>(make_gradient_buckets<float>(replica, {9}, {.wire = Wire::int8})); },
+                  "NCCL cannot sum");
+      return use_helpers_on_own_device(replica);
     });
   }
 }

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -34,6 +35,15 @@ static_assert(Device<Cuda> && Replica<GpuReplica>);
 static_assert(std::ranges::contiguous_range<DeviceBuffer<float>> && !std::copyable<DeviceBuffer<float>>);
 static_assert(!std::ranges::range<DeviceSpan<float>> &&
               std::convertible_to<DeviceBuffer<float>&, DeviceSpan<const float>>);
+
+TEST_CASE("a worker's start-up line says that NCCL's traffic is not protected") {
+  Job job = start_gpu_job(GpuLayout::processes(2, {.log = say_log}), [](GpuReplica& /*replica*/) { return "-"; });
+  check_message(
+      job.worker(0).next_line(),
+      {"lockstep: MultiWorkerMirrored:", "encrypted where it leaves this host; NCCL's own traffic is not protected"});
+  static_cast<void>(job.worker(1).next_line());
+  check_all(job.finish(), 2, "-");
+}
 
 TEST_CASE("Mirrored takes every GPU, makes each current on its thread, and names them and NCCL") {
   Job job = start_gpu_job(GpuLayout::mirror({.log = say_log}), [](GpuReplica& replica) {
@@ -167,10 +177,10 @@ TEST_CASE("memory that is not where its type says is refused, and the replica go
   check_ok(GpuLayout::mirror({.devices = {0, 0}}), 2, body);
 }
 
-TEST_CASE("a stream that is being captured is refused") {
+TEST_CASE("a stream that the user is capturing is refused") {
   check_ok(GpuLayout::single(), 1, [](GpuReplica& replica) {
     auto values = allocate<float>(replica, 8);
-    const auto stream = detail::make_urgent_stream();
+    const auto stream = detail::make_priority_stream();
     must(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
     must_refuse([&] { replica.all_reduce(values, stream.get()); }, "being captured");
     cudaGraph_t graph = nullptr;
@@ -180,12 +190,44 @@ TEST_CASE("a stream that is being captured is refused") {
   });
 }
 
+TEST_CASE("what cannot be part of a graph is refused, and the replica goes on") {
+  const auto body = [](GpuReplica& replica) {
+    auto values = upload(replica, std::vector{1.0F});
+    const auto stream = detail::make_priority_stream();
+    const auto other = detail::make_priority_stream();
+    const auto must_not_capture = [&](const std::function<void()>& call, const std::string& words) {
+      const auto step = [&] {
+        static_cast<void>(replica.start(CallGroup{}.all_reduce(values), stream.get()));
+        call();
+      };
+      must_refuse([&] { static_cast<void>(replica.device().capture(stream.get(), step)); }, words);
+    };
+    const DeviceGraph graph = replica.device().capture(stream.get(), [&] { replica.all_reduce(values, stream.get()); });
+    must_refuse([&] { static_cast<void>(replica.device().capture(nullptr, [] {})); }, "the default stream");
+    must_not_capture([&] { replica.synchronize(stream.get()); }, "waits for the GPU");
+    must_not_capture([&] { static_cast<void>(download(replica, values, stream.get())); }, "waits for the GPU");
+    must_not_capture([&] { static_cast<void>(allocate<float>(replica, 1)); }, "allocate cannot be part");
+    must_not_capture([&] { graph.replay(stream.get()); }, "replay cannot be part");
+    must_not_capture([&] { replica.all_reduce(values, other.get()); }, "not part of the graph");
+    must_not_capture([&] { replica.all_reduce(values); }, "not part of the graph");
+    graph.replay(other.get());
+    replica.all_reduce(values);
+    must(download(replica, values)[0] == static_cast<float>(replica.size() * replica.size()));
+    must(cudaGetLastError());
+    return "ok";
+  };
+  check_ok(GpuLayout::single(), 1, body);
+  check_ok(GpuLayout::processes(2), 2, body);
+  check_message(start_gpu_job(GpuLayout::mirror({.devices = {0, 0}}), body).finish().at(0),
+                {"ConfigError: lockstep: capture needs NCCL"});
+}
+
 TEST_CASE("another GPU's memory and streams are refused, and another current GPU does no harm") {
   if (!has_gpus(2, "telling GPUs apart")) return;
   check_ok(GpuLayout::single({.devices = {1}}), 1, [](GpuReplica& replica) {
     must(cudaSetDevice(0));
     const Tensor<float> foreign{8};
-    const auto stream = detail::make_urgent_stream();
+    const auto stream = detail::make_priority_stream();
     auto own = upload(replica, std::vector{3.0F});
     must_refuse([&] { replica.all_reduce(foreign.span()); }, "points into GPU 0, but this replica is on GPU 1");
     must_refuse([&] { replica.all_reduce(own, stream.get()); }, "the stream is not one of GPU 1");

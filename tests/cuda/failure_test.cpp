@@ -38,7 +38,7 @@ void check_mismatch(const GpuLayout& layout, const std::function<void(GpuReplica
 /// Both workers enqueue an all-reduce that worker 1's stream never reaches. Worker 0 then calls `wait`, and worker 1
 /// gets `signal`. Returns what worker 0 ends with.
 std::string outcome_after(int signal, const std::function<void(GpuReplica&, DeviceSpan<float>)>& wait) {
-  Job job = start_gpu_job(GpuLayout::processes(2, {.liveness_timeout = 3s}), [&](GpuReplica& replica) {
+  Job job = start_gpu_job(GpuLayout::processes(2, {.liveness_timeout = 3s * patience()}), [&](GpuReplica& replica) {
     auto values = allocate<float>(replica, 1000);
     replica.all_reduce(values);
     replica.synchronize();
@@ -129,13 +129,14 @@ TEST_CASE("a killed worker wakes one in its own cudaMemcpy") {
 
 TEST_CASE("a frozen worker wakes one in its own cudaDeviceSynchronize") {
   const std::string outcome = outcome_after(SIGSTOP, [](GpuReplica&, auto) { must(cudaDeviceSynchronize()); });
-  check_message(outcome, {"PeerLost", "nothing was heard from it for 3 s"});
+  check_message(outcome, {"PeerLost", detail::text("nothing was heard from it for ", 3 * patience(), " s")});
 }
 
 TEST_CASE("a worker whose last call only sends does not fail one whose GPU is far behind") {
   using Send = std::function<void(GpuReplica&, DeviceSpan<int>)>;
   const auto start = [](bool checks_calls, int expected, const Send& send) {
-    GpuLayout layout = GpuLayout::processes(2, {.liveness_timeout = 2s, .gpu = {.check_calls = checks_calls}});
+    GpuLayout layout =
+        GpuLayout::processes(2, {.liveness_timeout = 2s * patience(), .gpu = {.check_calls = checks_calls}});
     layout.without_run = true;  // the end of run() would hold the chief back
     return start_gpu_job(layout, [=](GpuReplica& replica) {
       const Tensor<int> values{100};
@@ -143,7 +144,7 @@ TEST_CASE("a worker whose last call only sends does not fail one whose GPU is fa
       replica.synchronize();
       values.fill(replica.rank() + 5, nullptr);
       if (!replica.is_chief()) {
-        must(cudaLaunchHostFunc(nullptr, [](void*) { std::this_thread::sleep_for(3500ms); }, nullptr));
+        must(cudaLaunchHostFunc(nullptr, [](void*) { std::this_thread::sleep_for(3500ms * patience()); }, nullptr));
       }
       send(replica, values.span());
       return values.holds(replica.is_chief() ? 5 : expected, replica, nullptr) ? "ok" : "wrong";

@@ -7,10 +7,12 @@
 #include <atomic>
 #include <chrono>
 #include <lockstep/data/distribute.hpp>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -24,10 +26,10 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A deadlock ends with this, and not with the test's own limit.
-const Options kBounded{.progress_timeout = 10s};
+const Options kBounded{.progress_timeout = 10s * patience()};
 
 std::string sums_between_copies(GpuReplica& replica) {
-  const auto stream = detail::make_urgent_stream();
+  const auto stream = detail::make_priority_stream();
   const Tensor<float> values{5000};
   for (int step = 0; step < 4; ++step) {
     if (step % 2 == replica.rank()) delay(stream.get());
@@ -49,7 +51,7 @@ TEST_CASE("a collective runs between what its stream holds before and after it")
 TEST_CASE("a prefetched batch is on the GPU for just as long as its step reads it") {
   check_ok(GpuLayout::single(kBounded), 1, [](GpuReplica& replica) {
     constexpr int kSteps = 24;
-    const auto stream = detail::make_urgent_stream();
+    const auto stream = detail::make_priority_stream();
     const auto pinned = detail::make_pinned_memory(2 * kSteps * sizeof(int));
     const std::span seen{reinterpret_cast<int*>(pinned.get()), 2 * kSteps};
     auto data = distribute(replica, std::views::iota(0, kSteps), {.global_batch = 1},
@@ -70,8 +72,8 @@ TEST_CASE("a prefetched batch is on the GPU for just as long as its step reads i
 TEST_CASE("a started group lets its stream go on, and another stream can wait for it") {
   for (const GpuLayout& layout : pairs(kBounded)) {
     check_ok(layout, 2, [](GpuReplica& replica) {
-      const auto backward = detail::make_urgent_stream();
-      const auto update = detail::make_urgent_stream();
+      const auto backward = detail::make_priority_stream();
+      const auto update = detail::make_priority_stream();
       const Tensor<float> first{3000};
       const Tensor<int> second{7};
       const Tensor<int> unrelated{1};
@@ -93,6 +95,84 @@ TEST_CASE("a started group lets its stream go on, and another stream can wait fo
       return "ok";
     });
   }
+}
+
+TEST_CASE("calls on two streams run in the order that they were made in") {
+  for (const GpuLayout& layout : pairs(kBounded)) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      const auto early = detail::make_priority_stream();
+      const auto late = detail::make_priority_stream();
+      const Tensor<bf16> first{100};  // their means share scratch memory
+      const Tensor<bf16> second{100};
+      first.fill(bf16{static_cast<float>(2 * replica.rank())}, early.get());
+      second.fill(bf16{static_cast<float>(4 * replica.rank())}, late.get());
+      replica.all_reduce(first.span(), mean, early.get());
+      replica.all_reduce(second.span(), mean, late.get());
+      must(static_cast<float>(download(replica, second.span(), late.get())[0]) == 2);
+      must(static_cast<float>(download(replica, first.span(), early.get())[0]) == 1);
+      return "ok";
+    });
+  }
+}
+
+TEST_CASE("synchronize waits for a started group that its stream does not wait for") {
+  check_ok(GpuLayout::processes(2, kBounded), 2, [](GpuReplica& replica) {
+    const auto busy = detail::make_priority_stream();
+    const auto idle = detail::make_priority_stream();
+    const Tensor<float> values{100};
+    static std::atomic<bool> has_begun{false};
+    for (int kernel = 0; kernel < 10; ++kernel) delay(busy.get());
+    must(cudaLaunchHostFunc(busy.get(), [](void*) { has_begun = true; }, nullptr));
+    static_cast<void>(replica.start(CallGroup{}.all_reduce(values.span()), busy.get()));
+    replica.synchronize(idle.get());
+    must(has_begun);
+    return "ok";
+  });
+}
+
+TEST_CASE("the host reads nothing before the starts ahead of it have been compared") {
+  Job job = start_gpu_job(GpuLayout::processes(2, kBounded), [](GpuReplica& replica) {
+    auto values = allocate<float>(replica, 1);
+    const DeviceSpan<float> none;  // so that NCCL sees no difference
+    const std::array groups{CallGroup{}.all_reduce(none), CallGroup{}.all_reduce(none, max)};
+    for (const CallGroup& group : groups) replica.start(group).wait();
+    replica.synchronize();
+    if (!replica.is_chief()) std::this_thread::sleep_for(1s);
+    static_cast<void>(replica.start(groups.at(static_cast<std::size_t>(replica.rank()))));
+    Process::say(detail::text("read ", download(replica, values).size()));
+    return "ended";
+  });
+  for (const std::string& outcome : job.finish()) check_message(outcome, {"Mismatch", "start #3 on the GPUs differs"});
+}
+
+TEST_CASE("a graph ends with a group that its step has not waited for") {
+  check_ok(GpuLayout::processes(2, kBounded), 2, [](GpuReplica& replica) {
+    const auto stream = detail::make_priority_stream();
+    const Tensor<int> values{100};
+    const CallGroup group = CallGroup{}.all_reduce(values.span());
+    const DeviceGraph graph =
+        replica.device().capture(stream.get(), [&] { static_cast<void>(replica.start(group, stream.get())); });
+    values.fill(1, stream.get());
+    graph.replay(stream.get());
+    must(values.holds(2, replica, stream.get()));
+    return "ok";
+  });
+}
+
+TEST_CASE("a failure ends the graphs that a replica still holds, so that NCCL lets go") {
+  const Options options{.liveness_timeout = 3s * patience(),
+                        .gpu = {.on_stuck = [](std::string_view /*cause*/) { Process::say("stuck"); }}};
+  Job job = start_gpu_job(GpuLayout::processes(2, options), [](GpuReplica& replica) {
+    static std::optional<DeviceGraph> kept;  // longer than the strategy
+    const auto stream = detail::make_priority_stream();
+    auto values = allocate<int>(replica, 100);
+    kept = replica.device().capture(stream.get(), [&] { replica.all_reduce(values, stream.get()); });
+    must(replica.is_chief(), "on purpose");
+    replica.barrier();
+    return "ended";
+  });
+  check_message(job.worker(0).finish(), {"ReplicaFailed", "on purpose"});
+  check_message(job.worker(1).finish(), {"exception", "on purpose"});
 }
 
 TEST_CASE("a replica may allocate and free right before and after a collective") {
@@ -121,7 +201,7 @@ TEST_CASE("a replica that throws wakes one that waits for the GPU, which then he
   std::atomic<bool> has_woken{false};
   Job job = start_gpu_job(GpuLayout::mirror({.replicas = 2}), [&](GpuReplica& replica) {
     auto values = allocate<int>(replica, 100);
-    const auto stream = detail::make_urgent_stream();
+    const auto stream = detail::make_priority_stream();
     const auto await = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); };
     const auto raise = [](std::atomic<bool>& flag) {
       flag = true;
@@ -133,7 +213,7 @@ TEST_CASE("a replica that throws wakes one that waits for the GPU, which then he
       await(&is_waiting);
       throw std::runtime_error{"out of data"};
     }
-    ::alarm(15);
+    ::alarm(15U * static_cast<unsigned>(patience()));
     raise(is_waiting);
     must(cudaStreamSynchronize(stream.get()));
     raise(has_woken);

@@ -16,7 +16,7 @@ namespace {
 
 template <class T>
 void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t count) {
-  const auto stream = detail::make_urgent_stream();
+  const auto stream = detail::make_priority_stream();
   ReproducibleSum<T, Cuda> on_gpu{replica, count, {shards}, stream.get()};
   ReproducibleSum<T> on_host{replica, count, {shards}};
   const auto inputs = upload(replica, [&] {

@@ -38,7 +38,7 @@ std::string leftovers(const GpuBody& body) {
                outcome_of([&] { return run_on_gpus({"mirror"}, {.replicas = 2, .log = ignore_log}, body); }));
            const doubles::Counters left = counters();
            return detail::text(left.live_allocations + left.live_host_allocations + left.live_streams +
-                                   left.live_events + left.live_communicators,
+                                   left.live_events + left.live_communicators + left.live_graphs,
                                " live, ", left.clean_destroys, " destroyed, ", left.aborts, " aborted");
          }}
       .finish();

@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
+#include <lockstep/roles/parameter_server.hpp>
 #include <lockstep/roles/server_handle.hpp>
 #include <string>
 #include <vector>
@@ -42,7 +43,7 @@ TEST_CASE("a worker pulls to and pushes from GPU memory, on its own stream") {
   };
   Tasks job{2, 2, [&](const Cluster& cluster) { return run_served_on_gpu(cluster, training, work); }};
   job.start_all();
-  for (const char* const name : {"worker 0", "worker 1"}) CHECK(job[name].finish() == "ok\n");
+  for (const char* const name : {"worker 0", "worker 1"}) REQUIRE(job[name].finish() == "ok\n");
   for (const char* const name : {"ps 0", "ps 1"}) CHECK(job[name].finish().empty());
 }
 

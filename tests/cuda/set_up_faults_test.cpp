@@ -2,12 +2,20 @@
 #include <doctest/doctest.h>
 
 #include <chrono>
+#include <filesystem>
+#include <future>
+#include <lockstep/cuda/detail/nccl_network.hpp>
+#include <lockstep/data/distribute.hpp>
+#include <optional>
+#include <ranges>
 #include <string>
 #include <vector>
 
 #include "cuda/support/gpu_job.hpp"
 #include "cuda/support/tools.hpp"
+#include "doubles/control.hpp"
 #include "support/checks.hpp"
+#include "support/scratch.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -80,11 +88,64 @@ TEST_CASE("workers share a GPU only as different hosts") {
 }
 
 TEST_CASE("workers that differ in NCCL or in checking are all told") {
-  check_refused(each_with("CUDA_DOUBLE_NCCL_VERSION", {"22809", "21805"}),
-                {"ConfigError", "has NCCL 2.28.9, but", "has NCCL 2.18.5"});
+  check_refused(each_with("CUDA_DOUBLE_NCCL_VERSION", {"22809", "22703"}),
+                {"ConfigError", "has NCCL 2.28.9, but", "has NCCL 2.27.3"});
   GpuLayout layout = GpuLayout::processes(2);
   layout.workers[1].options.gpu.check_calls = false;
   check_refused(layout, {"ConfigError", "gpu.check_calls must be the same"});
+}
+
+TEST_CASE("an NCCL before 2.27 is refused, on all workers") {
+  for (const GpuLayout& layout : {GpuLayout::single().with("CUDA_DOUBLE_NCCL_VERSION", "22605"),
+                                  each_with("CUDA_DOUBLE_NCCL_VERSION", {"22809", "22605"})}) {
+    check_refused(layout, {"ConfigError", "has NCCL 2.26.5, but lockstep needs NCCL 2.27 or later", "Install a newer"});
+  }
+}
+
+TEST_CASE("the start-up line says when NCCL uses sockets between hosts") {
+  const auto start_up = [](GpuLayout layout) {
+    layout.workers[0].options.log = say_log;
+    return ordinals(layout).at(0);
+  };
+  const GpuLayout two_hosts = each_with("NCCL_HOSTID", {"a", "b"});
+  const std::string sockets = ", over TCP sockets between hosts, since ";
+  check_message(start_up(two_hosts), {"lockstep: ", sockets + "NCCL_IB_DISABLE is set)"});
+  check_message(start_up(two_hosts.with("NCCL_IB_DISABLE", "0")),
+                {"lockstep: ", sockets + "it has opened no RDMA device)"});
+  check_message(start_up(two_hosts.with("NCCL_NET", "socket")), {"lockstep: ", sockets + "NCCL_NET asks for them)"});
+  CHECK(start_up(GpuLayout::processes(2)).find("sockets") == std::string::npos);
+
+  const Scratch descriptors;
+  std::filesystem::create_symlink("socket:[7]", descriptors.path("3"));
+  CHECK(!detail::has_rdma_device_open(descriptors.folder()));
+  std::filesystem::create_symlink("/dev/infiniband/uverbs0", descriptors.path("4"));
+  CHECK(detail::has_rdma_device_open(descriptors.folder()));
+}
+
+TEST_CASE("a worker has a context only on its own GPU, whichever threads call it") {
+  Process process{[] {
+    std::optional<DeviceBuffer<float>> buffer;
+    std::optional<DeviceGraph> graph;
+    const auto on_new_thread = [](const auto& work) { std::async(std::launch::async, work).get(); };
+    static_cast<void>(run_on_gpus({"mirror"}, {.devices = {2, 1}, .log = ignore_log}, [&](GpuReplica& replica) {
+      auto values = allocate<float>(replica, 10);
+      on_new_thread([&] { replica.all_reduce(values); });
+      on_new_thread([&] { must(replica.all_reduce(1) == 2); });
+      on_new_thread([&] { must(replica.device().norm(values).finite); });
+      auto data = std::make_optional(distribute(replica, std::views::iota(0, 4), {.global_batch = 2}));
+      data->prefetch_to_device(replica);
+      for (const auto& batch : *data) must(batch.on_device.size() == 1);
+      on_new_thread([&] { data.reset(); });
+      const DeviceGraph captured = replica.device().capture(cudaStreamPerThread, [] {});
+      if (replica.is_chief()) graph = captured;
+      if (replica.is_chief()) buffer = std::move(values);
+      return "";
+    }));
+    on_new_thread([&] { buffer.reset(); });
+    on_new_thread([&] { graph.reset(); });
+    return doubles::contexts() == std::vector{1, 2} && doubles::counters().live_graphs == 0 ? "ok" : "not so";
+  }};
+  CHECK(process.finish() == "ok");
 }
 
 TEST_CASE("the peer kernel falls back to NCCL on all replicas together") {

@@ -1,11 +1,8 @@
 #!/usr/bin/env bash
 # The single-file trainer fits its line with two workers on the doubles, and the real build explains a missing GPU.
 # Usage: trainer_test.sh DOUBLED_PROGRAM [REAL_PROGRAM]
-set -euo pipefail
-# shellcheck source=cmake/local_cluster.sh
-source "$(dirname "$0")/../../cmake/local_cluster.sh"
-scratch=$(mktemp -d)
-trap 'stop_workers; rm -rf "$scratch"' EXIT
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 unset TF_CONFIG
 
 start_local_workers 2 "$scratch" "$1"
@@ -17,6 +14,6 @@ done
 if (($# > 1)); then
   status=0
   CUDA_VISIBLE_DEVICES='' "$2" 2>"$scratch/error" || status=$?
-  ((status == 1))
+  expect_equal "the status without a GPU" "$status" 1
   grep 'needs a GPU, but .* use lockstep::Cpu' "$scratch/error"
 fi

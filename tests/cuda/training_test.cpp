@@ -9,6 +9,7 @@
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/clipping.hpp>
 #include <lockstep/train/commits.hpp>
+#include <lockstep/train/device_loss_scaler.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/metric.hpp>
 #include <lockstep/train/sharded_update.hpp>
@@ -27,7 +28,7 @@ TEST_CASE("a State in GPU memory is broadcast, compared, saved after its stream,
   for (const GpuLayout& layout : pairs()) {
     const Scratch scratch;
     check_ok(layout, 2, [&](GpuReplica& replica) {
-      const auto stream = detail::make_urgent_stream();
+      const auto stream = detail::make_priority_stream();
       const Tensor<float> weights{5};
       auto column = upload(replica, std::vector{replica.rank(), replica.rank() + 2});
       std::vector<float> on_host(1);
@@ -40,7 +41,9 @@ TEST_CASE("a State in GPU memory is broadcast, compared, saved after its stream,
       state.check_drift();
       delay(stream.get());
       weights.fill(static_cast<float>(7 + replica.rank()), stream.get());
-      Checkpoints{state, scratch.folder(), {.background = true}}.save(3);
+      must(outcome_of([&] {
+             return Checkpoints{state, scratch.folder(), {.background = true}}.save(3), "";
+           }).starts_with("Drift"));
       must(outcome_of([&] { return state.check_drift(), ""; }).ends_with(R"("weights" differs on replica 1)"));
       must_refuse([&] { const State wrong{replica, TensorList{}.replicated("w", std::span{column.data(), 2})}; },
                   "\"w\"");
@@ -85,7 +88,7 @@ TEST_CASE("an elastic job on GPUs loses its chief inside a step, and goes on fro
 TEST_CASE("a sharded update on a GPU is unscaled, clipped and gathered in the order of its stream") {
   for (const GpuLayout& layout : pairs()) {
     check_ok(layout, 2, [](GpuReplica& replica) {
-      const auto stream = detail::make_urgent_stream();
+      const auto stream = detail::make_priority_stream();
       const Tensor<float> weights{25};
       const Tensor<float> first{6};
       const Tensor<float> last{19};
@@ -113,6 +116,95 @@ TEST_CASE("a sharded update on a GPU is unscaled, clipped and gathered in the or
       plain.reduce();
       plain.apply([&](const auto& part) { replica.device().copy(part.gradients, part.weights); });
       must(clip_by_global_norm(replica, flat_weights, 3) == 6 && download(replica, flat_weights)[0] == 3);
+      return "ok";
+    });
+  }
+}
+
+TEST_CASE("optimiser state that GPUs have saved holds no padding, and is restored with other replicas and buckets") {
+  const Scratch scratch;
+  const auto run = [&](const GpuLayout& layout, std::size_t replicas, std::size_t bucket_bytes, bool saves) {
+    check_ok(layout, replicas, [&](GpuReplica& replica) {
+      GradientBuckets<float, Cuda> buckets{replica, {3, 1000}, {.bucket_bytes = bucket_bytes}};
+      auto weights = allocate<float>(replica, 1003);
+      const ShardedUpdate<float, Cuda> update{replica, weights, buckets};
+      std::vector<float> places;
+      for (const auto& part : update.parts()) {
+        for (std::size_t at = 0; at < part.weights.size(); ++at) {
+          places.push_back(static_cast<float>((3 * part.tensor) + part.offset + at));
+        }
+      }
+      auto momentum = upload(replica, saves ? places : std::vector<float>(places.size()));
+      Checkpoints checkpoints{
+          State{replica, TensorList{}.replicated("w", weights).sliced("m", momentum, update.slice())},
+          scratch.folder()};
+      saves ? checkpoints.save(1) : must(checkpoints.restore().has_value());
+      must(download(replica, momentum) == places);
+      return "ok";
+    });
+  };
+  run(GpuLayout::mirror({.devices = {0, 0, 0}}), 3, 2000, true);
+  run(GpuLayout::mirror({.devices = {0, 0}}), 2, 0, false);
+}
+
+TEST_CASE("the norm and the clipping of many tensors stay on the GPU, and match the forms that wait") {
+  for (const GpuLayout& layout : pairs()) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      auto whole = upload(replica, std::vector(160'000, 0.5F));
+      std::vector<DeviceSpan<float>> tensors{{}};  // more than one launch takes, and some not aligned
+      for (std::size_t tensor = 0; tensor < 100; ++tensor) tensors.push_back(device_span(whole).subspan(tensor * 7, 7));
+      tensors.push_back(device_span(whole).subspan(700, 159'300));
+      auto norm = allocate<double>(replica, 1);
+      const auto read_norm = [&] { return download(replica, norm)[0]; };
+      const auto all_are = [&](float value) { return download(replica, whole) == std::vector(160'000, value); };
+      must(global_norm(replica, tensors) == 200);
+      global_norm(replica, tensors, norm);
+      must(read_norm() == 200 && all_are(0.5F));
+      clip_by_global_norm(replica, tensors, 300, norm);
+      must(read_norm() == 200 && all_are(0.5F));
+      clip_by_global_norm(replica, tensors, 100, norm);
+      must(read_norm() == 200 && all_are(0.25F));
+      must(clip_by_global_norm(replica, tensors, 50) == 100 && all_are(0.125F));
+
+      auto spoilt = upload(replica, std::vector{fp16{4}, fp16{std::numeric_limits<float>::infinity()}});
+      clip_by_global_norm(replica, spoilt, 1, norm);
+      must(!detail::is_finite(read_norm()) && static_cast<float>(download(replica, spoilt)[0]) == 4);
+      double on_host = 0;
+      must_refuse([&] { global_norm(replica, tensors, device_span(&on_host, 1)); }, "points to host memory");
+      must_refuse([&] { global_norm(replica, tensors, DeviceSpan<double>{}); }, "one double, but its buffer has 0");
+      must_refuse([&] { clip_by_global_norm(replica, tensors, 0, norm); }, "max_norm above 0");
+      return "ok";
+    });
+  }
+}
+
+TEST_CASE("a DeviceLossScaler gives the verdicts and scales of a LossScaler") {
+  for (const GpuLayout& layout : pairs()) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      const LossScaleOptions options{.initial_scale = 2, .growth_interval = 2};
+      LossScaler expected{options};
+      DeviceLossScaler scaler{replica, options};
+      auto loss = allocate<float>(replica, 1);
+      auto gradients = allocate<float>(replica, 3);
+      for (const char step : std::string{"..g.lgg...l"}) {  // on replica 1, a bad gradient or loss
+        const auto value = [&](char fault) {
+          return step == fault && replica.rank() == 1 ? std::numeric_limits<float>::quiet_NaN() : 8.0F;
+        };
+        std::vector<float> on_host{8, value('g'), 8};
+        replica.device().copy(std::vector{value('l')}, loss);
+        replica.device().copy(on_host, gradients);
+        expected.inspect(replica, value('l'));
+        const Verdict verdict = expected.unscale(replica, on_host);
+        scaler.inspect(replica, loss);
+        scaler.unscale(replica, gradients);
+        const LossScaleStatus status = download(replica, scaler.status())[0];
+        must((status.apply != 0) == verdict.apply && verdict.apply == (step == '.'));
+        must(status.judged_scale == verdict.scale && download(replica, gradients)[2] == on_host[2]);
+        must(std::ranges::equal(download(replica, scaler.state()), expected.state()));
+      }
+      const LossScaleStatus status = download(replica, scaler.status())[0];
+      must(status.skipped_steps == 5 && status.own_faults == (replica.is_chief() ? 0 : 2));
+      must_refuse([&] { const DeviceLossScaler wrong{replica, {.initial_scale = 0}}; }, "initial_scale");
       return "ok";
     });
   }

@@ -110,7 +110,8 @@ TEST_CASE("predictions come back in the data set's order, from any shuffled sour
         std::string all = gathered_epoch(replica, distribute(replica, std::views::iota(0, 23), options));
         all += gathered_epoch(replica, distribute(replica, [] { return first_ids(23); }, options));
         all += gathered_epoch(replica, distribute(replica, every_nth, options));
-        return all + gathered_epoch(replica, distribute(replica, tfrecord_files(ids.files), options, first_byte));
+        return all + gathered_epoch(replica, distribute(replica, tfrecord_files(Paths{ids.files}.allow_empty_files()),
+                                                        options, first_byte));
       }}.finish();
   check_all(lines, 4, "in order in order in order in order ");
 }

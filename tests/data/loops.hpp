@@ -1,8 +1,8 @@
 // Short ways to loop over a data set in a job, and to say what came.
 #pragma once
 
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/log.hpp>
-#include <lockstep/core/text.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <map>
 #include <numeric>
 #include <vector>
@@ -49,7 +49,7 @@ class Tally {
 }  // namespace
 
 TEST_CASE("the shuffle is the one that the manual defines, on every platform") {
-  // Computed from the definition in docs/sampler.md by a separate program.
+  // Computed from the definition in docs/dev/formats.md by a separate program.
   CHECK(first(10, Permutation{10, 7, 0}) == Order{5, 3, 9, 0, 6, 7, 2, 1, 4, 8});
   CHECK(first(10, Permutation{10, 7, 1}) == Order{6, 2, 5, 8, 3, 1, 4, 7, 0, 9});
   CHECK(first(5, Permutation{257, 0, 0}) == Order{186, 29, 178, 28, 88});

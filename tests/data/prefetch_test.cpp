@@ -152,6 +152,21 @@ TEST_CASE("a map's exception on one worker reaches the others") {
   CHECK(lines.at(1).ends_with(": bad image"));
 }
 
+TEST_CASE("a collective call from a source or a map is an error, and the job goes on") {
+  const auto lines = on_threads(2, [](CpuReplica& replica) {
+    const auto source = [&] { return std::optional{replica.all_reduce(1)}; };
+    const auto map = [&](int id) { return replica.all_reduce(id); };
+    const Lines errors{
+        outcome_of([&] { return batches_of(distribute(replica, source, {.global_batch = 2}) | std::views::take(1)); }),
+        outcome_of([&] { return batches_of(distribute(replica, std::views::iota(0, 2), {.global_batch = 2}, map)); })};
+    return joined(errors) + detail::text(replica.all_reduce(1));
+  });
+  REQUIRE(lines.size() == 6);
+  for (const std::size_t line : {0U, 1U, 3U, 4U})
+    check_message(lines[line], {"ConfigError: ", "made a collective call"});
+  CHECK(lines[2] == "2");
+}
+
 TEST_CASE("seeking in a stream maps nothing that it passes, forward or back") {
   CHECK(alone([](CpuReplica& replica) {
           int mapped = 0;

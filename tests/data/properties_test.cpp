@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/text.hpp>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/base/text.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <map>
 #include <numeric>
 #include <string>
@@ -147,7 +147,8 @@ TEST_CASE("each example comes once an epoch, and a restore or a seek goes on as 
   }
 }
 
-TEST_CASE("one stream resumes on other replicas with another batch size, and several streams say that they cannot") {
+TEST_CASE(
+    "one stream resumes on other replicas with another batch size, and other streams than files say that they cannot") {
   const Scratch scratch;
   std::map<bool, std::size_t> outcomes;
   for (std::size_t number = 0; number < property_layouts().size(); ++number) {
@@ -165,6 +166,10 @@ TEST_CASE("one stream resumes on other replicas with another batch size, and sev
     for (std::size_t index = 0; index < kScenariosPerLayout; ++index) {
       INFO(before.name(), " then ", after.name(), ", seed ", (number * kScenariosPerLayout) + index);
       if (restoring[index].start.examples == 0) continue;
+      const Scenario& scenario = played.scenarios[index];
+      const bool is_by_file = scenario.given == Given::files && scenario.options.sharding != Sharding::off &&
+                              !(has_one_stream(scenario, before) && has_one_stream(restoring[index], after));
+      if (is_by_file) continue;  // resize_test.cpp has those
       const bool can = has_one_stream(played.scenarios[index], before) && has_one_stream(restoring[index], after);
       ++outcomes[can];
       if (can) {
@@ -175,7 +180,7 @@ TEST_CASE("one stream resumes on other replicas with another batch size, and sev
     }
   }
   CHECK(outcomes[true] > kScenariosPerLayout);
-  CHECK(outcomes[false] > kScenariosPerLayout);
+  CHECK(outcomes[false] > kScenariosPerLayout / 2);
 }
 
 TEST_CASE("uneven streams drain, or end with the shortest") {

@@ -28,7 +28,7 @@ DistributedDataset<int> dataset_of(CpuReplica& replica, const Scenario& scenario
           [size] { return [size, next = 0]() mutable { return next < size ? std::optional{next++} : std::nullopt; }; },
           scenario.options);
     case Given::files:
-      return distribute(replica, tfrecord_files(scenario.files), scenario.options,
+      return distribute(replica, tfrecord_files(Paths{scenario.files}.allow_empty_files()), scenario.options,
                         [](std::span<const std::byte> record) {
                           int id = 0;
                           std::memcpy(&id, record.data(), sizeof id);
@@ -102,12 +102,17 @@ Ids Trace::ids_of_rank(std::size_t rank) const {
 }
 
 std::vector<Trace> play(const Layout& layout, const std::vector<Scenario>& scenarios) {
-  const auto lines = Job{
-      layout, [&](CpuReplica& replica) {
-        auto all = nlohmann::json::array();
-        for (const Scenario& scenario : scenarios) all.push_back(play_one(replica, scenario));
-        return all.dump();
-      }}.finish();
+  const Body body = [&](CpuReplica& replica) {
+    auto all = nlohmann::json::array();
+    for (const Scenario& scenario : scenarios) all.push_back(play_one(replica, scenario));
+    return all.dump();
+  };
+  const Job::Program elastic = [&](const std::vector<std::string>& addresses, std::size_t rank) {
+    const Options options{.replicas = layout.workers[rank].replicas, .log = ignore_log};
+    return run_elastic(addresses, rank, true, {1, 256}, options, body);
+  };
+  const auto lines =
+      layout.strategy == "elastic" ? Job{layout.workers.size(), elastic}.finish() : Job{layout, body}.finish();
   REQUIRE_MESSAGE(lines.size() == layout.replicas(), joined(lines));
   std::vector<Trace> traces(scenarios.size());
   for (std::size_t rank = 0; rank < lines.size(); ++rank) {

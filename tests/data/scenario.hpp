@@ -44,7 +44,8 @@ struct Trace {
   [[nodiscard]] Ids ids_of_rank(std::size_t rank) const;
 };
 
-/// Plays all in one job. Checks that the replicas agree on the steps, their global sizes, the position and the error.
+/// Plays all in one job, whose strategy may also be "elastic". Checks that the replicas agree on the steps, their
+/// global sizes, the position and the error.
 [[nodiscard]] std::vector<Trace> play(const Layout& layout, const std::vector<Scenario>& scenarios);
 
 [[nodiscard]] Ids sorted(Ids ids);

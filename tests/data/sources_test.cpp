@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/data/mapped_records.hpp>
@@ -26,6 +27,13 @@ static_assert(std::ranges::input_range<DistributedDataset<int>> &&
               std::ranges::view<decltype(std::declval<DistributedDataset<int>>().repeat())>);
 
 std::optional<int> never_any() { return std::nullopt; }
+
+/// `outcome_of` on one line, since a `Job` returns lines and a list of differences has several.
+std::string outcome_line(const std::function<std::string()>& body) {
+  std::string outcome = outcome_of(body);
+  std::ranges::replace(outcome, '\n', ' ');
+  return outcome;
+}
 
 }  // namespace
 
@@ -147,8 +155,8 @@ TEST_CASE("a container that changes its size, and indexed files in another order
     auto lent = distribute(replica, named, {.global_batch = 2});
     named.pop_back();
     const TfRecordIndex records{scratch.path(replica.is_chief() ? "ids-{0,1}" : "ids-{1,0}")};
-    const std::string resized = outcome_of([&] { return batches_of(lent); });
-    return resized + outcome_of([&] {
+    const std::string resized = outcome_line([&] { return batches_of(lent); });
+    return resized + outcome_line([&] {
              return detail::text(distribute(replica, records, {.global_batch = 2}).accumulation_steps());
            });
   });
@@ -240,15 +248,19 @@ TEST_CASE("replicas that disagree all get one error at the start, and the job go
     std::string words;
   };
   const std::vector<Difference> differences{
-      {9, {.global_batch = 4, .shuffle_seed = 1}, "the data set's size: replica 0 has 10, but replica 3 has 9."},
-      {10, {.global_batch = 8, .shuffle_seed = 1}, "global_batch: replica 0 has 4, but replica 3 has 8."},
-      {10, {.global_batch = 4, .shuffle_seed = 2}, "shuffle_seed: replica 0 has 1, but replica 3 has 2."},
-      {10, {.global_batch = 4}, "shuffle_seed: replica 0 has one, but replica 3 has none."},
-      {10, {.global_batch = 4, .shuffle_seed = 1, .drop_remainder = true}, "drop_remainder: replica 0 has false"},
-      {10, {.global_batch = 4, .shuffle_seed = 1, .sharding = Sharding::off}, "has automatic, but replica 3 has off"},
-      {10, {.global_batch = 4, .shuffle_seed = 1, .ending = Ending::shortest}, "has drain, but replica 3 has shortest"},
-      {10, {.global_batch = 4, .shuffle_seed = 1, .shuffle_buffer = 9}, "shuffle_buffer: replica 0 has 1024"},
-      {10, {.global_batch = 4, .shuffle_seed = 1, .micro_batch = 1}, "micro_batch: replica 0 has 0"},
+      {9, {.global_batch = 4, .shuffle_seed = 1}, R"("the data set's size" is 10 on replica 0, but 9 on replica 3)"},
+      {10, {.global_batch = 8, .shuffle_seed = 1}, R"("global_batch" is 4 on replica 0, but 8 on replica 3)"},
+      {10, {.global_batch = 4, .shuffle_seed = 2}, R"("shuffle_seed" is 1 on replica 0, but 2 on replica 3)"},
+      {10, {.global_batch = 4}, R"("shuffle_seed" is 1 on replica 0, but not set on replica 3)"},
+      {10, {.global_batch = 4, .shuffle_seed = 1, .drop_remainder = true}, R"("drop_remainder" is false on replica 0)"},
+      {10,
+       {.global_batch = 4, .shuffle_seed = 1, .sharding = Sharding::off},
+       R"(is "automatic" on replica 0, but "off" on replica 3)"},
+      {10,
+       {.global_batch = 4, .shuffle_seed = 1, .ending = Ending::shortest},
+       R"(is "drain" on replica 0, but "shortest" on replica 3)"},
+      {10, {.global_batch = 4, .shuffle_seed = 1, .shuffle_buffer = 9}, R"("shuffle_buffer" is 1024 on replica 0)"},
+      {10, {.global_batch = 4, .shuffle_seed = 1, .micro_batch = 1}, R"("micro_batch" is 0 on replica 0)"},
       {10, {.global_batch = -4}, "replica 3: the data option global_batch is -4, but must be from 1"},
       {10, {.global_batch = 4, .prefetch = 1025}, "prefetch is 1025, but must be from 0 to 1024"},
       {10, {.global_batch = 4, .map_threads = 0}, "map_threads is 0, but must be from 1 to 256"}};
@@ -257,7 +269,7 @@ TEST_CASE("replicas that disagree all get one error at the start, and the job go
         Lines errors;
         for (Difference given : differences) {
           if (replica.rank() != 3) given = {10, {.global_batch = 4, .shuffle_seed = 1}, ""};
-          errors.push_back(outcome_of(
+          errors.push_back(outcome_line(
               [&] { return batches_of(distribute(replica, std::views::iota(0, given.size), given.options)); }));
         }
         return joined(errors) + "done";
@@ -276,6 +288,17 @@ TEST_CASE("with sharding off, each worker may have data of its own") {
                                            {.global_batch = 4, .sharding = Sharding::off}));
             }}
             .finish() == Lines{"[0][]", "[0 1][2]"});
+}
+
+TEST_CASE("with sharding off, the replicas of one worker must still have the same data") {
+  const auto body = [](CpuReplica& replica) {
+    const auto ids = std::views::iota(0, 5 + replica.rank());
+    return outcome_line(
+        [&] { return batches_of(distribute(replica, ids, {.global_batch = 3, .sharding = Sharding::off})); });
+  };
+  const auto lines = Job{Layout{"multi", {{1}, {2}}}, body}.finish();
+  REQUIRE(lines.size() == 3);
+  for (const std::string& line : lines) check_message(line, {"ConfigError: ", "is 6 on replica 1, but 7 on replica 2"});
 }
 
 TEST_CASE("copies of one stream that differ in length are an error, and not lost examples") {
@@ -297,7 +320,7 @@ TEST_CASE("a file that is damaged, missing or different on one worker is named o
       Layout::mixed(), [&](CpuReplica& replica) {
         const auto read = [&](const std::string& pattern) {
           std::size_t steps = 0;
-          const std::string error = outcome_of([&] {
+          const std::string error = outcome_line([&] {
             for (const auto& batch :
                  distribute(replica, tfrecord_files(scratch.path(pattern)), {.global_batch = 4, .prefetch = 3})) {
               steps = batch.step + 1;
@@ -315,7 +338,8 @@ TEST_CASE("a file that is damaged, missing or different on one worker is named o
   for (std::size_t first = 0; first < 16; first += 4) {
     check_message(lines[first], {"DataError: lockstep: replica 2: ", ids.files[1], "offset 60", " after 3"});
     check_message(lines[first + 1], {"DataError: lockstep: replica 2: ", "none-*", " after 0"});
-    check_message(lines[first + 2], {"ConfigError: ", "the number of files: replica 0 has 4, but replica 2 has 3"});
+    check_message(lines[first + 2],
+                  {"ConfigError: ", R"("the number of files" is 4 on replica 0, but 3 on replica 2)"});
     check_message(lines[first + 3], {"ConfigError: ", "the files' names"});
   }
 }

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Checks the manual's links, and that its C++ compiles. docs/contributing.md describes the contexts.
+"""Checks the manual's links, and that its C++ compiles. docs/dev/contributing.md describes the contexts.
 
-Usage: check.py COMPILER [FLAG...] [--with NAME [FLAG...]]...
+Usage: check.py COMPILER FLAG... [--with NAME]...
 
-`--with NAME` takes in the blocks whose context says `// needs: NAME`, and gives the flags that they need.
+`--with NAME` takes in the blocks whose context says `// needs: NAME`. CMakeLists.txt has the flags.
 """
 
 import os
@@ -11,15 +11,8 @@ import subprocess
 import sys
 
 import links
-from pages import ROOT, manual
+from pages import ROOT, all_pages
 from unit import Unit
-
-# A page's `main` is in a namespace here, where it would need a `return`.
-FLAGS = ["-std=c++20", "-fsyntax-only", "-Werror=unused-result", "-Werror=narrowing", "-Wno-return-type", "-Iinclude"]
-
-# The doubles stand in for what only nvcc can read. Their shadow folder must come before include/.
-CUDA_SHIMS = ["-Itests/cuda/doubles/shadow", "-Itests/cuda"]
-CUDA_SHIMS += ["-include", "doubles/kernel_shim.hpp", "-include", "support/chevrons.hpp"]
 
 
 def parse(arguments):
@@ -33,7 +26,7 @@ def parse(arguments):
             available.add(next(rest))
         else:
             flags.append(argument)
-    return [arguments[0], *(CUDA_SHIMS if "cuda" in available else []), *FLAGS, *flags], available
+    return [arguments[0], *flags], available
 
 
 def compile_faults(command, unit):
@@ -51,7 +44,7 @@ def compile_faults(command, unit):
 
 def main():
     command, available = parse(sys.argv[1:])
-    unit = Unit(manual(), available)
+    unit = Unit(all_pages(), available)
     for note in unit.skipped:
         print(f"SKIPPED: {note}")
     faults = [*links.faults(), *unit.faults, *compile_faults(command, unit)]

@@ -58,10 +58,6 @@ class Page:
         self.anchors.append(anchor)
 
 
-def manual():
-    return [Page(path) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]]
-
-
 def all_pages():
     folders = ("bench", "docs", "examples", "tests")
     paths = [*ROOT.glob("*.md"), *(path for folder in folders for path in (ROOT / folder).rglob("*.md"))]

@@ -51,7 +51,7 @@ class Unit:
 
     @staticmethod
     def _context_of(page):
-        return CONTEXTS / f"{page.path.stem}.inc"
+        return CONTEXTS / (page.name.removeprefix("docs/").removesuffix(".md").replace("/", "-") + ".inc")
 
     def _add_page(self, page):
         blocks = [block for block in page.blocks if block.language in LANGUAGES]
@@ -66,11 +66,11 @@ class Unit:
 
     def _add_context(self, page, blocks, name):
         """Returns the first lines of the blocks that the context has slots for."""
-        compiled, left_out, missing = set(), set(), []
+        compiled, left_out, missing = set(), {}, None
         lines = []  # (file, number, text)
         for number, text in enumerate((ROOT / name).read_text(encoding="utf-8").splitlines(), 1):
-            if (needs := NEEDS.match(text)) and needs[1] not in self._available:
-                missing.append(needs[1])
+            if needs := NEEDS.match(text):
+                missing = None if needs[1] in self._available else needs[1]
             elif slot := SLOT.match(text):
                 under_heading = [block for block in blocks if block.heading == slot[1]]
                 place = int(slot[2] or 1)
@@ -78,17 +78,20 @@ class Unit:
                     self.faults.append(f"{name}:{number}: {page.name} has no C++ block {place} under #{slot[1]}")
                     continue
                 block = under_heading[place - 1]
-                (left_out if missing else compiled).add(block.line)
-                if not missing:
+                if missing:
+                    left_out[block.line] = missing
+                else:
+                    compiled.add(block.line)
                     lines += [(page.name, line, code) for line, code in enumerate(block.lines, block.line)]
             elif not missing:
                 lines.append((name, number, text))
 
         if left_out:
-            self.skipped.append(f"{len(left_out)} of the C++ blocks of {page.name}, for lack of {' and '.join(missing)}")
+            lacking = " and ".join(sorted(set(left_out.values())))
+            self.skipped.append(f"{len(left_out)} of the C++ blocks of {page.name}, for lack of {lacking}")
         self.compiled += len(compiled)
-        self._add_code("page_" + re.sub(r"\W", "_", page.path.stem), lines)
-        return compiled | left_out
+        self._add_code("page_" + re.sub(r"\W", "_", self._context_of(page).stem), lines)
+        return compiled | set(left_out)
 
     def _add_code(self, namespace, lines):
         texts = []

@@ -16,6 +16,7 @@ function(lockstep_example_test name labels script program)
 endfunction()
 
 lockstep_example_test(hello examples hello_test.sh hello_all_reduce)
+lockstep_example_test(first_trainer "examples;training" first_trainer_test.sh first_trainer)
 lockstep_example_test(bad_input examples bad_input_test.sh fashion_mnist)
 lockstep_example_test(small_runs examples small_runs_test.sh fashion_mnist)
 lockstep_example_test(inputs examples inputs_test.sh fashion_mnist)
@@ -69,7 +70,7 @@ add_executable(gpu_model_check gpu_model_check.cpp $<TARGET_OBJECTS:lockstep_cub
 target_link_libraries(fashion_mnist_doubled PRIVATE fashion_mnist_gpu_main)
 foreach(program fashion_mnist_doubled gpu_model_check)
   lockstep_own_target(${program})
-  target_link_libraries(${program} PRIVATE fashion_mnist_gpu_model fashion_mnist_doubled_kernels doubled_gpu_strategies)
+  target_link_libraries(${program} PRIVATE fashion_mnist_gpu_model fashion_mnist_doubled_kernels lockstep_doubled_cuda)
 endforeach()
 
 lockstep_example_test(doubled_model "examples;cuda" doubled_model_test.sh gpu_model_check)

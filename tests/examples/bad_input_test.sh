@@ -68,4 +68,4 @@ both_stop() {
 
 make_dataset "$data"
 both_stop "$scratch/nowhere/train-images-idx3-ubyte is missing" --data "$scratch/nowhere"
-both_stop "--seed is 3 on replica 1, but 0 on the chief" --data "$data" --seed 3
+both_stop '"--seed" is 0 on replica 0, but 3 on replica 1' --data "$data" --seed 3

@@ -3,26 +3,16 @@
 # shellcheck source=tests/examples/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
+print_logs() { [[ ! -s $scratch/error ]] || tail --verbose --lines 40 "$scratch/error"; }
+
 # field NAME [FILE] prints a value of the JSON result.
 field() { tail -n 1 "${2:-$scratch/0.out}" | grep -oP "\"$1\": \"?\K[^\",}]+" || fail "there is no $1 in the result"; }
 
 # alone ARGUMENT... runs one process, with the output where `run_workers` leaves the chief's.
 alone() { "$program" "$@" >"$scratch/0.out" 2>"$scratch/error" || fail "$(<"$scratch/error")"; }
 
-# expect_close WHAT ACTUAL EXPECTED TOLERANCE
-expect_close() {
-  awk -v a="$2" -v b="$3" -v most="$4" 'BEGIN { exit !(a ~ /^[0-9.]+$/ && a - b <= most && b - a <= most) }' ||
-    fail "$1 is $2, not within $4 of $3"
-}
-
-# await_checkpoint FOLDER
-await_checkpoint() {
-  local deadline=$((SECONDS + 120))
-  until compgen -G "$1/checkpoint-*" >/dev/null; do
-    ((SECONDS < deadline)) || fail "no checkpoint came in $1"
-    sleep 0.02
-  done
-}
+has_checkpoint() { compgen -G "$1/checkpoint-*" >/dev/null; }
+await_checkpoint() { wait_seconds=120 wait_until has_checkpoint "$1"; }
 
 # preempt SIGNAL WORKER FOLDER ARGUMENT... starts two workers and signals one after their first save. Both must stop at
 # the step of the newest checkpoint, which it leaves in `stopped_at`.
@@ -51,13 +41,12 @@ preempt() {
   done
 }
 
+listens_on() { grep -q "0100007F:$(printf %04X "$1") \|00000000:$(printf %04X "$1") " /proc/net/tcp*; }
+
 # expect_end_on_sigterm WHO PORT: the one task that was started must end on a SIGTERM that comes once it listens.
 expect_end_on_sigterm() {
-  local status=0 deadline=$((SECONDS + 30))
-  until grep -q "0100007F:$(printf %04X "$2") \|00000000:$(printf %04X "$2") " /proc/net/tcp*; do
-    ((SECONDS < deadline)) || fail "$1 never listened: $(<"$scratch/error")"
-    sleep 0.02
-  done
+  local status=0
+  wait_seconds=30 wait_until listens_on "$2"
   kill -TERM "${worker_pids[0]}"
   wait "${worker_pids[0]}" || status=$?
   worker_pids=()

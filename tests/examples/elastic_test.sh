@@ -22,17 +22,20 @@ kill_seat() {
   unset "worker_pids[$1]"
 }
 
-logs() { grep -Hv '^epoch' "$scratch"/[0-9].error | tail -n 60; }
+print_logs() { echo "The seed is $seed." && grep -Hv '^epoch' "$scratch"/[0-9].error | tail -n 60; }
+
+# Sets `has_come` to whether the command succeeds, and holds if it does or the job has ended.
+has_come_or_ended() {
+  local seat
+  has_come=true
+  ! "${@:2}" || return 0
+  has_come=false
+  for seat in "${!worker_pids[@]}"; do [[ ! -s $scratch/$seat.out ]] || return 0; done
+  return 1
+}
 
 # await WHAT COMMAND... fails if the job ends first.
-await() {
-  local deadline=$((SECONDS + 60)) seat
-  until "${@:2}"; do
-    for seat in "${!worker_pids[@]}"; do [[ ! -s $scratch/$seat.out ]] || return 1; done
-    ((SECONDS < deadline)) || fail "seed $seed: in vain waiting for $1: $(logs)"
-    sleep 0.005
-  done
-}
+await() { wait_pause=0.005 wait_until has_come_or_ended "$@" && "$has_come"; }
 
 # has_group ABSENT... holds if all other seats are in one new group, and then sets `group` and `chief`.
 has_group() {
@@ -92,13 +95,13 @@ suffer_faults() {
 
 # The job must outlast the faults, however fast this machine is.
 for ((epochs = 200; ; epochs *= 2)); do
-  ((epochs <= 3200)) || fail "seed $seed: the job always ended before the last fault: $(logs)"
+  ((epochs <= 3200)) || fail "the job always ended before the last fault"
   flags=(--reproducible --json --data "$scratch/data" --epochs "$epochs")
   rm -f "$scratch"/[0-9].out
   ! suffer_faults || break
   stop_workers
 done
-wait_for_workers || fail "seed $seed: a worker ended with status $?: $(logs)"
+wait_for_workers || fail "a worker ended with status $?"
 hashes=$(for ((seat = 0; seat < workers; ++seat)); do field weights_hash "$scratch/$seat.out"; done | sort -u)
 
 alone "${flags[@]}"

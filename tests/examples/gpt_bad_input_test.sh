@@ -16,7 +16,7 @@ refused 1 "$file" "${flags[@]}" --text "$file"
 refused 1 "$scratch" "${flags[@]}" --text "$scratch"
 : >"$file"
 refused 1 "\"$file\" is empty" "${flags[@]}" --text "$file"
-refused 1 "is not a token file" "${flags[@]}" --tokens "$file"
+refused 1 "has no bytes" "${flags[@]}" --tokens "$file"
 printf 0123456789abcdef >"$file"
 refused 1 "is too short: --context 8 needs at least 17 tokens" "${flags[@]}" --text "$file" --distribute mirror --replicas 2
 printf g >>"$file"
@@ -27,7 +27,7 @@ refused 1 "exists, and is not the tokens of" "${flags[@]}" --text "$file" --toke
 expect_equal "the text" "$(<"$file")" 0123456789abcdefg
 refused 1 "exists, and is not the tokens of" "${flags[@]}" --text "$short" --tokens "$scratch/tokens"
 refused 1 "cannot write \"$scratch/no/tokens\"" "${flags[@]}" --text "$short" --tokens "$scratch/no/tokens"
-refused 1 "is not a token file. For a text, use --text" "${flags[@]}" --tokens "$text"
+refused 1 "is not a token file of this format" "${flags[@]}" --tokens "$text"
 refused 1 "the data has the token 56, but --vocabulary is 50" "${flags[@]}" --tokens "$scratch/tokens" --vocabulary 50
 refused 1 "is too short: --context 64" --tokens "$scratch/tokens"
 truncate -s -2 "$scratch/tokens"

@@ -20,14 +20,14 @@ look() {
   step=${step%.safetensors}
 }
 
-# await_save BEYOND [inside] returns when a checkpoint has passed that step, or inside a save after that.
-await_save() {
-  local deadline=$((SECONDS + 60))
-  until look && ((step > $1)) && [[ $# == 1 || -n $partial ]]; do
-    kill -0 "${worker_pids[0]}" || fail "the chief has ended: $(<"$scratch/error")"
-    ((SECONDS < deadline)) || fail "the job did not go on from step $1: $(<"$scratch/error")"
-  done
+has_saved() {
+  look && ((step > $1)) && [[ $# == 1 || -n $partial ]] && return
+  kill -0 "${worker_pids[0]}" || fail "the chief has ended"
+  return 1
 }
+
+# await_save BEYOND [inside] returns when a checkpoint has passed that step, or inside a save after that.
+await_save() { wait_pause=0 wait_until has_saved "$@"; }
 
 inside=0 reached=0
 for ((round = 0; round < 50; ++round)); do

@@ -43,19 +43,26 @@ hash=$(field weights_hash)
 alone "${flags[@]}" --steps 12 --checkpoint "$saved"
 expect_equal "a finished run" "$(field first_step) $(field steps) $(field weights_hash)" "12 12 $hash"
 
+refused 1 '"--clip" is 2 now, but 1 in the checkpoint' "${flags[@]}" --checkpoint "$saved" --clip 2
+alone "${flags[@]}" --steps 12 --checkpoint "$saved" --clip 2 --allow-other-settings
+
 # Fine-tuning takes a checkpoint's weights, and not its step. A second block starts at random.
 last=$(echo "$saved"/*-step-12.safetensors)
 alone "${flags[@]}" --steps 0 --init-from "$last" --seed 1
 expect_equal "the start of fine-tuning" "$(field first_step) $(field weights_hash)" "0 $hash"
-alone --text "$short" --context 8 --width 8 --layers 2 --steps 1 --sample 0 --init-from "$last"
+deeper=(--text "$short" --context 8 --width 8 --layers 2 --steps 1 --sample 0 --init-from "$last")
+refused 1 "blocks.1.mlp.in.bias" "${deeper[@]}"
+refused 1 "block.1" "${deeper[@]}" --init-except block.1
+alone "${deeper[@]}" --init-except blocks.1.
 expect_text "$scratch/error" "loaded 17 of 28 tensors"
-refused 1 "tokens.weight" --text "$short" --context 8 --width 4 --init-from "$last"
+refused 1 "tokens.weight" --text "$short" --context 8 --width 4 --layers 1 --init-from "$last"
 
 # Weights that give NaN stop the run, or with loss scaling skip its steps.
 header='{"head.norm.bias":{"dtype":"F32","shape":[8],"data_offsets":[0,32]}}'
 { printf '\x50\0\0\0\0\0\0\0%-80s' "$header" && head -c 32 /dev/zero | tr '\0' '\377'; } >"$scratch/nan.safetensors"
 fails() {
-  ! "$program" "${flags[@]}" "${@:2}" 2>"$scratch/error" || fail "the run ended well despite: $1"
+  ! "$program" "${flags[@]}" --init-except "tokens, positions,blocks,head.weight,head.bias,head.norm.weight" "${@:2}" \
+    2>"$scratch/error" || fail "the run ended well despite: $1"
   expect_text "$scratch/error" "$1"
 }
 fails "the gradients are not finite" --steps 2 --init-from "$scratch/nan.safetensors"

@@ -1,8 +1,8 @@
 // Compares the model of fashion_mnist_cuda with the CPU example's. It takes that program's flags.
 #include <algorithm>
-#include <any>
 #include <cmath>
 #include <cstddef>
+#include <lockstep/cuda.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/train/philox.hpp>
 #include <span>
@@ -12,7 +12,6 @@
 
 #include "gpu_model.hpp"
 #include "gpu_replica.hpp"
-#include "gpu_strategies.hpp"
 #include "kernels.hpp"
 #include "model.hpp"
 #include "program.hpp"
@@ -104,10 +103,10 @@ Result compare_models(Replica& replica, const Dataset& dataset, const Options& o
 
 std::vector<Result> compare_on_replicas(const Options& options) {
   const Dataset dataset = load_dataset(options.data);
-  const auto results =
-      gpu_strategies::run_named(options.layout.distribute, {.replicas = options.layout.replicas},
-                                [&](Replica& replica) { return compare_models(replica, dataset, options); });
-  return {std::any_cast<Result>(results.front())};
+  const auto on_replica = [&](Replica& replica) { return compare_models(replica, dataset, options); };
+  return {lockstep::with_strategy<lockstep::Cuda>(options.layout.distribute, on_replica,
+                                                  {.replicas = options.layout.replicas})
+              .front()};
 }
 
 }  // namespace

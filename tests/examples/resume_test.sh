@@ -34,7 +34,8 @@ expect_result 11 22 "$unbroken"
 expect_equal "the epoch lines" "$(grep -o '^epoch [0-9/]*' "$scratch/error")" "epoch 2/2"
 
 from 2
-refused 1 seed "${flags[@]}" --checkpoint "$saved" --seed 1
+refused 1 '"--seed" is 1 now, but 0 in the checkpoint' "${flags[@]}" --checkpoint "$saved" --seed 1
+refused 1 "another order" "${flags[@]}" --checkpoint "$saved" --seed 1 --allow-other-settings
 refused 1 "$scratch/0.out" "${flags[@]}" --checkpoint "$scratch/0.out"
 refused 2 "--checkpoint is empty" --checkpoint ""
 refused 2 "--checkpoint-every requires --checkpoint" --checkpoint-every 5

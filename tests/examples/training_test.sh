@@ -1,40 +1,23 @@
 # shellcheck shell=bash
 # Five epochs on the real data set. Arguments: PROGRAM single|mirror|workers|namespaces HASH_FILE
-layout=$2 hash_file=$3
-
-# The test moves into an unnamed network namespace first, so the machine's own network is never touched.
-if [[ $layout == namespaces && ${4:-} != --inside ]]; then
-  command -v ip >/dev/null || { echo "FAILED: this test needs ip, from the package iproute2" >&2 && exit 1; }
-  for flags in --net "--net --map-root-user"; do
-    read -ra unshare <<<"unshare $flags"
-    ! "${unshare[@]}" ip link add type veth || exec "${unshare[@]}" bash "$0" "$@" --inside
-  done
-  echo "SKIPPED: this machine does not let the test make network namespaces joined by a veth pair" >&2
-  exit 77
-fi
-
 # shellcheck source=tests/examples/common.sh
 source "$(dirname "$0")/common.sh"
+layout=$2 hash_file=$3
+
+if [[ $layout == namespaces ]]; then
+  command -v ip >/dev/null || fail "this test needs ip, from the package iproute2"
+  sandbox_seconds=590 enter_sandbox "$@"
+fi
 
 run_in_two_namespaces() {
-  local addresses=(192.0.2.1:7000 192.0.2.2:7000) holder received
-  # The second namespace lives as long as this `cat`, which ends when the test's side of the pipe closes.
-  coproc unshare --net cat
-  holder=$!
-  echo >&"${COPROC[1]}"
-  read -r -t 60 <&"${COPROC[0]}" || fail "the second namespace did not appear"
-  local there=(nsenter "--net=/proc/$holder/ns/net")
-
-  ip link add near type veth peer name far netns "$holder"
-  ip -batch - <<<$'address add 192.0.2.1/24 dev near\nlink set near up\nlink set lo up'
-  "${there[@]}" ip -batch - <<<$'address add 192.0.2.2/24 dev far\nlink set far up\nlink set lo up'
-
+  local addresses=(10.78.0.1:7000 10.78.0.2:7000) received
+  add_hosts ann bob
   export LOCKSTEP_TRANSPORT=tcp
-  start_worker "$(tf_config 0 "${addresses[@]}")" "$program" "$@" >"$scratch/0.out"
-  start_worker "$(tf_config 1 "${addresses[@]}")" "${there[@]}" "$program" "$@" >"$scratch/1.out"
+  start_worker "$(tf_config 0 "${addresses[@]}")" on ann "$program" "$@" >"$scratch/0.out"
+  start_worker "$(tf_config 1 "${addresses[@]}")" on bob "$program" "$@" >"$scratch/1.out"
   wait_for_workers || fail "a worker ended with status $?"
 
-  read -r _ received _ < <(grep 'near:' /proc/net/dev)
+  read -r _ received _ < <(on ann grep 'eth0:' /proc/net/dev)
   ((received > 1000000000)) || fail "only $received bytes came over the link: the gradients took another way"
 }
 

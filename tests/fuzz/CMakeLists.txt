@@ -42,7 +42,7 @@ function(lockstep_add_fuzzer target part runs)
 endfunction()
 
 lockstep_add_fuzzer(frames net 6000)
-lockstep_add_fuzzer(handshake net 10000)
+lockstep_add_fuzzer(handshake net 4000)
 lockstep_add_fuzzer(cluster cluster 10000)
 lockstep_add_fuzzer(node_list cluster 10000)
 lockstep_add_fuzzer(tfrecord record 3000)

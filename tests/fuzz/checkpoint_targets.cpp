@@ -1,8 +1,9 @@
 // Arbitrary bytes for the reader of checkpoints and other safetensors files.
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/train/checkpoint/restore.hpp>
-#include <lockstep/train/checkpoint/tensor_file.hpp>
+#include <lockstep/train/detail/checkpoint/model_files.hpp>
+#include <lockstep/train/detail/checkpoint/restore.hpp>
+#include <lockstep/train/detail/checkpoint/tensor_file.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,15 +36,22 @@ void check_tensors(const detail::TensorFile& file, std::string_view content) {
 void check_as_checkpoint(detail::TensorFile file) {
   detail::SafetensorsHeader header = file.header();
   header.metadata[detail::kHeaderChecksumKey] = detail::header_checksum(header);
-  const detail::CheckpointFacts facts = detail::facts_in(header, file.quoted());
-  const detail::SoundCheckpoint saved{std::move(file), facts, 1};
-  require(detail::describe_checkpoint(saved).size() <= header.tensors.size(), "own bytes count once");
-  for (const auto& entry : header.tensors) saved.file.verify(entry.first);
+  const detail::CheckpointMetadata metadata = detail::parse_metadata(header, file.quoted());
+  for (const auto& [name, lines] : detail::entries_under(header, detail::kOrderKeys)) {
+    const auto order = detail::parse_order(lines, 6);
+    if (order) static_cast<void>(detail::match_orders(*order, *order));
+  }
+  detail::TensorSet saved{file.quoted()};
+  const detail::TensorFile& added = saved.add(std::move(file));
+  require(detail::describe_checkpoint(saved, metadata.replicas).size() <= header.tensors.size(),
+          "own bytes count once");
+  for (const auto& entry : header.tensors) added.verify(entry.first);
 }
 
 }  // namespace
 
-/// An input that starts with a brace is a header, a line break and the data. Any other is a whole file.
+/// An input that starts with a brace is a header, a line break and the data. Any other is a whole file. Each is
+/// tried as a model's index too.
 void checkpoint(std::string_view input) {
   std::string content{input};
   if (const std::uint64_t length = input.find('\n'); input.starts_with('{') && length != std::string_view::npos) {
@@ -51,6 +59,11 @@ void checkpoint(std::string_view input) {
   }
   const MemoryFile memory{content};
   detail::TensorFile file{memory.path()};
+  try {
+    require(!detail::read_index(MemoryFile{input}.path()).empty(), "an index has tensors");
+  } catch (const DataError& error) {
+    require(std::string_view{error.what()}.find('\n') == std::string_view::npos, "an error is one line");
+  }
   bool is_read = false;
   try {
     file.read_header();

@@ -3,7 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/cluster/cluster.hpp>
-#include <lockstep/cluster/slurm_lists.hpp>
+#include <lockstep/cluster/detail/slurm_lists.hpp>
+#include <lockstep/cluster/detail/sources.hpp>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -74,7 +75,8 @@ void cluster(std::string_view input) {
     if (entry == entries.end()) return std::nullopt;
     return std::string{entry->second};
   };
-  if (const auto found = accepted([&] { return cluster_from(look_up, look_up); })) check_cluster(*found);
+  if (const auto found = accepted([&] { return cluster_of(roster_from_sources(look_up, look_up)); }))
+    check_cluster(*found);
 }
 
 void node_list(std::string_view input) {

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include <iterator>
-#include <lockstep/core/file.hpp>
-#include <lockstep/core/text.hpp>
+#include <lockstep/base/file.hpp>
+#include <lockstep/base/text.hpp>
 #include <string>
 #include <string_view>
 

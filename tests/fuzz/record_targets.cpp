@@ -2,7 +2,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/data/records/tfrecord_cursor.hpp>
+#include <lockstep/data/detail/records/tfrecord_cursor.hpp>
 #include <span>
 #include <string>
 #include <string_view>

@@ -20,16 +20,10 @@ case $name in
 esac
 
 if [[ -z $python ]]; then
-  venv=$root/build/$name
-  python=$venv/bin/python
-  if [[ ! -e $venv/installed ]]; then
-    # shellcheck source=cmake/packages.sh
-    source "$root/cmake/packages.sh"
-    require_packages python3-venv
-    python3 -m venv "$venv"
-    timeout 1200 "$python" -m pip install --quiet "${packages[@]}"
-    touch "$venv/installed"
-  fi
+  # shellcheck source=cmake/packages.sh
+  source "$root/cmake/packages.sh"
+  require_pip_packages "$root/build/$name" "${packages[@]}"
+  python=$root/build/$name/bin/python
 fi
 
 TF_CPP_MIN_LOG_LEVEL=2 exec "$python" -B "$root/tests/interop/${name}_test.py" "$peer"

@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
       const lockstep::State state{replica, sample.list()};
       lockstep::Checkpoints checkpoints{state, argv[1]};
       const auto saved = checkpoints.restore();
-      if (argc > 2) lockstep::load_tensors(state, argv[2]);
+      if (argc > 2) lockstep::load_tensors(state, argv[2], {.except = {"runs", "scalar", "flags", "empty"}});
       checkpoints.save(saved ? saved->step + 1 : 1, lockstep::test::kSamplePosition);
     });
   } catch (const std::exception& error) {

@@ -51,7 +51,8 @@ class Safetensors(unittest.TestCase):
         self.assertEqual(tensors["flags"].tolist(), [True, False, True])
         self.assertEqual(tensors["lockstep.own/2/note"].tobytes(), b"xx")
         self.assertEqual([metadata[f"lockstep.{key}"] for key in ("version", "step", "replicas", "data.order")],
-                         ["1", "1", "3", str(2**64 - 1)])
+                         ["2", "1", "3", str(2**64 - 1)])
+        self.assertEqual(metadata["format"], "pt")
 
         for name, tensor in tensors.items():
             self.assertEqual(metadata[f"lockstep.crc32c.{name}"], checksum(tensor.tobytes()))

@@ -1,4 +1,6 @@
 // Very large buffers, and what a collective costs in memory. It needs 5 GiB, and no sanitizer.
+#include "large/memory.hpp"
+
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -7,9 +9,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <lockstep/core/allocate.hpp>
-#include <lockstep/cpu/private_memory.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
 #include <new>
 #include <span>
 #include <string>
@@ -36,16 +37,6 @@ namespace {
 
 using detail::kMiB;
 using detail::text;
-
-/// The most memory that this process has had resident.
-std::size_t peak_bytes() {
-  std::ifstream status{"/proc/self/status"};
-  std::string word;
-  while (status >> word && word != "VmHWM:") continue;
-  std::size_t kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes * detail::kKiB;
-}
 
 template <class T>
 void use_every_collective(CpuReplica& replica, std::span<T> values) {

@@ -1,27 +1,14 @@
 # shellcheck shell=bash
-# What the launcher's tests share. Source it with the launcher's path in $run and a scratch folder in $work.
-: "${work:?}" "${run:?}"
+# What the launcher's tests share. Source it after the helpers, with the launcher's path in $run.
+: "${scratch:?}" "${run:?}"
 
-fail() {
-  echo "FAILED: $*"
-  tail -n 40 "$work/out" "$work/err" | cut -c 1-400
-  exit 1
-}
-
-# wait_until COMMAND... fails after a minute.
-wait_until() {
-  local deadline=$((SECONDS + 60))
-  until "$@"; do
-    ((SECONDS < deadline)) || fail "this never came true: $*"
-    sleep 0.05
-  done
-}
+print_logs() { tail -n 40 "$scratch/out" "$scratch/err" | cut -c 1-400; }
 
 # start ARGUMENT... runs the launcher in the background, and finish STATUS waits for it.
 start() {
-  : >"$work/out"
-  : >"$work/err"
-  "$run" "$@" >"$work/out" 2>"$work/err" &
+  : >"$scratch/out"
+  : >"$scratch/err"
+  "$run" "$@" >"$scratch/out" 2>"$scratch/err" &
   launcher=$!
 }
 has_ended() { ! kill -0 "$1" 2>/dev/null; }
@@ -39,18 +26,18 @@ expect() {
 }
 
 # has out|err TEXT
-has() { grep -qaF -- "$2" "$work/$1" || fail "'$2' is not in $1"; }
-lacks() { ! grep -qaF -- "$2" "$work/$1" || fail "'$2' is in $1"; }
+has() { grep -qaF -- "$2" "$scratch/$1" || fail "'$2' is not in $1"; }
+lacks() { ! grep -qaF -- "$2" "$scratch/$1" || fail "'$2' is in $1"; }
 
 # The processes that any job of this test has left: all inherit MARK, which jobs get with -x.
-mark=MARK=$work
+mark=MARK=$scratch
 survivors() { grep -lszxF -- "$mark" /proc/[0-9]*/environ || true; }
-is_clean() { [[ -z $(survivors) ]] && ! compgen -G "$work/tmp/lockstep-run.*" >/dev/null; }
+is_clean() { [[ -z $(survivors) ]] && ! compgen -G "$scratch/tmp/lockstep-run.*" >/dev/null; }
 children_of() { grep -lsx "PPid:.$1" /proc/[0-9]*/status | cut -d / -f 3 || true; }
-has_lines() { (($(grep -ac -- "$2" "$work/$1") >= $3)); }
+has_lines() { (($(grep -ac -- "$2" "$scratch/$1") >= $3)); }
 
 # A worker with a child and a daemon, neither of which heeds a signal. It "saves" when it gets one itself.
-cat >"$work/family" <<'SCRIPT'
+cat >"$scratch/family" <<'SCRIPT'
 #!/bin/sh
 trap '' INT TERM USR1
 setsid sh -c 'sleep 300 &'
@@ -59,14 +46,14 @@ exec env --default-signal sh -c '
   echo "up $PPID"
   while :; do sleep 0.1; done'
 SCRIPT
-chmod +x "$work/family"
-mkdir "$work/tmp"
+chmod +x "$scratch/family"
+mkdir "$scratch/tmp"
 
 # check_signals WORKERS FLAG...: each signal reaches all workers, and nothing is left, even after SIGKILL.
 check_signals() {
   local name
   for name in INT TERM USR1 KILL; do
-    start "${@:2}" -x "$mark" --max-restarts 2 "$work/family"
+    start "${@:2}" -x "$mark" --max-restarts 2 "$scratch/family"
     wait_until has_lines out up "$1"
     (($(survivors | wc -l) >= 2 * $1)) || fail "the workers and their daemons are not to be seen"
     kill "-$name" "$launcher"
@@ -85,10 +72,10 @@ check_signals() {
 # check_scheduler WORKERS FLAG...: workers can still save when SIGTERM goes to the agents and to ssh as well, as it does
 # from systemd and Slurm.
 check_scheduler() {
-  start "${@:2}" -x "$mark" "$work/family"
+  start "${@:2}" -x "$mark" "$scratch/family"
   wait_until has_lines out up "$1"
   local links
-  mapfile -t links < <(children_of "$launcher" && cut -d ' ' -f 3 "$work/out")
+  mapfile -t links < <(children_of "$launcher" && cut -d ' ' -f 3 "$scratch/out")
   kill -TERM "${links[@]}" || fail "an agent has ended"
   sleep 0.3
   kill -TERM "$launcher"
@@ -101,6 +88,6 @@ check_arguments() {
   # shellcheck disable=SC2016
   local words=('' 'a b' "it's" '"q"' '$HOME' '`id`' '!1' '*' $'two\nlines\r' $'\xff\xfe' "\\" '-n' '--' '~' '; exit 9')
   # shellcheck disable=SC2016
-  AWKWARD="${words[*]}" expect 0 "${@:2}" -x AWKWARD --output-dir "$work/files" sh -c 'printf "%s\0" "$AWKWARD" "$@"' - "${words[@]}"
-  cmp "$work/files/$1.out" <(printf '%s\0' "${words[*]}" "${words[@]}") || fail "the arguments changed on their way"
+  AWKWARD="${words[*]}" expect 0 "${@:2}" -x AWKWARD --output-dir "$scratch/files" sh -c 'printf "%s\0" "$AWKWARD" "$@"' - "${words[@]}"
+  cmp "$scratch/files/$1.out" <(printf '%s\0' "${words[*]}" "${words[@]}") || fail "the arguments changed on their way"
 }

@@ -2,16 +2,15 @@
 # lockstep-run --min-workers on one machine.
 #   elastic_test.sh PATH/TO/lockstep-run PATH/TO/fashion_mnist
 # shellcheck disable=SC2016 # the workers' scripts are expanded by the workers
-set -euo pipefail
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 run=$(realpath "$1") trainer=$(realpath "$2")
 here=$(dirname "$(realpath "$0")")
-work=$(mktemp -d)
-trap 'jobs -p | xargs -r kill -KILL 2>/dev/null || true; rm -rf "$work"' EXIT
-unset TF_CONFIG "${!LOCKSTEP_@}"
+forget_job_variables
 # shellcheck source=tests/launch/common.sh
 source "$here/common.sh"
-export TMPDIR=$work/tmp LOCKSTEP_JOIN_TIMEOUT=120
-cd "$work"
+export TMPDIR=$scratch/tmp LOCKSTEP_JOIN_TIMEOUT=120
+cd "$scratch"
 # shellcheck source=tests/launch/training.sh
 source "$here/training.sh"
 training=("$trainer" --reproducible --elastic --data data --json)
@@ -37,15 +36,13 @@ finish 0
 has err "stopping worker 1 on localhost, since the job has ended without it"
 check_resumed_alike 2
 
-echo "== without a majority the job fails, and a restart takes over"
-LOCKSTEP_LIVENESS_TIMEOUT=2 start -n 2 --min-workers 1 --max-restarts 1 -x "$mark" "${noting_pid[@]}" \
-  sh -c '[ "$LOCKSTEP_RESTART_COUNT" = 1 ] || exec "$@"' - "${training[@]}" --epochs 10000
+echo "== the survivor of two goes on without the chief"
+start -n 2 --min-workers 2 -x "$mark" "${noting_pid[@]}" "${training[@]}" --epochs 40
 wait_until has_lines err 'epoch 3/' 1
 kill -KILL "$(<pid0)"
 finish 0
-has err "the job failed: worker 0 on localhost was killed by SIGKILL"
-has err "restart 1 of 1"
-is_clean || fail "the job left something"
+lacks err "the job failed"
+check_resumed_alike 2
 
 echo "== mistakes"
 expect 2 -n 2 --min-workers 3 true

@@ -1,26 +1,37 @@
 // The launcher's decisions and parsers. The scripts beside this file run the program.
 #include <doctest/doctest.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
-#include <lockstep/launch/evaluator_news.hpp>
-#include <lockstep/launch/forecast.hpp>
-#include <lockstep/launch/host_list.hpp>
-#include <lockstep/launch/hosts.hpp>
-#include <lockstep/launch/lines.hpp>
-#include <lockstep/launch/policy.hpp>
-#include <lockstep/launch/ports.hpp>
-#include <lockstep/launch/table.hpp>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <lockstep/cluster/detail/death_certificates.hpp>
 #include <set>
 #include <string>
+#include <variant>
 #include <vector>
+
+#include "launcher/agent/member_files.hpp"
+#include "launcher/agent/ports.hpp"
+#include "launcher/console/lines.hpp"
+#include "launcher/console/table.hpp"
+#include "launcher/doctor/estimate.hpp"
+#include "launcher/job/evaluator_monitor.hpp"
+#include "launcher/job/policy.hpp"
+#include "launcher/job/worker_record.hpp"
+#include "launcher/library.hpp"
+#include "launcher/options/command_line.hpp"
+#include "launcher/options/host_list.hpp"
+#include "launcher/options/hosts.hpp"
 
 namespace {
 
-using namespace lockstep::detail::launcher;
+using namespace launcher;
 using namespace std::chrono_literals;
-using lockstep::detail::text;
-using lockstep::detail::TimePoint;
 using Lines = std::vector<std::string>;
 
 constexpr TimePoint kStart{1h};
@@ -34,17 +45,18 @@ std::string placed(const std::string& file, std::optional<int> workers = {}) {
   return out;
 }
 
-WorkerRecord ended(std::size_t rank, Ending ending, const Report& report = {}) {
+WorkerRecord ended(std::size_t rank, Termination termination, const StatusReport& report = {}) {
   WorkerRecord worker{.rank = rank, .task = {.index = rank}, .host = "a-host-with-a-long-name.example"};
-  worker.hear(report, kStart + rank * 1s);
-  worker.end(ending, kStart + rank * 1s);
+  worker.update(report, kStart + rank * 1s);
+  worker.end(termination, kStart + rank * 1s);
   return worker;
 }
 
 TEST_CASE("host files give the same hosts however they were saved") {
   for (const char* file :
        {"a slots=2\nb slots=1\n", "a:2\nb", "\xEF\xBB\xBF# ours\r\n\r\n a\tSlots = 2 # big\r\nb\r\n", "a\rb\ra\r",
-        "a:2, b:1,", "a\xC2\xA0slots=2 max_slots=4\nb max-slots=1\nc slots=0", "a 2\nb // small"}) {
+        "a:2, b:1,", "a\xC2\xA0slots=2 max_slots=4\nb max-slots=1\nc slots=0", "a 2\nb // small",
+        "a:2 binding=user:0,2 ifhn=a-ib\nb binding = core", "a ncpus=2 ifip=10.0.0.1 Binding=user:0+1,2+3,b"}) {
     CAPTURE(file);
     CHECK(placed(file) == "@a=2 @b=1 ");
   }
@@ -62,7 +74,7 @@ TEST_CASE("workers fill the slots, or spread where none are given") {
 }
 
 TEST_CASE("ps tasks go round the hosts from the last, and the evaluator goes to the chief") {
-  const auto tasks = [](const char* list, const Headcount& count) {
+  const auto tasks = [](const char* list, const TaskCounts& count) {
     std::vector<Host> hosts;
     add_host_list(hosts, list, "-H");
     std::string out;
@@ -79,18 +91,18 @@ TEST_CASE("ps tasks go round the hosts from the last, and the evaluator goes to 
 
 TEST_CASE("an evaluator that fails early or ends late is mentioned once, unless the job is failing") {
   std::vector<WorkerRecord> tasks{{}, {.task = {lockstep::Role::evaluator}, .host = "a"}};
-  EvaluatorNews news;
-  CHECK_FALSE(news.next(tasks, true, kStart - 1min));
+  EvaluatorMonitor monitor;
+  CHECK_FALSE(monitor.next(tasks, true, kStart - 1min));
   std::string expected = "training has finished; waiting for the evaluator on a";
   SUBCASE("late") { tasks[0].is_closed = true; }
   SUBCASE("early") {
-    tasks[1].end({Ending::Kind::exited, 3}, kStart);
+    tasks[1].end({Termination::Kind::exited, 3}, kStart);
     expected = "the evaluator on a exited with status 3\n  Training goes on without it.";
   }
-  CHECK_FALSE(news.next(tasks, true, kStart));
-  CHECK_FALSE(news.next(tasks, false, kStart + 3s));
-  CHECK(news.next(tasks, true, kStart + 3s) == expected);
-  CHECK_FALSE(news.next(tasks, true, kStart + 9s));
+  CHECK_FALSE(monitor.next(tasks, true, kStart));
+  CHECK_FALSE(monitor.next(tasks, false, kStart + 3s));
+  CHECK(monitor.next(tasks, true, kStart + 3s) == expected);
+  CHECK_FALSE(monitor.next(tasks, true, kStart + 9s));
 }
 
 TEST_CASE("a mistake in a host file is named with its line") {
@@ -118,7 +130,7 @@ TEST_CASE("a cell has no escape sequence, and fits in columns") {
 
 TEST_CASE("the table fits any terminal, and shows a failed worker") {
   std::vector<WorkerRecord> workers(30, {.host = "a", .latest = std::string(500, 'x')});
-  workers.push_back(ended(30, {Ending::Kind::killed, SIGSEGV}));
+  workers.push_back(ended(30, {Termination::Kind::killed, SIGSEGV}));
   for (std::size_t columns = 2; columns < 130; ++columns) {
     const Lines rows = Table::rows(workers, columns, 10);
     CHECK(rows.size() < 11);
@@ -128,7 +140,7 @@ TEST_CASE("the table fits any terminal, and shows a failed worker") {
 }
 
 TEST_CASE("the first cause is blamed, whenever it ends") {
-  using enum Ending::Kind;
+  using enum Termination::Kind;
   const std::vector workers{ended(0, {exited, kSavedStatus}), ended(1, {killed, SIGKILL, true}),
                             ended(2, {exited, 1}, {.state = "failed"}), ended(3, {killed, SIGABRT}),
                             ended(4, {killed, SIGKILL})};
@@ -149,20 +161,82 @@ TEST_CASE("a signal starts the grace period, and a second Ctrl-C ends it") {
 }
 
 TEST_CASE("held ports differ, and only one socket listens on each") {
-  std::vector<HeldPort> ports;
+  std::vector<PortReservation> ports;
   std::set<int> numbers;
   while (ports.size() < 500) numbers.insert(ports.emplace_back(0).number());
   CHECK(numbers.size() == 500);
   const lockstep::detail::File listener = ports.front().listen();
-  CHECK_THROWS_WITH(HeldPort{ports.front().number()}, doctest::Contains("is in use"));
+  CHECK_THROWS_WITH(PortReservation{ports.front().number()}, doctest::Contains("is in use"));
 }
 
-TEST_CASE("the forecast follows the bytes that a host sends") {
-  const Forecast slow{.hosts = 4, .round_trip = 0.01, .bytes_per_second = 10e6, .bytes = 100e6};
+TEST_CASE("a host may be out of reach for as long as its workers would bear") {
+  const LaunchOptions mirrored = parse_command_line({"true"}, {});
+  CHECK(mirrored.liveness_timeout == 60s);
+  CHECK(mirrored.outage_limit() == 300s);
+  const LaunchOptions elastic = parse_command_line({"--min-workers", "1", "true"}, {});
+  CHECK(elastic.liveness_timeout == 10s);
+  CHECK(elastic.outage_limit() == 310s);
+  CHECK(parse_command_line({"true"}, {{"LOCKSTEP_JOIN_TIMEOUT", "5"}}).outage_limit() == 60s);
+  CHECK(parse_command_line({"-x", "LOCKSTEP_LIVENESS_TIMEOUT=900", "true"}, {}).outage_limit() == 900s);
+}
+
+TEST_CASE("in a job script, the doctor takes the scheduler's hosts") {
+  const LaunchOptions options = parse_command_line({"doctor"}, {{"LSB_MCPU_HOSTS", "localhost 4 far-node 2"}});
+  CHECK(options.hosts_source == "LSB_MCPU_HOSTS");
+  CHECK(options.hosts.size() == 2);
+  CHECK_THROWS_WITH(static_cast<void>(parse_command_line({"doctor"}, {{"PBS_NUM_NODES", "2"}})),
+                    doctest::Contains("pass -H"));
+}
+
+TEST_CASE("a certificate has a worker's last position, and comes only once its process has ended") {
+  bool can_write = true;
+  SUBCASE("its position is written") {}
+  SUBCASE("a write fails") { can_write = false; }
+  std::string folder = std::filesystem::temp_directory_path() / "members.XXXXXX";
+  REQUIRE(::mkdtemp(folder.data()) != nullptr);
+  MemberFiles members{folder};
+  const std::string own = members.add_worker(3);
+  const pid_t worker = ::fork();
+  if (worker == 0) {
+    {
+      lockstep::detail::PositionFile position{own, 77};
+      REQUIRE_FALSE(position.record(1));
+      const rlimit no_bytes{};
+      if (!can_write && ::signal(SIGXFSZ, SIG_IGN) != SIG_ERR) ::setrlimit(RLIMIT_FSIZE, &no_bytes);
+      REQUIRE_FALSE(position.record(2));
+    }
+    ::_exit(::raise(SIGSTOP));
+  }
+  ::waitpid(worker, nullptr, WUNTRACED);
+  const std::vector<Packet> alive = members.scan(kStart);
+  ::kill(worker, SIGKILL);
+  ::waitpid(worker, nullptr, 0);
+  const std::vector<Packet> dead = members.scan(kStart + 1s);
+  CHECK(members.scan(kStart + 2s).empty());
+  std::filesystem::remove_all(folder);
+
+  REQUIRE(alive.size() == (can_write ? 1 : 0));
+  REQUIRE(dead.size() == alive.size());
+  if (!can_write) return;
+  CHECK(std::get<MemberFound>(alive[0]).rank == 3);
+  CHECK(std::get<MemberDied>(dead[0]).certificate.id == 77);
+  CHECK(std::get<MemberDied>(dead[0]).certificate.generation == 2);
+}
+
+TEST_CASE("a worker that reports a group has trained, though it has counted no step and has never waited") {
+  WorkerRecord worker{};
+  worker.update({.state = "running"}, kStart);
+  CHECK_FALSE(worker.has_trained);
+  worker.update({.state = "running", .group = 3}, kStart);
+  CHECK(worker.has_trained);
+}
+
+TEST_CASE("the estimate follows the bytes that a host sends") {
+  const AllReduceEstimate slow{.hosts = 4, .round_trip = 0.01, .bytes_per_second = 10e6, .bytes = 100e6};
   CHECK(slow.seconds() == doctest::Approx(15.01));
-  CHECK(slow.words().find("would pay: 7.51 s with Wire::bf16") != std::string::npos);
-  CHECK(Forecast{2, 0.0001, 5e9, 100e6}.words().find("would not pay") != std::string::npos);
-  CHECK(Forecast{2, 0.01, 10e6, 1000}.words().find("latency") != std::string::npos);
+  CHECK(slow.describe().find("would pay: 7.51 s with Wire::bf16") != std::string::npos);
+  CHECK(AllReduceEstimate{2, 0.0001, 5e9, 100e6}.describe().find("would not pay") != std::string::npos);
+  CHECK(AllReduceEstimate{2, 0.01, 10e6, 1000}.describe().find("latency") != std::string::npos);
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // What --min-workers and --ps decide, on a clock of the test's own.
+#include "launcher/job/replacement.hpp"
+
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -6,20 +8,20 @@
 #include <chrono>
 #include <csignal>
 #include <cstddef>
-#include <lockstep/launch/replacement.hpp>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "launcher/job/policy.hpp"
+#include "launcher/job/worker_record.hpp"
+#include "launcher/library.hpp"
+
 namespace {
 
-using namespace lockstep::detail::launcher;
+using namespace launcher;
 using namespace std::chrono_literals;
-using lockstep::detail::Duration;
-using lockstep::detail::text;
-using lockstep::detail::TimePoint;
-using enum Ending::Kind;
+using enum Termination::Kind;
 
 /// Three workers, of which two must stay, with a liveness limit of 10 s and a grace of 30 s. Any ps tasks follow
 /// them, from rank 3.
@@ -32,12 +34,13 @@ class Job {
     }
   }
 
-  void report(std::size_t rank, const Report& report) { workers_[rank].hear(report, now_); }
+  void report(std::size_t rank, const StatusReport& report) { workers_[rank].update(report, now_); }
   void train(std::size_t rank) { report(rank, {.state = "running", .step = 1}); }
   void freeze(std::size_t rank) { frozen_.insert(rank); }
+  void set_out_of_reach(std::size_t rank, bool is_away) { workers_[rank].is_out_of_reach = is_away; }
 
-  void end(std::size_t rank, Ending ending) {
-    workers_[rank].end(ending, now_);
+  void end(std::size_t rank, Termination termination) {
+    workers_[rank].end(termination, now_);
     workers_[rank].is_closed = true;
   }
   void kill(std::size_t rank) { end(rank, {killed, SIGKILL}); }
@@ -57,12 +60,13 @@ class Job {
     std::string story;
     for (const TimePoint until = now_ + time; now_ < until; now_ += 100ms) {
       for (WorkerRecord& worker : workers_) {
-        if (!worker.ending && !frozen_.contains(worker.rank)) worker.reported = now_;
+        if (worker.is_out_of_reach) worker.out_of_reach_at = now_;
+        if (!worker.termination && !worker.is_out_of_reach && !frozen_.contains(worker.rank)) worker.reported = now_;
       }
       for (const auto& decision : policy_.advance(is_stopping, now_)) {
         story += text(story.empty() ? "" : " ", names.at(static_cast<std::size_t>(decision.kind)));
         if (decision.kind != abandon) story += text(decision.rank);
-        if (decision.kind == dismiss) end(decision.rank, {killed, SIGKILL, true});
+        if (decision.kind == stop_worker) end(decision.rank, {killed, SIGKILL, true});
         if (decision.kind == replace) {
           workers_[decision.rank] = {.rank = decision.rank, .started = now_, .is_replacement = true};
         }
@@ -74,18 +78,18 @@ class Job {
   /// Kills each new worker of `rank` at once until none comes, and gives how many it killed.
   int crash_always(std::size_t rank) {
     int kills = 0;
-    for (; !workers_[rank].ending && kills < 100; ++kills) {
+    for (; !workers_[rank].termination && kills < 100; ++kills) {
       kill(rank);
-      for (int turn = 0; turn < 310 && workers_[rank].ending; ++turn) pass(100ms);
+      for (int turn = 0; turn < 310 && workers_[rank].termination; ++turn) pass(100ms);
     }
     return kills;
   }
 
   /// Who is blamed first, and with what status, as in "1:137".
   [[nodiscard]] std::string outcome() const {
-    const std::vector<WorkerRecord> judged = policy_.verdict();
+    const std::vector<WorkerRecord> judged = policy_.judged_workers();
     const WorkerRecord& first = *by_blame(judged).front();
-    return first.ending->status() == 0 ? "success" : text(first.rank, ":", first.ending->status());
+    return first.termination->status() == 0 ? "success" : text(first.rank, ":", first.termination->status());
   }
 
   [[nodiscard]] const ReplacementPolicy& policy() const { return policy_; }
@@ -100,7 +104,7 @@ class Job {
 TEST_CASE("a job whose workers have all been replaced in turn succeeds") {
   Job job;
   for (std::size_t rank = 0; rank < 3; ++rank) {
-    job.end(rank, std::array<Ending, 3>{{{killed, SIGSEGV}, {lost}, {exited, 1}}}.at(rank));
+    job.end(rank, std::array<Termination, 3>{{{killed, SIGSEGV}, {lost}, {exited, 1}}}.at(rank));
     CHECK(job.pass(1s) == text("plan", rank, " replace", rank));
     job.train(rank);
   }
@@ -126,8 +130,8 @@ TEST_CASE("the pause before a replacement doubles, and starts anew after a stead
 
 TEST_CASE("a worker that always crashes is given up") {
   Job job;
-  CHECK(job.crash_always(1) == 1 + ReplacementPolicy::kMostTries);
-  CHECK(job.policy().is_going());
+  CHECK(job.crash_always(1) == 1 + ReplacementPolicy::kMaxTries);
+  CHECK(job.policy().is_running());
   SUBCASE("and the job can finish") {
     job.finish(0);
     job.finish(2);
@@ -142,7 +146,7 @@ TEST_CASE("a worker that always crashes is given up") {
   }
   SUBCASE("and a second one leaves too few") {
     job.crash_always(2);
-    CHECK_FALSE(job.policy().is_going());
+    CHECK_FALSE(job.policy().is_running());
     job.end(0, {killed, SIGTERM, true});
     CHECK(job.outcome() == "1:137");
   }
@@ -216,6 +220,36 @@ TEST_CASE("a job that has finished waits for no worker that had no part in it") 
   CHECK(job.outcome() == "success");
 }
 
+TEST_CASE("workers that are out of reach are not replaced, and keep the job going") {
+  Job job;
+  for (const std::size_t rank : {1U, 2U}) job.set_out_of_reach(rank, true);
+  CHECK(job.pass(100s).empty());
+  job.kill(0);
+  CHECK(job.pass(5s) == "plan0 replace0");
+  CHECK(job.policy().is_running());
+}
+
+TEST_CASE("a job that has finished gives a worker that is out of reach the grace") {
+  Job job;
+  job.set_out_of_reach(1, true);
+  job.pass(20s);
+  job.finish(0);
+  job.finish(2);
+  CHECK(job.pass(29s).empty());
+  SUBCASE("it stays away") { CHECK(job.pass(2s) == "dismiss1"); }
+  SUBCASE("it is back, and looks for a group that is gone") {
+    job.set_out_of_reach(1, false);
+    CHECK(job.pass(2s) == "dismiss1");
+  }
+  SUBCASE("it is back, and writes the model") {
+    job.set_out_of_reach(1, false);
+    job.report(1, {.state = "done"});
+    CHECK(job.pass(100s).empty());
+    job.finish(1);
+  }
+  CHECK(job.outcome() == "success");
+}
+
 TEST_CASE("a member that fails after the training fails the job") {
   Job job;
   job.finish(0);
@@ -272,7 +306,7 @@ TEST_CASE("a job with a ps replaces a worker, but ends with the ps or the chief"
     job.kill(vital);
     job.kill(2);
     CHECK(job.pass(5s).empty());
-    CHECK_FALSE(job.policy().is_going());
+    CHECK_FALSE(job.policy().is_running());
   }
 }
 

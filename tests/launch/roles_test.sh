@@ -2,16 +2,15 @@
 # lockstep-run --ps and --evaluator on one machine.
 #   roles_test.sh PATH/TO/lockstep-run PATH/TO/fashion_mnist
 # shellcheck disable=SC2016 # the tasks' scripts are expanded by the tasks
-set -euo pipefail
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 run=$(realpath "$1") trainer=$(realpath "$2")
 here=$(dirname "$(realpath "$0")")
-work=$(mktemp -d)
-trap 'jobs -p | xargs -r kill -KILL 2>/dev/null || true; rm -rf "$work"' EXIT
-unset TF_CONFIG "${!LOCKSTEP_@}"
+forget_job_variables
 # shellcheck source=tests/launch/common.sh
 source "$here/common.sh"
-export TMPDIR=$work/tmp
-cd "$work"
+export TMPDIR=$scratch/tmp
+cd "$scratch"
 # shellcheck source=tests/launch/training.sh
 source "$here/training.sh"
 

@@ -2,23 +2,24 @@
 # lockstep-run over a real sshd on each of three hosts.
 #   ssh_test.sh PATH/TO/lockstep-run PATH/TO/hello_all_reduce PATH/TO/fashion_mnist
 # shellcheck disable=SC2016 # the workers' scripts are expanded by the workers
-set -euo pipefail
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 run=$(realpath "$1") hello=$(realpath "$2") trainer=$(realpath "$3")
 here=$(dirname "$(realpath "$0")")
-# shellcheck source=tests/launchers/sandbox.sh
-source "$here/../launchers/sandbox.sh"
-[[ -x /usr/sbin/sshd ]] || skip "${0##*/} needs openssh-server"
+# shellcheck source=cmake/packages.sh
+source "$root/cmake/packages.sh"
+use_unpacked openssh-server
+sshd=$(command -v sshd) || skip "${0##*/} needs sshd, which tests/run unpacks"
 ((EUID == 0)) || skip "${0##*/} needs root, for sshd"
-sandbox_seconds=400
-enter_sandbox "$@"
+sandbox_seconds=400 enter_sandbox "$@"
 # shellcheck source=tests/launch/common.sh
 source "$here/common.sh"
 # shellcheck source=tests/launch/three_hosts.sh
 source "$here/three_hosts.sh"
-export TMPDIR=$work/tmp
-ssh=(--ssh "ssh -F $work/ssh_config -i $work/key")
+export TMPDIR=$scratch/tmp
+ssh=(--ssh "ssh -F $scratch/ssh_config -i $scratch/key")
 three=("${ssh[@]}" -H "ann,bob,cat")
-cd "$work"
+cd "$scratch"
 
 # refused STATUS TEXT ARGUMENT...
 refused() {
@@ -39,16 +40,39 @@ echo "== no command line has the secret, the job or a forwarded value"
 TOKEN=hush$RANDOM expect 0 "${ssh[@]}" -H bob -x TOKEN --copy sh -c 'printf "%s\n" "$TOKEN" "$LOCKSTEP_SECRET" "$LOCKSTEP_JOB" >secrets
   cat /proc/[0-9]*/cmdline >lines 2>/dev/null; echo "$0 on $(hostname)"'
 has out "/bin/sh on bob"
-has out "$work/tmp/lockstep-run."
+has out "$scratch/tmp/lockstep-run."
 has lines BatchMode
 { (($(grep -c ........ secrets) >= 2)) && ! grep -qaFf secrets lines; } || fail "one of these is on a command line: $(<secrets)"
+
+echo "== the secret and the protection are the launcher's, whatever a login sets"
+printf '%s\n' '#!/bin/sh' 'LOCKSTEP_SECURITY=none LOCKSTEP_SECRET=theirs LOCKSTEP_SECRET_FILE=theirs exec /bin/sh' >login
+chmod +x login
+showing=(--ssh ./login -H bob sh -c 'echo "${#LOCKSTEP_SECRET} ${LOCKSTEP_SECRET_FILE-unset} ${LOCKSTEP_SECURITY-unset}"')
+LOCKSTEP_SECRET=mine LOCKSTEP_SECRET_FILE=mine expect 0 "${showing[@]}"
+has out "64 unset unset"
+LOCKSTEP_SECURITY=authenticate expect 0 "${showing[@]}"
+has out "64 unset authenticate"
+
+echo "== programs that differ"
+mkdir newer
+printf '#!/bin/sh\necho newer\n' >newer/true
+chmod +x newer/true
+two=("${ssh[@]}" -H "localhost,bob")
+PATH=$scratch/newer:$PATH refused 1 "differs from that on localhost. Send it with --copy, or pass --allow-different-programs" "${two[@]}" true
+has err "bob: its program"
+lacks out newer
+PATH=$scratch/newer:$PATH expect 0 "${two[@]}" --copy true
+has out "[1] newer"
+PATH=$scratch/newer:$PATH expect 0 "${two[@]}" --allow-different-programs true
+has out "[0] newer"
+lacks out "[1] newer"
 
 echo "== signals (at $SECONDS s)"
 check_signals 3 "${three[@]}"
 check_scheduler 1 "${ssh[@]}" -H bob
 
-echo "== a connection that drops in silence"
-LOCKSTEP_LIVENESS_TIMEOUT=3 start "${three[@]}" -x "$mark" "$work/family"
+echo "== a host that stays away for longer than the join limit"
+LOCKSTEP_LIVENESS_TIMEOUT=2 LOCKSTEP_JOIN_TIMEOUT=3 start "${three[@]}" -x "$mark" "$scratch/family"
 wait_until has_lines out up 3
 ip link set to-cat nomaster
 finish 1
@@ -58,8 +82,8 @@ ip link set to-cat master lan
 
 echo "== mistakes (at $SECONDS s)"
 refused 1 "bbo: no such host name" "${ssh[@]}" -H ann,bbo true
-refused 1 "bob: it refused your key" --ssh "ssh -F $work/ssh_config -i $work/other_key" -H bob true
-refused 1 "bob: its host key is not known yet" --ssh "ssh -F $work/ssh_config -o UserKnownHostsFile=/dev/null" -H bob true
+refused 1 "bob: it refused your key" --ssh "ssh -F $scratch/ssh_config -i $scratch/other_key" -H bob true
+refused 1 "bob: its host key is not known yet" --ssh "ssh -F $scratch/ssh_config -o UserKnownHostsFile=/dev/null" -H bob true
 refused 127 'bob: there is no program "./trainer"' "${ssh[@]}" -H bob ./trainer
 on bob nft -f - <<<'table inet wall { chain input { type filter hook input priority 0; tcp dport 29401 drop; }; }'
 refused 1 "ann cannot reach bob on port 29401 of 10.78.0.2: no answer" "${ssh[@]}" -H ann,bob:2 --port 29400 "$hello"
@@ -100,6 +124,17 @@ finish 0
 has err "worker 0 on ann is lost: the ssh connection has ended"
 lacks err "the job failed"
 check_resumed_alike 3
+
+echo "== a replacement whose program has changed since the start is refused (at $SECONDS s)"
+printf '#!/bin/sh\necho $$ >"pid$LOCKSTEP_RANK"\nexec "$@"\n' >wrapper
+chmod +x wrapper
+start "${three[@]}" -x "$mark" --min-workers 2 ./wrapper "${training[@]}" --elastic
+wait_until has_lines err 'epoch 2' 1
+echo '# rebuilt' >>wrapper
+kill -KILL "$(<pid2)"
+finish 0
+has err "has changed since the job started, and would differ from the other workers'"
+check_resumed_alike 2
 
 echo "== a ps has the host that the workers leave free (at $SECONDS s)"
 expect 0 "${three[@]}" -n 2 --ps 1 sh -c 'hostname; exec "$@"' - "$trainer" --distribute ps --data data --epochs 1

@@ -1,10 +1,9 @@
 #!/usr/bin/env bash
 # Runs under MPICH's mpiexec.
 #   mpich_test.sh PATH/TO/hello_all_reduce
-set -euo pipefail
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 hello=$(realpath "$1")
-# shellcheck source=tests/launchers/sandbox.sh
-source "$(dirname "$0")/sandbox.sh"
 command -v mpiexec.hydra >/dev/null || skip "MPICH is not installed"
 enter_sandbox "$@"
 # shellcheck source=tests/launchers/checks.sh

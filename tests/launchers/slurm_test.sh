@@ -1,10 +1,9 @@
 #!/usr/bin/env bash
 # Runs under a Slurm of two nodes, which it starts.
 #   slurm_test.sh PATH/TO/hello_all_reduce
-set -euo pipefail
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 hello=$(realpath "$1")
-# shellcheck source=tests/launchers/sandbox.sh
-source "$(dirname "$0")/sandbox.sh"
 controller=$(command -v slurmctld-wlm || command -v slurmctld) || skip "Slurm is not installed"
 ((EUID == 0)) || skip "only root can start Slurm's daemons"
 enter_sandbox "$@"
@@ -13,8 +12,8 @@ source "$(dirname "$0")/checks.sh"
 
 # Debian names the daemons slurmd-wlm and so on, and keeps the plug-ins in a folder of that name.
 plugins=("${controller%/sbin/*}"/lib/*/slurm-wlm)
-export SLURM_CONF=$work/slurm.conf
-mkdir "$work"/{state,node-a,node-b}
+export SLURM_CONF=$scratch/slurm.conf
+mkdir "$scratch"/{state,node-a,node-b}
 cat >"$SLURM_CONF" <<CONF
 ClusterName=test
 SlurmctldHost=node-a
@@ -30,27 +29,27 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 PluginDir=${plugins[0]}
 PlugStackConfig=/dev/null
-StateSaveLocation=$work/state
-SlurmdSpoolDir=$work/%n
-SlurmctldPidFile=$work/controller.pid
-SlurmdPidFile=$work/%n.pid
+StateSaveLocation=$scratch/state
+SlurmdSpoolDir=$scratch/%n
+SlurmctldPidFile=$scratch/controller.pid
+SlurmdPidFile=$scratch/%n.pid
 NodeName=node-a Port=7001 CPUs=4
 NodeName=node-b Port=7002 CPUs=4
 PartitionName=all Nodes=ALL Default=YES State=UP
 CONF
-"$controller" -D >>"$work/daemons" 2>&1 &
+"$controller" -D >>"$scratch/daemons" 2>&1 &
 for node in node-a node-b; do
   "${controller/%slurmctld*/slurmd}${controller##*slurmctld}" -D -N "$node" \
-    -d "${controller/%slurmctld*/slurmstepd}${controller##*slurmctld}" >>"$work/daemons" 2>&1 &
+    -d "${controller/%slurmctld*/slurmstepd}${controller##*slurmctld}" >>"$scratch/daemons" 2>&1 &
 done
 nodes_are_idle() { [[ $(sinfo --noheader --format='%D %t' 2>&1) == "2 idle" ]]; }
-wait_until nodes_are_idle || fail "$work/daemons" "Slurm did not start"
+wait_until nodes_are_idle
 
 # batch OPTION... COMMAND prints the job's output and has its status.
 batch() {
   local status=0
-  sbatch --wait --output="$work/batch" "${@:1:$#-1}" --wrap "${!#}" || status=$?
-  cat "$work/batch"
+  sbatch --wait --output="$scratch/batch" "${@:1:$#-1}" --wrap "${!#}" || status=$?
+  cat "$scratch/batch"
   return "$status"
 }
 

@@ -1,13 +1,11 @@
 #!/usr/bin/env bash
 # Runs under torchrun.
 #   torchrun_test.sh PATH/TO/hello_all_reduce
-set -euo pipefail
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 hello=$(realpath "$1")
-# shellcheck source=tests/launchers/sandbox.sh
-source "$(dirname "$0")/sandbox.sh"
 command -v torchrun >/dev/null || skip "torchrun is not installed"
-sandbox_seconds=400
-enter_sandbox "$@"
+sandbox_seconds=400 enter_sandbox "$@"
 # shellcheck source=tests/launchers/checks.sh
 source "$(dirname "$0")/checks.sh"
 
@@ -30,7 +28,7 @@ expect_sums "two agents, whose store holds MASTER_PORT" 4 torchrun \
   two_agents --node-rank @ --master-addr node-a --master-port 29500 --no-python "$hello"
 
 # At first worker 3 fails and the others sleep. Only its agent sees a failure, so the restart counts then differ.
-cat >"$work/fail_once" <<'SCRIPT'
+cat >"$scratch/fail_once" <<'SCRIPT'
 if mkdir "$1.$RANK" 2>/dev/null; then
   [ "$RANK" = 3 ] || exec sleep 300
   until [ -e "$1.0" ] && [ -e "$1.1" ] && [ -e "$1.2" ]; do sleep 0.1; done
@@ -41,4 +39,4 @@ exec "$2"
 SCRIPT
 expect_sums "two agents and a restart" 4 torchrun \
   two_agents --rdzv-backend c10d --rdzv-endpoint node-a:29400 --rdzv-id test --max-restarts 3 \
-  --no-python sh "$work/fail_once" "$work/started" "$hello"
+  --no-python sh "$scratch/fail_once" "$scratch/started" "$hello"

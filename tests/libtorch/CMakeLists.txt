@@ -6,7 +6,7 @@ add_test(NAME libtorch.units COMMAND libtorch_test)
 set_tests_properties(libtorch.units PROPERTIES LABELS libtorch ENVIRONMENT "OMP_NUM_THREADS=1;MKL_NUM_THREADS=1")
 
 # Any LibTorch compiles these. To run them, tests/run --gpu needs one that is built for CUDA.
-if(TARGET lockstep::cuda)
+if(LOCKSTEP_BUILDS_CUDA_HOST_CODE)
   add_library(libtorch_gpu_cases OBJECT gpu_test.cpp)
   lockstep_own_target(libtorch_gpu_cases)
   lockstep_leave_unoptimised(libtorch_gpu_cases)
@@ -15,7 +15,7 @@ if(TARGET lockstep::cuda)
 endif()
 if(TARGET gpu_programs AND TARGET torch_cuda)
   lockstep_add_program(libtorch_gpu_tests $<TARGET_OBJECTS:libtorch_gpu_cases> $<TARGET_OBJECTS:lockstep_cuda_test_support>)
-  target_link_libraries(libtorch_gpu_tests PRIVATE gpu_strategies lockstep_test_support lockstep_libtorch)
+  target_link_libraries(libtorch_gpu_tests PRIVATE lockstep::compiled_cuda lockstep_test_support lockstep_libtorch)
   add_dependencies(gpu_programs libtorch_gpu_tests)
 endif()
 

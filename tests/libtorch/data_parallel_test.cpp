@@ -48,18 +48,22 @@ TEST_CASE("gradients can be compressed, and outlive the wrapper, which leaves a 
 }
 
 TEST_CASE("a module that cannot be wrapped is named on all replicas") {
-  const auto refused = [](const std::function<void(nn::Linear&)>& change, const std::string& words) {
+  const auto refused = [](const std::function<void(nn::Linear&)>& change, const std::string& words,
+                          const std::string& opening = "replica 1 cannot wrap") {
     const auto trial = [&](CpuReplica& replica) {
       nn::Linear layer = linear(0);
       if (replica.rank() == 1) change(layer);
       const TorchDataParallel parallel{replica, layer};
     };
-    check_refused(Layout::processes(2), trial, {"ConfigError", "replica 1 cannot wrap", words});
+    check_refused(Layout::processes(2), trial, {"ConfigError", opening, words});
   };
   refused([](nn::Linear& layer) { layer = linear(0, 5); },
-          R"(it has parameter "weight" (Float [5, 3]) where the chief has parameter "weight" (Float [2, 3]))");
-  refused([](nn::Linear& layer) { layer->bias.requires_grad_(false); }, "it has frozen parameter \"bias\"");
-  refused([](nn::Linear& layer) { layer->register_buffer("more", torch::ones(1)); }, "the chief has nothing more");
+          R"x("weight" is "parameter 0 (Float [2, 3])" on replica 0, but "parameter 0 (Float [5, 3])" on replica 1)x",
+          "modules differ");
+  refused([](nn::Linear& layer) { layer->bias.requires_grad_(false); },
+          R"x(but "frozen parameter 0 (Float [2])" on replica 1)x", "modules differ");
+  refused([](nn::Linear& layer) { layer->register_buffer("more", torch::ones(1)); },
+          R"("more" is missing on replica 0)", "modules differ");
   refused([](nn::Linear& layer) { layer->register_parameter("far", torch::empty({1}, torch::kMeta)); },
           "\"far\" is on meta");
   refused([](nn::Linear& layer) { layer->register_parameter("wave", torch::ones({1}, torch::kComplexFloat)); },

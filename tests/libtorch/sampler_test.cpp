@@ -71,6 +71,26 @@ TEST_CASE("a saved sampler goes on where it was") {
   });
 }
 
+TEST_CASE("seeds that differ are an error in the first step, and a sampler that only some use is none") {
+  const auto first_step = [](CpuReplica& replica, TorchSampler& sampler) {
+    sampler.reset();
+    static_cast<void>(replica.all_reduce(sampler.next(1)->size()));
+  };
+  const Body with_own_seed = [&](CpuReplica& replica) {
+    TorchSampler sampler{replica, {.size = 17, .global_batch = 8, .shuffle_seed = 7 + replica.rank()}};
+    return first_step(replica, sampler), "no error";
+  };
+  check_message(joined(Job{Layout::threads(2), with_own_seed}.finish()),
+                {"ConfigError", R"("shuffle_seed" is 7 on replica 0, but 8 on replica 1)"});
+  check_passes(Layout::threads(2), [&](CpuReplica& replica) {
+    TorchSampler validation{replica, {.size = 5, .global_batch = 5}};
+    TorchSampler test{replica, {.size = 6, .global_batch = 6}};
+    expect((replica.is_chief() ? validation : test).next(1).has_value());
+    TorchSampler sampler{replica, kSeventeen};
+    first_step(replica, sampler);
+  });
+}
+
 TEST_CASE("a sampler refuses what would give other batches than were asked for") {
   const auto refused = [](const std::function<void(TorchSampler)>& use, const std::string& words) {
     check_refused(Layout::threads(2), [&](CpuReplica& replica) { use({replica, kSeventeen}); }, {"ConfigError", words});

@@ -1,5 +1,5 @@
 // One rank of a scenario of mpi_test.sh. It prints "rank R: " and then "ok", or its exception.
-//   mpi_scenarios single|serialized|multiple SCENARIO FOLDER
+//   mpi_scenarios single|funneled|serialized|multiple SCENARIO FOLDER
 #include <mpi.h>
 
 #include <chrono>
@@ -9,9 +9,11 @@
 #include <exception>
 #include <functional>
 #include <future>
+#include <lockstep/data/sampler.hpp>
 #include <lockstep/interop/mpi.hpp>
 #include <lockstep/strategy/mirrored.hpp>
 #include <map>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -119,6 +121,34 @@ void throws_aside(const std::string& /*folder*/) {
   ending.get();
 }
 
+/// Each uses the strategy on a second thread.
+void aside(const std::function<void()>& work) { std::async(std::launch::async, work).get(); }
+
+void is_made_aside(const std::string& /*folder*/) {
+  aside([] { run({}, [](Any /*replica*/) {}); });
+}
+
+void runs_aside(const std::string& /*folder*/) {
+  MpiMirrored<Cpu> strategy{MPI_COMM_WORLD};
+  aside([&] { strategy.run([](Any /*replica*/) {}); });
+}
+
+void calls_aside(const std::string& /*folder*/) {
+  run({}, [](Any replica) { replica.is_chief() ? replica.barrier() : aside([&] { replica.barrier(); }); });
+}
+
+void ends_aside(const std::string& /*folder*/) {
+  auto strategy = std::make_unique<MpiMirrored<Cpu>>(MPI_COMM_WORLD);
+  aside([&] { strategy.reset(); });
+}
+
+void samplers_differ(const std::string& /*folder*/) {
+  run({}, [](Any replica) {
+    const Sampler sampler{replica, {.size = 9, .global_batch = 3, .shuffle_seed = replica.rank() / 2}};
+    static_cast<void>(replica.all_reduce(sampler.epoch(0).front().indices.size()));
+  });
+}
+
 /// What a failed job left in MPI does not reach the next.
 void starts_again(const std::string& folder) {
   for (const auto& failing : {throws, differs}) {
@@ -176,6 +206,11 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
       {"differs", differs},
       {"throws", throws},
       {"throws_aside", throws_aside},
+      {"is_made_aside", is_made_aside},
+      {"runs_aside", runs_aside},
+      {"calls_aside", calls_aside},
+      {"ends_aside", ends_aside},
+      {"samplers_differ", samplers_differ},
       {"starts_again", starts_again},
       {"is_late", is_late},
       {"freezes", freezes},
@@ -195,7 +230,8 @@ int main(int argc, char** argv) {
   if (argc != 4) return 2;
   int level = 0;
   const std::string_view threads = argv[1];
-  const int fewer = threads == "serialized" ? MPI_THREAD_SERIALIZED : MPI_THREAD_SINGLE;
+  const int fewest = threads == "funneled" ? MPI_THREAD_FUNNELED : MPI_THREAD_SINGLE;
+  const int fewer = threads == "serialized" ? MPI_THREAD_SERIALIZED : fewest;
   MPI_Init_thread(nullptr, nullptr, threads == "multiple" ? MPI_THREAD_MULTIPLE : fewer, &level);
   const int rank = lockstep::test::world_rank();
   const std::string_view name = argv[2];

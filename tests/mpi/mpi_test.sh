@@ -1,12 +1,10 @@
 #!/usr/bin/env bash
 # MpiMirrored under a real MPI.
 #   mpi_test.sh PATH/TO/mpi_scenarios PATH/TO/mpiexec [PATH/TO/mpi_on_doubles]
-set -euo pipefail
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
 program=$(realpath "$1")
-# shellcheck source=tests/launchers/sandbox.sh
-source "$(dirname "$0")/../launchers/sandbox.sh"
-sandbox_seconds=400
-enter_sandbox "$@"
+sandbox_seconds=400 enter_sandbox "$@"
 
 launch=("$2")
 is_open_mpi=false
@@ -15,22 +13,18 @@ if [[ $("$2" --version 2>&1) =~ Open\ MPI|OpenRTE ]]; then
   launch+=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1)
 fi
 
-fail() {
-  echo "FAILED: $title: $1"
-  cat "$work/log"
-  exit 1
-}
+print_logs() { echo "in $title:" && cat "$scratch/log"; }
 
 # play RANKS THREAD_LEVEL SCENARIO [STATUS]
 play() {
   local status=0
   title="$3 on $1 ranks, $2" ranks=$1
-  timeout 120 "${launch[@]}" -n "$1" "$program" "$2" "$3" "$(mktemp -d)" >"$work/log" 2>&1 || status=$?
+  timeout 120 "${launch[@]}" -n "$1" "$program" "$2" "$3" "$(mktemp -d)" >"$scratch/log" 2>&1 || status=$?
   ((status == ${4:-0})) || fail "status $status"
   echo "ran: $title (at $SECONDS s)"
 }
 
-says() { grep -qE -- "$1" "$work/log" || fail "nobody says: $1"; }
+says() { grep -qE -- "$1" "$scratch/log" || fail "nobody says: $1"; }
 all_say() { for ((rank = 0; rank < ranks; ++rank)); do says "rank $rank: .*$1"; done; }
 
 passes() {
@@ -43,6 +37,7 @@ passes 2 multiple conforms_with_threads
 passes 4 single keeps_to_itself
 passes 3 single trains_like_threads
 says "rank 1 of 3, 1 CPU replica of 3 in all; no overlap"
+says "lockstep neither authenticates nor encrypts MPI's traffic"
 passes 3 multiple trains_like_threads
 passes 3 single starts_again
 
@@ -53,6 +48,15 @@ says "rank 1: out of coffee"
 for rank in 0 2; do says "rank $rank: .*replica 1 .* threw \"out of coffee\""; done
 play 2 serialized throws_aside
 all_say "out of coffee"
+for scenario in is_made_aside runs_aside calls_aside; do
+  play 2 funneled "$scenario"
+  all_say "which MPI's thread level forbids"
+done
+passes 2 serialized calls_aside
+passes 2 funneled ends_aside
+says "so it stays until MPI_Finalize"
+play 3 single samplers_differ
+all_say "the replicas' Sampler options differ"
 play 3 single leaves_early
 says "rank 1: ok"
 for rank in 0 2; do says "rank $rank: .*worker 1 \(node-a\) left the job after 1 collective"; done
@@ -65,7 +69,8 @@ play 2 single never_joins 3
 says "rank 0: .*has waited 1 s for the other ranks"
 
 play 2 single options_differ
-all_say "segment_bytes must be the same on all workers, but MPI rank 1 differs"
+all_say "must be the same on all workers"
+says '"segment_bytes" is 65 on MPI rank 1, but 64 on MPI rank 0'
 play 2 single conforms_with_threads
 all_say "MPI rank 0 has 2 replicas.*MPI_THREAD_MULTIPLE"
 play 1 single has_no_communicator
@@ -79,7 +84,7 @@ if (($# > 2)); then
   for level in single multiple; do
     program=$3 play 3 "$level" throws_while_gpus_wait
     all_say "out of coffee"
-    ! grep -q "synchronize returned" "$work/log" || fail "a rank took garbage for a result"
+    ! grep -q "synchronize returned" "$scratch/log" || fail "a rank took garbage for a result"
     program=$3 passes 2 "$level" finalizes_before_its_gpu_ends
     program=$3 play 2 "$level" faults_outside_run
     all_say "replica 1 .*Any earlier kernel on this GPU may be the cause"

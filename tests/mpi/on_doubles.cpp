@@ -5,7 +5,8 @@
 #include <chrono>
 #include <cstdio>
 #include <exception>
-#include <lockstep/cuda/fleet.hpp>
+#include <lockstep/cuda.hpp>
+#include <lockstep/cuda/detail/runtime.hpp>
 #include <lockstep/interop/mpi.hpp>
 #include <stdexcept>
 #include <string_view>

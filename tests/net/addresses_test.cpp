@@ -271,7 +271,7 @@ TEST_CASE("where the chief's port is derived, jobs pass over other programs and 
   Process server = serve_http(hosts, 0, first_port);
   REQUIRE(server.next_line() == "listening");
   Process first_chief = under_torchrun("first", 0, 2);
-  REQUIRE(listens_on(hosts, 0, text(".*:", first_port + 1)));
+  REQUIRE(listens_on(hosts, 0, text(".*:", first_port + 1, ".*")));
   std::array second{under_torchrun("second", 1, 3), under_torchrun("second", 2, 3), under_torchrun("second", 0, 3)};
   for (Process& worker : second) CHECK(worker.finish() == "3\n");
   CHECK(under_torchrun("first", 1, 2).finish() == "2\n");

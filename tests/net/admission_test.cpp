@@ -11,6 +11,8 @@
 #include <cstdio>
 #include <deque>
 #include <lockstep/net/host_links.hpp>
+#include <lockstep/net/link/security_handshake.hpp>
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
@@ -37,11 +39,6 @@ std::string read_from(const File& socket) {
   return bytes;
 }
 
-/// A frame of this version of the protocol, spelled out.
-std::string frame(char kind, const std::string& body) {
-  return "LKST\1\0"s + kind + "\0\0\0\0\0"s + static_cast<char>(body.size()) + "\0\0\0"s + body;
-}
-
 const std::string kOtherVersion = "LKST\x7f\0\0\0\0\0\0\0\2\0\0\0[]"s;
 
 /// The stranger is refused in the same words on both sides, and the job forms all the same.
@@ -63,14 +60,10 @@ std::uint64_t fresh_token() { return std::mt19937_64{std::random_device{}()}(); 
 
 }  // namespace
 
-TEST_CASE("a stale worker, another size and a wrong secret are refused with the reason, on both sides") {
+TEST_CASE("a stale worker and another size are refused with the reason, on both sides") {
   check_refused({{"LOCKSTEP_JOB", "today"}}, {{"LOCKSTEP_JOB", "yesterday"}},
                 {"its job is \"yesterday\", but this one is \"today\""});
   check_refused({}, {{"LOCKSTEP_WORLD_SIZE", "3"}}, {"its cluster has 3 workers, but this one has 2"});
-  check_refused({{"LOCKSTEP_SECRET", "right"}}, {{"LOCKSTEP_SECRET", "wrong"}},
-                {"its LOCKSTEP_SECRET is a different one"});
-  check_refused({{"LOCKSTEP_SECRET", "right"}}, {}, {"it has no LOCKSTEP_SECRET, but this job has one"});
-  check_refused({}, {{"LOCKSTEP_SECRET", "right"}}, {"it has a LOCKSTEP_SECRET, but this job has none"});
 }
 
 TEST_CASE("a worker of another cluster is refused on both sides, and named as such while its rank is missing") {
@@ -102,7 +95,7 @@ TEST_CASE("another version of lockstep is named on both sides, once") {
   for (int attempt = 0; attempt < 2; ++attempt) {
     const File stranger = connect_to(ports[0]);
     send_to(stranger, kOtherVersion);
-    CHECK(read_from(stranger).starts_with("LKST\1\0"s));
+    CHECK(read_from(stranger).starts_with("LKST\2\0"s));
   }
   CHECK(start(ports.addresses(), 1).finish() == "2\n");
   check_message(chief.next_line(),
@@ -113,17 +106,7 @@ TEST_CASE("another version of lockstep is named on both sides, once") {
   Process worker = start(ports.addresses(), 1);
   const File newer_chief = ports.accept(0);
   send_to(newer_chief, kOtherVersion);
-  check_message(worker.finish(), {"ConfigError", "cannot be joined: it speaks version 127", "this worker version 1"});
-}
-
-TEST_CASE("a worker with a secret does not join a chief that only says welcome") {
-  const Ports ports{2};
-  ports.occupy(0);
-  Process worker = start(ports.addresses(), 1, {.secret = "a long secret"});
-  const File impostor = ports.accept(0);
-  send_to(impostor, frame(1, R"(["00"])") + frame(3, R"(["",""])"));
-  CHECK(read_from(impostor).find("a long secret") == std::string::npos);
-  check_message(worker.finish(), {"ConfigError", "did not prove that it knows LOCKSTEP_SECRET"});
+  check_message(worker.finish(), {"ConfigError", "cannot be joined: it speaks version 127", "this worker version 2"});
 }
 
 TEST_CASE("idle and garbage connections take nobody's place, even when there are more than descriptors") {
@@ -136,8 +119,8 @@ TEST_CASE("idle and garbage connections take nobody's place, even when there are
         });
     std::vector<File> strays;
     for (const std::string& garbage :
-         {"LK"s, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"s, "LKST\1\0\0\0\0\0\0\0\xff\xff\xff\xff"s, frame(0, "[]"),
-          frame(10, R"([3,"forged"])"), frame(2, R"(["00"])")}) {
+         {"LK"s, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"s, "LKST\2\0\0\0\0\0\0\0\xff\xff\xff\xff"s,
+          detail::encode(detail::Greeting{}), detail::frame_of(detail::Failure{.message = "forged"})->head}) {
       send_to(strays.emplace_back(connect_to(ports[0])), garbage);
     }
     while (strays.size() < 300) strays.push_back(connect_to(ports[0]));
@@ -169,10 +152,13 @@ TEST_CASE("with a secret, workers of one host share memory and others use TCP, a
 }
 
 TEST_CASE("shared memory goes only between workers that prove themselves to each other") {
-  const auto hand_over = [](const std::string& first_secret, const std::string& guest_secret, bool is_expected) {
+  const auto key_of = [](const std::string& secret) {
+    return secret.empty() ? std::nullopt : std::optional{detail::Key{{.secret = secret}}};
+  };
+  const auto hand_over = [&](const std::string& first_secret, const std::string& guest_secret, bool is_expected) {
     const std::array tokens{fresh_token(), fresh_token()};
-    detail::HostLinks first{detail::Secret{first_secret}};
-    detail::HostLinks guest{detail::Secret{guest_secret}};
+    detail::HostLinks first{key_of(first_secret)};
+    detail::HostLinks guest{key_of(guest_secret)};
     REQUIRE((first.listen(tokens[0]) && guest.listen(tokens[1]) && guest.connect(tokens[0])));
     first.accept_all(std::span{tokens}.last(is_expected ? 1 : 0));
     first.publish(4096);
@@ -195,11 +181,12 @@ TEST_CASE("workers of different users do not share memory") {
   Job job{2, [&](const std::vector<std::string>& addresses, std::size_t rank) {
             constexpr uid_t nobody = 65'534;
             const bool has_changed = ::seteuid(rank == 0 ? 0 : nobody) == 0;
-            const std::string count = run_worker(addresses, rank, {.log = say}, count_replicas);
+            const std::string count =
+                run_worker(addresses, rank, {.secret = "shared by two users", .log = say}, count_replicas);
             return has_changed && ::seteuid(0) == 0 ? count : "the user did not change";
           }};
   for (const std::size_t worker : {0U, 1U}) {
-    CHECK(job.worker(worker).next_line().ends_with(" in all; TCP to 1 host"));
+    CHECK(job.worker(worker).next_line().find(" in all; TCP to 1 host;") != std::string::npos);
     CHECK(job.worker(worker).finish() == "2\n");
   }
 }

@@ -13,6 +13,7 @@
 #include <lockstep/core/allocate.hpp>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "net/workers.hpp"
@@ -155,13 +156,14 @@ TEST_CASE("a port that is taken fails at once, by name") {
 }
 
 TEST_CASE("workers with different segment sizes, algorithms or socket counts are refused") {
-  for (const auto& [options, name] : {std::pair{Options{.segment_bytes = 256}, "segment_bytes"},
-                                      {{.algorithm = Algorithm::star}, "LOCKSTEP_ALGORITHM"},
-                                      {{.sockets = 2}, "LOCKSTEP_SOCKETS"}}) {
+  for (const auto& [options, other, chiefs] :
+       {std::tuple{Options{.segment_bytes = 256}, "segment_bytes\" is not set on worker 1", "but 256 on worker 0"},
+        {Options{.algorithm = Algorithm::star}, "LOCKSTEP_ALGORITHM)\" is auto on worker 1", "but star on worker 0"},
+        {Options{.sockets = 2}, "LOCKSTEP_SOCKETS)\" is not set on worker 1", "but 2 on worker 0"}}) {
     const Ports ports{2};
     Process chief = start(ports.addresses(), 0, options);
-    check_message(start(ports.addresses(), 1).finish(), {"ConfigError:", name, "worker 1"});
-    check_message(chief.finish(), {"ConfigError:", name});
+    check_message(start(ports.addresses(), 1).finish(), {"ConfigError:", other, chiefs});
+    check_message(chief.finish(), {"ConfigError:", other, chiefs});
   }
 }
 

@@ -4,20 +4,17 @@
 #include <cstddef>
 #include <cstdlib>
 #include <functional>
-#include <lockstep/core/text.hpp>
+#include <lockstep/base/text.hpp>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "support/job.hpp"
+#include "support/workloads.hpp"
 
 namespace lockstep::test {
 
 inline std::string count_replicas(CpuReplica& replica) { return detail::text(replica.all_reduce(1)); }
-
-inline void say_warnings(LogLevel level, std::string_view line) {
-  if (level == LogLevel::warning) Process::say(std::string{line});
-}
 
 /// Its output is its warnings, and then the count or its exception. `prepare` runs first, in the new process.
 inline Process start(
@@ -32,12 +29,17 @@ inline Process start(
 
 using Variables = std::map<std::string, std::string>;
 
-/// The same for a worker that learns all from its environment.
+/// For a new process.
+inline void set_variables(const Variables& variables) {
+  for (const auto& [name, value] : variables) {
+    ::setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): there is one thread so far
+  }
+}
+
+/// The same as the other `start`, for a worker that learns all from its environment.
 inline Process start(const Variables& variables, const std::function<void()>& prepare = [] {}) {
   return Process{[&] {
-    for (const auto& [name, value] : variables) {
-      ::setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): there is one thread so far
-    }
+    set_variables(variables);
     prepare();
     return run_named("multi", {.log = say_warnings}, count_replicas);
   }};

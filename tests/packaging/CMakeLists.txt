@@ -1,8 +1,9 @@
 # The script builds these, outside the checkout. The target is here to put them in compile_commands.json, for clang-tidy.
 set(shim "${PROJECT_SOURCE_DIR}/examples/c_trainer")
 add_library(lockstep_consumer_sources OBJECT EXCLUDE_FROM_ALL consumer/main.cpp consumer/uses_records.cpp
-            "${shim}/shim.cpp" "${shim}/strategy.cpp")
+            "${shim}/shim.cpp")
 lockstep_own_target(lockstep_consumer_sources)
+set_source_files_properties(consumer/uses_records.cpp consumer/uses_cuda.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(lockstep_consumer_sources PRIVATE lockstep::records)
 set(components records)
 if(TARGET lockstep::cuda)
@@ -14,8 +15,19 @@ endif()
 if(NOT LOCKSTEP_INSTALL OR NOT TARGET lockstep-run)
   return()
 endif()
+# Each way in is tried in one mode, and by `tests/run --full` in the other too. The archive is left to that.
+set(usual find_package:header-only pkg_config:header-only fetch:header-only subdirectory:compiled bare:compiled)
 foreach(route find_package archive pkg_config fetch subdirectory bare)
-  add_test(NAME packaging.${route} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/route.sh" ${route} "${PROJECT_BINARY_DIR}")
-  set_tests_properties(packaging.${route} PROPERTIES LABELS build
-                       ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};COMPONENTS=${components}")
+  foreach(mode header-only compiled)
+    set(when CONFIGURATIONS full)
+    if("${route}:${mode}" IN_LIST usual)
+      set(when "")
+    elseif("${route}:${mode}" STREQUAL "archive:header-only")
+      continue()  # it builds examples/c_trainer as it is
+    endif()
+    add_test(NAME packaging.${route}.${mode} ${when}
+             COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/route.sh" ${route} ${mode} "${PROJECT_BINARY_DIR}")
+    set_tests_properties(packaging.${route}.${mode} PROPERTIES LABELS build COST 60
+                         ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};COMPONENTS=${components}")
+  endforeach()
 endforeach()

@@ -1,20 +1,15 @@
 #!/usr/bin/env bash
 # Builds a stranger's program outside the checkout, by one way of getting lockstep, and runs it on two workers.
-#   route.sh find_package|archive|pkg_config|fetch|subdirectory|bare BUILD_FOLDER
-set -euo pipefail
-root=$(realpath "$(dirname "$0")/../..")
-build=$(realpath "$2")
+#   route.sh find_package|archive|pkg_config|fetch|subdirectory|bare header-only|compiled BUILD_FOLDER
+# shellcheck source=tests/support/helpers.sh
+source "$(dirname "$0")/../support/helpers.sh"
+mode=$2
+build=$(realpath "$3")
 launcher=$build/bin/lockstep-run
 compiler=${CXX:-g++}
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+work=$scratch
 cp -r "$root/tests/packaging/consumer" "$work"
 cd "$work"
-
-fail() {
-  echo "FAILED: $1" >&2
-  exit 1
-}
 
 # on_two_workers RESULT PROGRAM...
 on_two_workers() {
@@ -31,10 +26,22 @@ refused() {
 }
 
 build_consumer() {
-  configure "$@"
-  if grep -E '"command".* -(W|O|f|m|g)' out/compile_commands.json; then fail "lockstep added a flag"; fi
+  configure "-DMODE=$mode" "$@"
+  if grep -E '"command".* -(W|O|f|m|g).*/consumer/' out/compile_commands.json; then fail "lockstep added a flag"; fi
   cmake --build out --parallel 1
+  "$root/tests/build/mode.sh" "$mode" out/CMakeFiles/consumer.dir/main.cpp.o
   on_two_workers 3 out/consumer
+}
+
+# build_by_hand FLAG... adds a second file: the bodies, or else all headers again, so that a missing `inline` shows.
+build_by_hand() {
+  local header=lockstep.hpp
+  [[ $mode == header-only ]] || header=src.hpp
+  echo "#include <lockstep/$header>" >second.cpp
+  "$compiler" -std=c++20 -c consumer/main.cpp second.cpp "$@"
+  "$root/tests/build/mode.sh" "$mode" main.o
+  "$compiler" main.o second.o "$@" -o program
+  on_two_workers 3 ./program
 }
 
 install_and_move() {
@@ -50,7 +57,10 @@ copy_source() {
 }
 
 require_nothing_but_the_consumer() {
-  [[ $(grep -c '"file"' out/compile_commands.json) == 1 ]] || fail "lockstep builds something of its own"
+  local built
+  built=$(find out -name '*.o' -not -path 'out/CMakeFiles/*' -not -path '*/lockstep_compiled.dir/*')
+  [[ $mode == compiled ]] || built+=$(find out -name 'liblockstep*.a')
+  [[ -z $built ]] || fail "lockstep built something of its own: $built"
   ctest --test-dir out --show-only | grep -q 'Total Tests: 0' || fail "lockstep added tests"
   cmake --install out --prefix installed
   [[ ! -e installed ]] || fail "lockstep installed itself"
@@ -76,16 +86,18 @@ case $1 in
     cmake -S c_trainer -B out -G Ninja "-DCMAKE_PREFIX_PATH=$prefix" "-DCMAKE_C_FLAGS=-std=c99 -Wall -Wextra -Wpedantic -Werror"
     cmake --build out --parallel 1
     on_two_workers "y = 3.000 x + 2.000" out/c_trainer
-    "$compiler" -std=c++17 -Wall -Wextra -Werror -x c++ c_trainer/trainer.c -x none out/liblockstep_shim.a -pthread -lcrypto -o trainer17
+    "$compiler" -std=c++17 -Wall -Wextra -Werror -x c++ c_trainer/trainer.c -x none out/liblockstep_{shim,compiled}.a \
+      -pthread -lssl -lcrypto -o trainer17
     on_two_workers "y = 3.000 x + 2.000" ./trainer17
     if out/c_trainer nonsense 2>log; then fail "an unknown strategy was accepted"; fi
     grep -qF 'no strategy "nonsense"' log || fail "an error did not cross the shim"
     ;;
   pkg_config)
     install_and_move moved
-    read -ra flags <<<"$(PKG_CONFIG_PATH=$work/moved/share/pkgconfig pkg-config --cflags --libs 'lockstep >= 0.1')"
-    "$compiler" -std=c++20 consumer/main.cpp "${flags[@]}" -o program
-    on_two_workers 3 ./program
+    package=lockstep
+    [[ $mode == header-only ]] || package=lockstep-compiled
+    read -ra flags <<<"$(PKG_CONFIG_PATH=$work/moved/share/pkgconfig pkg-config --cflags --libs "$package >= 0.1")"
+    build_by_hand "${flags[@]}"
     ;;
   fetch)
     copy_source
@@ -102,11 +114,10 @@ case $1 in
     require_nothing_but_the_consumer
     ;;
   bare)
-    # Two files that both include everything, so that a missing `inline` shows.
     cp -r "$root/include" .
-    "$compiler" -std=c++20 -Iinclude -include lockstep/lockstep.hpp -c -x c++ /dev/null -o everything.o
-    "$compiler" -std=c++20 -Iinclude -include lockstep/lockstep.hpp consumer/main.cpp everything.o -pthread -lcrypto -o program
-    on_two_workers 3 ./program
+    flags=(-Iinclude -pthread -lssl -lcrypto)
+    [[ $mode == header-only ]] || flags+=(-DLOCKSTEP_SEPARATE_COMPILATION)
+    build_by_hand "${flags[@]}"
     ;;
   *) fail "there is no route $1" ;;
 esac

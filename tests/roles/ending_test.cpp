@@ -3,11 +3,12 @@
 #include <sys/socket.h>
 
 #include <chrono>
-#include <csignal>
+#include <cstdint>
+#include <lockstep/net/link/tcp_options.hpp>
 #include <lockstep/roles/parameter_server.hpp>
+#include <map>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -31,46 +32,42 @@ void take_only_step(ServerHandle<Cpu>& servers) {
   }
 }
 
-/// Of a worker's sockets, only its links to the dispatcher and the ps tasks are probed by the kernel.
+/// Ends an idle task's parameter-server links, but not the one on which its heartbeats are
+/// answered.
 void cut_links() {
+  std::map<int, std::uint32_t> segments;  // received so far, by descriptor
   for (int descriptor = 0; descriptor < 1024; ++descriptor) {
-    int is_probed = 0;
-    socklen_t size = sizeof is_probed;
-    if (::getsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &is_probed, &size) == 0 && is_probed != 0) {
-      ::shutdown(descriptor, SHUT_RDWR);
-    }
+    const detail::TcpActivity activity = detail::tcp_activity(descriptor);
+    if (activity.is_established && activity.segments_received != 0) segments[descriptor] = activity.segments_received;
   }
+  const auto is_busy = [](const auto& each) {
+    return detail::tcp_activity(each.first).segments_received > each.second + 6;  // more than late acknowledgements
+  };
+  while (std::erase_if(segments, is_busy) == 0) std::this_thread::sleep_for(10ms);
+  for (const auto& [descriptor, received] : segments) ::shutdown(descriptor, SHUT_RDWR);
 }
 
 }  // namespace
 
 TEST_CASE("a worker or a ps that fails last fails the job, though its link closes before the news has come") {
   for (const Role culprit : {Role::worker, Role::parameter_server}) {
-    const Scratch scratch;
-    // Worker 2 is killed when it has finished. The chief's warning of that holds up the thread that hears all news.
-    const auto slow_log = [&](LogLevel, std::string_view line) {
-      if (line.find("goes on without") == std::string_view::npos) return;
-      scratch.write("deaf", "");
-      std::this_thread::sleep_for(400ms);
-    };
-    const auto fail_unheard = [&] {
-      await_file(scratch, "deaf");
+    const auto fail_unheard = [] {
+      cut_links();
       std::this_thread::sleep_for(100ms);
       throw std::runtime_error{"disk full"};
     };
-    Tasks job{3, 1, [&](const Cluster& cluster) {
+    Tasks job{2, 1, [&](const Cluster& cluster) {
                 ServerOptions training = one_weight();
                 if (culprit != Role::worker) training.update = [&](const ParameterUpdate&) { fail_unheard(); };
-                ParameterServer<Cpu> strategy{cluster, training, {.log = slow_log}};
+                ParameterServer<Cpu> strategy{cluster, training, {.log = ignore_log}};
                 strategy.run([&](ServerHandle<Cpu>& servers) {
                   take_only_step(servers);
                   if (culprit == Role::worker && servers.rank() == 1) fail_unheard();
                 });
-                if (cluster.rank() == 2) static_cast<void>(std::raise(SIGKILL));
                 return "ran";
               }};
     job.start_all();
-    const std::string name = job.in_full(culprit == Role::worker ? 1 : 3);
+    const std::string name = job.in_full(culprit == Role::worker ? 1 : 2);
     check_message(job["worker 0"].finish(), {"ReplicaFailed", name, "disk full"});
     if (culprit == Role::worker) check_message(job["ps 0"].finish(), {"ReplicaFailed", name, "disk full"});
   }

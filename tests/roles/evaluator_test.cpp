@@ -5,6 +5,7 @@
 #include <csignal>
 #include <lockstep/roles/evaluator.hpp>
 #include <lockstep/roles/parameter_server.hpp>
+#include <lockstep/strategy/multi_worker_mirrored.hpp>
 #include <lockstep/train/commits.hpp>
 #include <string>
 #include <thread>

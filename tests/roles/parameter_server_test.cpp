@@ -123,6 +123,32 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("no batch becomes overdue while the whole job is stopped") {
+  using namespace std::chrono_literals;
+  const Scratch scratch;
+  Tasks job{2, 1, [&](const Cluster& cluster) {
+              const ServerOptions training{.tensors = {{"w", {1}}}, .update = [](const ParameterUpdate&) {}};
+              ParameterServer<Cpu> strategy{cluster, training, {.liveness_timeout = 3s, .log = ignore_log}};
+              int batches = 0;
+              strategy.run([&](Servers& servers) {
+                for ([[maybe_unused]] const Batch& batch : servers.batches({.size = 2, .global_batch = 1}, 1)) {
+                  if (!servers.is_chief()) scratch.write("held", "");
+                  await_file(scratch, servers.is_chief() ? "held" : "go");
+                  servers.push(std::vector<float>{1});
+                  if (++batches == 1 && servers.is_chief()) Process::say("pushed");
+                }
+              });
+              return std::to_string(batches);
+            }};
+  REQUIRE(job.start_all()["worker 0"].next_line() == "pushed");
+  for (const char* const name : {"worker 0", "worker 1", "ps 0"}) job[name].signal(SIGSTOP);
+  std::this_thread::sleep_for(4s);
+  for (const char* const name : {"worker 0", "worker 1", "ps 0"}) job[name].signal(SIGCONT);
+  std::this_thread::sleep_for(200ms);  // for the chief to give the batch away, if it were to
+  scratch.write("go", "");
+  for (const char* const name : {"worker 0", "worker 1"}) CHECK(job[name].finish() == "1");
+}
+
 TEST_CASE("the loss of a ps or of the chief is named everywhere, and the job resumes from its checkpoint") {
   for (const std::size_t victim : {0U, 3U}) {
     const Scratch scratch;
@@ -144,6 +170,22 @@ TEST_CASE("the loss of a ps or of the chief is named everywhere, and the job res
     Tasks again{3, 1, counting};
     check_finished(again.start_all(), {"worker 0", "worker 1", "worker 2", "ps 0"});
   }
+}
+
+TEST_CASE("a job whose chief lacks the checkpoint that another worker has says where it is") {
+  const Scratch scratch;
+  Counting counting;
+  counting.training.checkpoints = scratch.path("first");
+  Tasks job{1, 1, counting};
+  check_finished(job.start_all(), {"worker 0", "ps 0"});
+
+  Tasks again{2, 1, [&](const Cluster& cluster) {
+                if (cluster.rank() == 0) counting.training.checkpoints = scratch.path("other");
+                counting.before_push = [&](Servers& /*servers*/) { await_file(scratch, "never"); };
+                return counting(cluster);
+              }};
+  check_message(again.start_all()["worker 1"].finish(),
+                {"ConfigError", "the chief is at step 0", "has the later checkpoint \"" + scratch.path("first")});
 }
 
 TEST_CASE("a job that one worker stops saves, and goes on inside the epoch") {

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <lockstep/base/text.hpp>
 #include <lockstep/cluster/cluster.hpp>
-#include <lockstep/core/text.hpp>
 #include <map>
 #include <memory>
 #include <string>

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/clock.hpp>
-#include <lockstep/core/failure.hpp>
+#include <lockstep/base/clock.hpp>
+#include <lockstep/core/detail/failure.hpp>
 #include <optional>
 #include <vector>
 
@@ -30,7 +30,7 @@ struct Life {
   TimePoint failed = kNever;
   TimePoint left = kNever;
   Failure failure{};
-  std::vector<std::uint64_t> rounds{};  ///< A digest of the profiles of each.
+  std::vector<std::uint64_t> rounds{};  ///< A digest of the infos of each.
   bool got_wrong_profile = false;       ///< Of another rank or round.
 };
 

@@ -5,7 +5,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/text.hpp>
+#include <lockstep/base/text.hpp>
+#include <lockstep/net/plan.hpp>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 
 #include "simulation/history.hpp"
 #include "simulation/schedule.hpp"
+#include "simulation/tcp.hpp"
 
 namespace lockstep::simulation {
 
@@ -107,7 +109,7 @@ class Judge {
   void check_end(std::size_t id) {
     const Life& life = lives_[id];
     if (!survives(id)) return;
-    const TimePoint deadline = life.started + schedule_->join_limit + time_frozen(id) + Schedule::kTimerGrain;
+    const TimePoint deadline = life.started + schedule_->join_limit + time_frozen(id) + kTimerGrain;
     if (std::min(life.formed, life.ended()) > deadline) {
       complain(id, "had neither formed nor been told why at its join limit");
     }
@@ -170,8 +172,7 @@ class Judge {
 
   [[nodiscard]] bool is_rightly_refused(const Life& life) const {
     constexpr std::array<std::string_view, 6> reasons{
-        "another process has joined", "its job is",      "LOCKSTEP_SECRET",
-        "it has no LOCKSTEP_SECRET",  "its cluster has", "other addresses"};
+        "another process has joined", "its job is", "another key", "another key", "its cluster has", "other addresses"};
     const auto is_rival = [&life](const Life& other) {
       return &other != &life && other.rank == life.rank && other.confirmed <= life.failed;
     };
@@ -183,7 +184,15 @@ class Judge {
   [[nodiscard]] Duration notice_for(const Fault& fault) const {
     if (fault.kind == Kind::crash || fault.kind == Kind::error || fault.kind == Kind::reset)
       return 2 * schedule_->delay;
+    // A chief that only cannot hear gets its warning out, and then waits for that to be acknowledged.
+    if (fault.kind == Kind::cut_in && fault.victim == 0) return kSilenceWarning + schedule_->liveness_limit + 1s;
     return fault.kind == Kind::freeze || fault.is_cut() ? schedule_->liveness_limit + 1s : kForever;
+  }
+
+  /// How long `fault` can hold up the news of another. After a cut, TCP's back-off may take as long again.
+  [[nodiscard]] Duration hindrance_of(const Fault& fault) const {
+    if (fault.length == kForever) return schedule_->liveness_limit + 1s;
+    return fault.is_cut() ? (2 * fault.length) + Tcp::kFirstTimeout : fault.length;
   }
 
   void check_news_of(const Strike& strike) {
@@ -191,7 +200,7 @@ class Judge {
     TimePoint deadline = strike.at + notice_for(strike.fault);
     for (const Strike& other : strikes_) {
       if (&other == &strike || other.fault.kind == Kind::late) continue;
-      deadline += other.fault.length == kForever ? schedule_->liveness_limit + 1s : other.fault.length;
+      deadline += hindrance_of(other.fault);
     }
     if (strike.fault.length != 0s && strike.at + strike.fault.length <= deadline) return;  // it healed in time
     const Life& struck = lives_[victim];

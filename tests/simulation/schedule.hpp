@@ -6,39 +6,16 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
-#include <lockstep/core/clock.hpp>
-#include <lockstep/core/text.hpp>
-#include <random>
+#include <lockstep/base/clock.hpp>
+#include <lockstep/base/text.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "simulation/agenda.hpp"
+#include "simulation/dice.hpp"
+
 namespace lockstep::simulation {
-
-using namespace detail;
-using namespace std::chrono_literals;
-
-/// Longer than any simulation.
-inline constexpr Duration kForever = 1000h;
-
-/// The standard distributions differ between libraries, and a seed must mean the same everywhere.
-class Dice {
- public:
-  explicit Dice(std::uint64_t seed) : engine_{seed} {}
-
-  [[nodiscard]] std::size_t below(std::size_t limit) { return engine_() % limit; }
-  [[nodiscard]] bool one_in(std::size_t chances) { return below(chances) == 0; }
-  [[nodiscard]] Duration up_to(Duration most) { return Duration{below(static_cast<std::size_t>(most.count()) + 1)}; }
-
-  template <class T>
-  [[nodiscard]] T pick(std::initializer_list<T> choices) {
-    return choices.begin()[below(choices.size())];
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 struct Fault {
   enum class Kind : std::uint8_t {
@@ -46,14 +23,15 @@ struct Fault {
     crash,    ///< Its kernel closes its connections.
     freeze,   ///< For `length`.
     pause,    ///< All processes freeze together, as by Ctrl-Z.
-    cut,      ///< Nothing gets to it or from it for `length`. TCP then delivers what was held up.
+    outage,   ///< Nothing gets from any host to any other for `length`.
+    cut,      ///< Nothing gets to it or from it for `length`. TCP then retransmits what was lost.
     cut_in,   ///< The same, one way.
     cut_out,  ///< The other way.
     reset,    ///< Its connections end at both sides, and what is on the way is lost.
     quit,     ///< It leaves in good order, but early.
     error     ///< It finds a failure of its own.
   };
-  static constexpr std::array<std::string_view, 10> kNames{"late",   "crash",   "freeze", "pause", "cut",
+  static constexpr std::array<std::string_view, 11> kNames{"late",   "crash",   "freeze", "pause", "outage", "cut",
                                                            "cut in", "cut out", "reset",  "quit",  "error"};
 
   [[nodiscard]] bool is_cut() const { return kind == Kind::cut || kind == Kind::cut_in || kind == Kind::cut_out; }
@@ -84,14 +62,12 @@ struct Schedule {
   static constexpr Duration kStartSpread = 500ms;
   /// The longest that a worker takes between two rounds.
   static constexpr Duration kThought = 20ms;
-  /// The least time between two ticks, so that a member that spins cannot stop the clock.
-  static constexpr Duration kTimerGrain = 1ms;
-  static constexpr std::size_t kMostWorkers = 1024;
+  static constexpr std::size_t kMaxWorkers = 1024;
 
   explicit Schedule(std::uint64_t own_seed) : seed{own_seed} {
     Dice dice{seed};
     workers = 1 + dice.below(12);
-    if (seed % 20 == 0) workers = seed % 100 == 0 ? kMostWorkers : 32 + dice.below(200);
+    if (seed % 20 == 0) workers = seed % 100 == 0 ? kMaxWorkers : 32 + dice.below(200);
     rounds = is_small() ? 1 + dice.below(4) : 2;
     has_secret = dice.one_in(2);
     delay = dice.pick<Duration>({100us, 5ms, 50ms});
@@ -106,7 +82,23 @@ struct Schedule {
     }
   }
 
-  /// Small enough for every message to be encoded and decoded.
+  /// A job whose only fault is a total outage of up to 90% of its liveness limit, while it forms or soon after.
+  [[nodiscard]] static Schedule with_outage(std::uint64_t seed) {
+    Schedule schedule{(seed * 20) + 1};
+    Dice dice{seed};
+    schedule.intruders.clear();
+    schedule.liveness_limit = dice.pick<Duration>({20s, 20s, 30s, 60s, 150s});
+    schedule.join_limit = 300s;
+    schedule.work = 3 * schedule.liveness_limit;
+    const Duration longest = schedule.liveness_limit * 9 / 10;
+    schedule.faults = {{.kind = Fault::Kind::outage,
+                        .victim = dice.below(schedule.workers),
+                        .step = dice.one_in(2) && schedule.workers > 1 ? 1 + dice.below(12) : 0,
+                        .at = dice.up_to(3s),
+                        .length = dice.pick({longest, dice.up_to(longest)})}};
+    return schedule;
+  }
+
   [[nodiscard]] bool is_small() const { return workers <= 16; }
 
   [[nodiscard]] std::string summary() const {

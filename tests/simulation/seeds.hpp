@@ -5,22 +5,27 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/cluster/address.hpp>
-#include <lockstep/core/environment.hpp>
+#include <iostream>
+#include <lockstep/base/environment.hpp>
+#include <lockstep/base/numbers.hpp>
 #include <string>
 
-#include "simulation/schedule.hpp"
+#include "simulation/dice.hpp"
 
 namespace lockstep::simulation {
 
 struct Seeds {
   std::uint64_t first = 1;
-  std::uint64_t last = LOCKSTEP_SIMULATION_SCHEDULES;
+  std::uint64_t last = 0;
+
+  /// Where to write the trace: nowhere, unless there is only one.
+  [[nodiscard]] std::ostream* trace() const { return first == last ? &std::cout : nullptr; }
 };
 
-[[nodiscard]] inline Seeds chosen_seeds() {
+/// A test whose schedules are long runs only one `part` of the build's number.
+[[nodiscard]] inline Seeds chosen_seeds(std::uint64_t part = 1) {
   const auto chosen = process_environment("LOCKSTEP_SIMULATION_SEEDS");
-  if (!chosen) return {};
+  if (!chosen) return {.last = LOCKSTEP_SIMULATION_SCHEDULES / part};
   const std::size_t dash = chosen->find('-');
   const std::int64_t first = parse_whole_number(chosen->substr(0, dash)).value_or(-1);
   const std::int64_t last =

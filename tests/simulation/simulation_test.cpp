@@ -1,4 +1,4 @@
-// The control protocol's state machines under seeded faults.
+// The control protocol, with its real wiring, under seeded faults.
 //
 // LOCKSTEP_SIMULATION_SEEDS=17 replays one schedule with a trace, and LOCKSTEP_SIMULATION_SEEDS=1-50000 runs a range.
 #include <doctest/doctest.h>
@@ -7,7 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <iostream>
-#include <lockstep/net/member.hpp>
+#include <lockstep/net/control/control_client.hpp>
+#include <lockstep/net/control/coordinator.hpp>
 #include <string>
 #include <variant>
 
@@ -34,7 +35,7 @@ struct Tally {
     count(losses, any_fails_with(Failure::Kind::peer_lost));
     count(timeouts, any_fails_with(Failure::Kind::timeout));
     count(refusals, any_fails_with(Failure::Kind::config));
-    count(has_finished ? largest_finished : largest_failed, schedule.workers == Schedule::kMostWorkers);
+    count(has_finished ? largest_finished : largest_failed, schedule.workers == Schedule::kMaxWorkers);
   }
 
   [[nodiscard]] std::string summary() const {
@@ -83,16 +84,42 @@ TEST_CASE("every schedule ends with all workers formed, or all told why") {
   CHECK(tally.largest_failed >= tally.all / 1000);
 }
 
+TEST_CASE("an outage of up to 90% of a liveness limit of 20 s or more ends no job") {
+  const Seeds seeds = chosen_seeds(10);
+  for (std::uint64_t seed = seeds.first; seed <= seeds.last; ++seed) {
+    const Schedule schedule = Schedule::with_outage(seed);
+    const std::string replay = text("LOCKSTEP_SIMULATION_SEEDS=", seed, " replays this: ", schedule.summary());
+    INFO(replay);
+    const History history = Simulator::run(schedule, seeds.trace());
+    const Judge judge{schedule, history};
+    CHECK(history.strikes.size() == 1);
+    CHECK(judge.first_complaint() == "");
+    CHECK(judge.finishers() == schedule.workers);
+  }
+}
+
+TEST_CASE("a worker whose welcome was held up may call again, but nobody takes the rank of one that has spoken") {
+  const ControlPlan plan{{.addresses = {address_of(0), address_of(1), address_of(2)}}, {}};
+  Coordinator coordinator{plan};
+  TimePoint now;
+  for (const std::size_t worker : {1U, 2U}) static_cast<void>(coordinator.joined(worker, now));
+  static_cast<void>(coordinator.received(2, Heartbeat{}, now));
+  CHECK(coordinator.admission(1) == Coordinator::Admission::later);
+  while (now < TimePoint{} + kSilenceWarning) static_cast<void>(coordinator.tick(now += plan.heartbeat_interval()));
+  CHECK(coordinator.admission(1) == Coordinator::Admission::granted);
+  CHECK(coordinator.admission(2) == Coordinator::Admission::taken);
+}
+
 TEST_CASE("a worker that the chief has left still learns of a failure that it finds itself") {
   // Too narrow a gap for a few thousand schedules to be sure of.
   const ControlPlan plan{{.addresses = {{"node-0", 1}, {"node-1", 1}}, .rank = 1}, {}};
-  Member member{plan, {}};
+  ControlClient member{plan, {}};
   member.connected({});
   CHECK(member.received(Status{}, {}).size() == 1);
   member.formed();
   CHECK(std::holds_alternative<Departure>(member.received(Departure{.worker = 0}, {}).at(0)));
   CHECK(member.closed("it closed the connection").empty());
-  const Member::Actions actions = member.fail({Failure::Kind::peer_lost, "a link broke"});
+  const ControlClient::Actions actions = member.fail({Failure::Kind::peer_lost, "a link broke"});
   REQUIRE(actions.size() == 1);
   CHECK(std::get<Failure>(actions.front()).message == "a link broke");
 }

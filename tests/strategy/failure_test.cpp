@@ -13,8 +13,8 @@
 #include <filesystem>
 #include <functional>
 #include <iterator>
+#include <lockstep/base/clock.hpp>
 #include <lockstep/core/allocate.hpp>
-#include <lockstep/core/clock.hpp>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -152,7 +152,7 @@ TEST_CASE("an exception with any bytes, or of any type, reaches the other worker
                replica.barrier();
                return "finished";
              }};
-  check_message(binary.worker(1).finish(), {"ReplicaFailed:", "a\uFFFD\\x0abbb", "bbb...\""});
+  check_message(binary.worker(1).finish(), {"ReplicaFailed:", "a\\xff\\x0abbb", "bbb...\""});
 
   Job foreign{Layout::tcp(2), [](CpuReplica& replica) {
                 if (replica.is_chief()) throw 7;

@@ -10,8 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <lockstep/base/clock.hpp>
 #include <lockstep/core/allocate.hpp>
-#include <lockstep/core/clock.hpp>
 #include <lockstep/core/progress_limit.hpp>
 #include <stdexcept>
 #include <string>

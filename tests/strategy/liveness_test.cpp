@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <deque>
 #include <fstream>
-#include <lockstep/core/clock.hpp>
+#include <lockstep/base/clock.hpp>
 #include <lockstep/core/progress_limit.hpp>
 #include <optional>
 #include <string>

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <lockstep/core/call_group.hpp>
+#include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/core/trace_span.hpp>
 #include <lockstep/strategy/mirrored.hpp>
 #include <map>

@@ -111,7 +111,7 @@ TEST_CASE("misuse is a ConfigError that says what to do") {
   check_message(failure_of([] { return run_named("single", {.replicas = 2}, describe_replica); }),
                 {"ConfigError:", "replicas is 2", "Mirrored"});
   check_message(failure_of([] { return run_named("mirrored", {}, describe_replica); }),
-                {"ConfigError:", "\"mirrored\"", "single, mirror or multi"});
+                {"ConfigError:", "\"mirrored\"", "single, mirror, multi or elastic"});
   check_message(failure_of([&] { return allocate<float>(one.replica(), std::size_t{1} << 60U); }),
                 {"Error:", "cannot allocate", "this machine has"});
   check_message(failure_of([&] { return allocate<float>(one.replica(), ~std::size_t{0}); }), {"Error:", "negative"});
@@ -163,15 +163,17 @@ TEST_CASE("replicas are ranked by worker, then by local index") {
         std::vector<std::string>{"0/4 0/2", "1/4 1/2", "2/4 0/1", "3/4 0/1"});
 }
 
-TEST_CASE("a normal run logs one line, with the cluster, the devices and the transports") {
+TEST_CASE("a normal run logs one line, with the cluster, the devices, the transports and their protection") {
   const Options options{.log = [](LogLevel, std::string_view line) { Process::say(std::string{line}); }};
   const auto silent = [](CpuReplica&) { return "-"; };
   const std::string start = "lockstep: MultiWorkerMirrored: worker ";
+  const std::string end = "; authenticated, and encrypted where it leaves this host";
   CHECK(Job{Layout::mixed(), silent, options}.finish() ==
         std::vector<std::string>{
-            start + "0 of 3 (from code), 2 CPU replicas of 4 in all; shared memory with 1 worker, TCP to 1 host", "-",
-            "-", start + "1 of 3 (from code), 1 CPU replica of 4 in all; TCP to 1 host", "-",
-            start + "2 of 3 (from code), 1 CPU replica of 4 in all; shared memory with 1 worker, TCP to 1 host", "-"});
+            start + "0 of 3 (from code), 2 CPU replicas of 4 in all; shared memory with 1 worker, TCP to 1 host" + end,
+            "-", "-", start + "1 of 3 (from code), 1 CPU replica of 4 in all; TCP to 1 host" + end, "-",
+            start + "2 of 3 (from code), 1 CPU replica of 4 in all; shared memory with 1 worker, TCP to 1 host" + end,
+            "-"});
 
   Process alone{[&] {
     ::unsetenv("TF_CONFIG");  // NOLINT(concurrency-mt-unsafe): one thread

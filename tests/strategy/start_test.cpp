@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <lockstep/core/allocate.hpp>
 #include <lockstep/core/call_group.hpp>
-#include <lockstep/core/health_access.hpp>
+#include <lockstep/core/detail/health.hpp>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -32,9 +32,7 @@ bool holds_only(const Range& values, typename Range::value_type expected) {
   return std::ranges::count(values, expected) == std::ssize(values);
 }
 
-std::uint64_t calls_begun(CpuReplica& replica) {
-  return detail::HealthAccess::of(replica)->activity(replica.local_rank()).calls.load();
-}
+std::uint64_t calls_begun(CpuReplica& replica) { return replica.context()->health->calls(replica.local_rank()).load(); }
 
 }  // namespace
 

@@ -1,17 +1,15 @@
 #include "support/job.hpp"
 
+#include <lockstep/core/detail/topology.hpp>
 #include <lockstep/strategy/elastic_mirrored.hpp>
 #include <lockstep/strategy/with_strategy.hpp>
 #include <sstream>
 
-// Unused, but this shows that they get along with all that came before.
-#include <lockstep/data/tf_example.hpp>
-#include <lockstep/data/tfrecord.hpp>
-
 namespace lockstep::test {
 namespace {
 
-static_assert(Strategy<OneDevice<Cpu>> && Strategy<Mirrored<Cpu>> && Strategy<MultiWorkerMirrored<Cpu>>);
+static_assert(Strategy<OneDevice<Cpu>> && Strategy<Mirrored<Cpu>> && Strategy<MultiWorkerMirrored<Cpu>> &&
+              Strategy<ElasticMirrored<Cpu>>);
 
 }  // namespace
 
@@ -77,7 +75,7 @@ std::string run_elastic(const std::vector<std::string>& addresses, std::size_t r
 
 std::string run_in(const Cluster& cluster, bool is_elastic, const Options& options, const Body& body) {
   const auto erased = [&](CpuReplica replica) { return body(replica); };
-  if (is_elastic) return joined(ElasticMirrored<Cpu>{cluster, {}, options}.run(erased));
+  if (is_elastic) return joined(ElasticMirrored<Cpu>{cluster, options}.run(erased));
   return joined(MultiWorkerMirrored<Cpu>{cluster, options}.run(erased));
 }
 

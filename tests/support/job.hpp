@@ -1,4 +1,4 @@
-// Running one function on a whole job, in any layout. The strategies are compiled once, in job.cpp.
+// Running one function on a whole job, in any layout.
 #pragma once
 
 #include <cstddef>

@@ -8,7 +8,7 @@
 
 #include <chrono>
 #include <cstdio>
-#include <lockstep/core/text.hpp>
+#include <lockstep/base/text.hpp>
 #include <stdexcept>
 #include <thread>
 #include <utility>

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <lockstep/core/file.hpp>
+#include <lockstep/base/file.hpp>
 #include <string>
 #include <vector>
 

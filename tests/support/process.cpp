@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -43,6 +44,11 @@ std::string class_of(const std::exception& error) {
 
 }  // namespace
 
+int patience() {
+  const char* const factor = std::getenv("LOCKSTEP_TEST_PATIENCE");  // NOLINT(concurrency-mt-unsafe): no test sets it
+  return factor == nullptr ? 1 : std::max(1, std::stoi(factor));
+}
+
 Process::Process(const std::function<std::string()>& body) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::runtime_error{"no pipe"};
@@ -53,7 +59,7 @@ Process::Process(const std::function<std::string()>& body) {
   if (id_ < 0) throw std::runtime_error{"no process"};
   if (id_ > 0) return;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ::alarm(kLongestLifeSeconds);
+  ::alarm(kLongestLifeSeconds * static_cast<unsigned>(patience()));
   for (const int caught : {SIGINT, SIGTERM, SIGSEGV, SIGABRT}) std::signal(caught, SIG_DFL);  // doctest's
   to_parent = input.get();
   write_to_parent(outcome_of(body));

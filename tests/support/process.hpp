@@ -4,10 +4,13 @@
 #include <sys/types.h>
 
 #include <functional>
-#include <lockstep/core/file.hpp>
+#include <lockstep/base/file.hpp>
 #include <string>
 
 namespace lockstep::test {
+
+/// LOCKSTEP_TEST_PATIENCE, or 1: the factor for time limits that a slow machine must not reach.
+[[nodiscard]] int patience();
 
 /// Runs a function in a forked child, which never outlives this object or two minutes. Fork only while the test has
 /// no other thread.

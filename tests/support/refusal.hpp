@@ -4,8 +4,10 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include <array>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -32,6 +34,17 @@ inline void filter_system_call(std::uint32_t number, std::uint32_t action, std::
 /// Makes it fail with `error`.
 inline void refuse_system_call(std::uint32_t number, std::uint32_t error, std::optional<std::uint32_t> first = {}) {
   filter_system_call(number, SECCOMP_RET_ERRNO | error, first);
+}
+
+/// As on a mounted bucket, files can then be neither renamed nor written out of order.
+inline void refuse_renaming() {
+#ifdef SYS_rename
+  refuse_system_call(SYS_rename, ENOSYS);
+#endif
+  refuse_system_call(SYS_renameat, ENOSYS);
+  refuse_system_call(SYS_renameat2, ENOSYS);
+  refuse_system_call(SYS_lseek, ESPIPE);
+  refuse_system_call(SYS_pwrite64, ESPIPE);
 }
 
 /// Makes it end the process with SIGSYS.

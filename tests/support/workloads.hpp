@@ -7,8 +7,8 @@
 
 #include <chrono>
 #include <cstddef>
+#include <lockstep/base/file.hpp>
 #include <lockstep/core/allocate.hpp>
-#include <lockstep/core/file.hpp>
 #include <lockstep/core/log.hpp>
 #include <string>
 #include <string_view>

@@ -5,8 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <lockstep/core/health_access.hpp>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/core/detail/health.hpp>
+#include <lockstep/data/detail/permutation.hpp>
+#include <lockstep/train/detail/buckets/layout.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
 #include <memory>
 #include <ranges>
@@ -56,7 +57,7 @@ std::string reduces_like_all_reduce(CpuReplica& replica, Buckets& buckets, Op op
 }
 
 std::uint64_t calls_so_far(CpuReplica& replica) {
-  return detail::HealthAccess::of(replica)->activity(replica.local_rank()).calls.load();
+  return replica.context()->health->calls(replica.local_rank()).load();
 }
 
 std::string refusal_in(const std::function<void()>& call) {
@@ -167,17 +168,19 @@ TEST_CASE("layouts that differ, overlap or cannot be meant are refused on all re
             std::string all = make(is_odd ? Sizes{3} : Sizes{3, 4}, {});
             all += make(is_odd ? Sizes{3, 5, 4} : Sizes{3, 4, 5}, {});
             all += make({3}, {.bucket_bytes = is_odd ? 8 : 16});
-            all += make({3}, {.bucket_bytes = 0});
+            all += make({3}, {.bucket_bytes = -1});
             all += make({3, SIZE_MAX}, {});
-            return all + refusal_in([&] { const Buckets buckets{replica, {tied, std::span{tied}.last(1)}}; });
+            all += refusal_in([&] { const Buckets buckets{replica, {tied, std::span{tied}.last(1)}}; });
+            std::ranges::replace(all, '\n', '|');
+            return all;
           }};
   const auto lines = job.finish();
   CHECK(lines.size() == 4);
   for (const std::string& line : lines) {
-    check_message(line,
-                  {"ConfigError: ", "the number of tensors: replica 0 has 2, but replica 2 has 1",
-                   "the elements of tensor 1: replica 0 has 4, but replica 2 has 5", "bucket_bytes: replica 0 has 16",
-                   "bucket_bytes is 0, but must be", "is the size negative?", "tensors 0 and 1 overlap"});
+    check_message(line, {"ConfigError: ", R"("number of tensors" is 2 on replica 0, but 1 on replica 2)",
+                         R"("elements of tensor 1" is 4 on replica 0, but 5 on replica 2)",
+                         R"("bucket_bytes" is 16 on replica 0)", "bucket_bytes is -1, but must be",
+                         "is the size negative?", "tensors 0 and 1 overlap"});
   }
 }
 

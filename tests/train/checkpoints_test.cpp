@@ -8,12 +8,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
-#include <iterator>
+#include <functional>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/checkpoints.hpp>
-#include <lockstep/train/load_tensors.hpp>
-#include <map>
+#include <lockstep/train/detail/checkpoint/local_search.hpp>
+#include <lockstep/train/detail/checkpoint/store.hpp>
 #include <ranges>
 #include <string>
 #include <thread>
@@ -21,31 +20,15 @@
 
 #include "support/refusal.hpp"
 #include "support/scratch.hpp"
+#include "train/checkpoint_files.hpp"
 #include "train/sample_state.hpp"
 #include "train/trials.hpp"
 
 namespace lockstep::test {
 namespace {
 
-using Names = std::vector<std::string>;
-
 /// A sample of this step has a large note.
 constexpr int kHugeStep = 99;
-
-const std::string kFirstFile = "checkpoint-000001-step-1.safetensors";
-const std::string kSecondFile = "checkpoint-000002-step-2.safetensors";
-
-Names names_in(const std::string& folder) {
-  Names names;
-  for (const auto& entry : std::filesystem::directory_iterator{folder}) names.push_back(entry.path().filename());
-  std::ranges::sort(names);
-  return names;
-}
-
-std::string bytes_in(const std::string& path) {
-  std::ifstream file{path, std::ios::binary};
-  return {std::istreambuf_iterator<char>{file}, {}};
-}
 
 /// The sample of seed `step`.
 void save_sample(CpuReplica& replica, const std::string& folder, int step, const CheckpointOptions& options = {},
@@ -118,14 +101,71 @@ TEST_CASE("a slice that several replicas hold is saved once") {
   });
 }
 
-TEST_CASE("the checkpoint of format version 1 opens, and is what is written today") {
+TEST_CASE("the kept checkpoint of each format version opens, and today's is written as it was") {
+  for (const std::string version : {"1", "2"}) {
+    check_passes(Layout::threads(3), [&](CpuReplica& replica) {
+      const SampleState restored = restore_sample(replica, LOCKSTEP_TEST_DATA "/checkpoint-v" + version, 1);
+      expect(restored.generator == 100U + static_cast<unsigned>(replica.rank()) &&
+             restored.note == SampleState(replica, 1).note);
+    });
+  }
   const Scratch scratch;
-  const std::string kept = LOCKSTEP_TEST_DATA "/checkpoint-v1";
-  check_passes(Layout::threads(3), [&](CpuReplica& replica) {
-    save_sample(replica, scratch.folder(), 1);
-    expect(restore_sample(replica, kept, 1).generator == 100U + static_cast<unsigned>(replica.rank()));
+  const std::string kept = LOCKSTEP_TEST_DATA "/checkpoint-v2/" + kFirstFile;
+  std::filesystem::copy(kept, scratch.folder());
+  check_passes(Layout::threads(3), [&](CpuReplica& replica) { save_sample(replica, scratch.folder(), 1); });
+  CHECK(bytes_in(scratch.path("checkpoint-000002-step-1.safetensors")) == bytes_in(kept));
+  CHECK(detail::TensorFile{kept}.read_header().metadata.at("format") == "pt");
+}
+
+TEST_CASE("a run goes on from version 1, whose files are then removed in their turn") {
+  const Scratch scratch;
+  std::filesystem::copy(LOCKSTEP_TEST_DATA "/checkpoint-v1", scratch.path("a"));
+  check_passes(Layout::processes(2), [&](CpuReplica& replica) {
+    const auto folder = [&](int holder) { return scratch.path(replica.rank() == holder ? "a" : "b"); };
+    save_sample(replica, folder(1), 2);
+    save_sample(replica, folder(0), 3, {.keep_last = 2});
+    expect(steps_in(scratch.path("a")) == std::vector{1, 3});
+    save_sample(replica, folder(0), 4, {.keep_last = 2});
+    restore_sample(replica, folder(1), 4);
   });
-  CHECK(bytes_in(scratch.path(kFirstFile)) == bytes_in(kept + "/" + kFirstFile));
+  CHECK(steps_in(scratch.path("a")) == std::vector{3, 4});
+}
+
+TEST_CASE("a checkpoint of several files restores, is damaged if one is missing or another's, and is removed whole") {
+  const Scratch scratch;
+  const auto write = [&](std::uint64_t step, float first, float second) {
+    HandMadeFile head{{{"a", first}}};
+    HandMadeFile part{{{"b", second}}};
+    part.header.metadata[detail::checksum_key("b")] =
+        detail::checksum_text(detail::crc32c(std::as_bytes(std::span{part.data})));
+    head.header.metadata["lockstep.file.2"] = detail::header_checksum(part.header);
+    detail::seal_header(head.header, {.replicas = 1, .step = step, .run = 5, .files = 2});
+    const std::string stem = detail::text("checkpoint-00000", step, "-step-", step);
+    scratch.write(stem + ".safetensors", head.bytes());
+    return scratch.write(stem + ".part-2.safetensors", part.bytes());
+  };
+  const auto check_restores = [&](float sum, bool saves = false) {
+    check_passes(Layout::threads(2), [&](CpuReplica& replica) {
+      float a = 0;
+      float b = 0;
+      Checkpoints checkpoints{
+          {replica, TensorList{}.replicated("a", a).replicated("b", b)}, scratch.folder(), {.keep_last = 1}};
+      expect(checkpoints.restore() && a + b == sum);
+      if (saves) checkpoints.save(3);
+    });
+  };
+  const std::string older = write(1, 1, 10);
+  const std::string newer = write(2, 2, 20);
+  check_restores(22);
+  damage_data(newer);
+  check_restores(11);
+  std::filesystem::remove(newer);
+  check_restores(11);
+  std::filesystem::copy(older, newer);
+  check_restores(11);
+  write(2, 2, 20);
+  check_restores(22, true);
+  CHECK(names_in(scratch.folder()) == Names{"checkpoint-000003-step-3.safetensors"});
 }
 
 TEST_CASE("saved on 4 replicas and resumed on 1, 2 and 3, an epoch has every example once") {
@@ -166,18 +206,19 @@ TEST_CASE("the last N and every Kth are kept, over restarts too, and no other fi
                 {"ConfigError", "cannot save step 55", "step-56", "later step"});
 }
 
-TEST_CASE("a changed bit or a cut anywhere in the newest checkpoint falls back to the one before, with a warning") {
+TEST_CASE("a changed bit or a cut anywhere in the newest checkpoint falls back to the one before") {
   const Scratch scratch;
   save_two_steps(scratch.folder());
   const std::string sound = bytes_in(scratch.path(kSecondFile));
-  std::string warnings;
-  std::map<std::string, std::uint64_t> known;
-  detail::Archive archive{scratch.folder(), {3, 0, false}, [&](const std::string& line) { warnings = line; }, known};
+  Names faults;
+  const detail::CheckpointFolder folder{scratch.folder()};
   const auto step_with = [&](const std::string& bytes) {
-    warnings.clear();
     std::filesystem::remove(scratch.path(kSecondFile));  // ext4 would flush a file that is truncated
     scratch.write(kSecondFile, bytes);
-    return archive.open_newest([](const auto& /*saved*/) {}).value().facts.step;
+    detail::LocalSearch search{folder};
+    while (!search.findings().is_verified) search.verify();
+    faults = search.findings().faults;
+    return search.metadata().step;
   };
   const std::size_t data_start = 8 + detail::load_little_endian<std::uint64_t>(std::as_bytes(std::span{sound}).data());
   for (std::size_t at = 0; at < sound.size(); at += at < 8 || at >= data_start ? 1 : 5) {
@@ -185,12 +226,12 @@ TEST_CASE("a changed bit or a cut anywhere in the newest checkpoint falls back t
     std::string changed = sound;
     changed[at] = static_cast<char>(changed[at] ^ (1 << (at % 8)));
     CHECK(step_with(changed) == 1);
-    CHECK((has(warnings, kSecondFile + "\" is damaged") && has(warnings, "Going back to step 1")));
+    CHECK(has(faults.at(0), kSecondFile + "\" is damaged"));
     if (at % 7 == 0) CHECK(step_with(sound.substr(0, at)) == 1);
   }
   CHECK(step_with(sound + " ") == 1);
   CHECK(step_with(sound) == 2);
-  CHECK(warnings.empty());
+  CHECK(faults.empty());
 }
 
 TEST_CASE("a damaged checkpoint is set aside by the next save, and with no sound one restoring fails") {
@@ -205,6 +246,7 @@ TEST_CASE("a damaged checkpoint is set aside by the next save, and with no sound
         Checkpoints checkpoints{State{replica, sample.list()}, scratch.folder(), {.keep_last = 1}};
         expect(checkpoints.restore().value().step == 1 && sample.has_tensors_of({replica, 1}));
         expect(has(warnings, "is damaged: it is cut short") == replica.is_chief());
+        expect(has(warnings, "Going back to step 1") == replica.is_chief());
         checkpoints.save(2);
       },
       noting_warnings(warnings));
@@ -244,11 +286,11 @@ TEST_CASE("a checkpoint of another state or a later release is an error, and not
       },
       {"DataError", "replica 1", R"("b" has 3 bytes in the state, but 4)"});
 
-  detail::SafetensorsHeader later{.tensors = {}, .metadata = {{detail::kVersionKey, "2"}}};
+  detail::SafetensorsHeader later{.tensors = {}, .metadata = {{detail::kVersionKey, "3"}}};
   later.metadata[detail::kHeaderChecksumKey] = detail::header_checksum(later);
   scratch.write(kSecondFile, detail::encode_header(later));
   check_refused(Layout::threads(2), [&](CpuReplica& replica) { restore_sample(replica, scratch.folder(), 1); },
-                {"ConfigError", R"(format version "2")", "later release"});
+                {"ConfigError", R"(format version "3")", "later release"});
 }
 
 TEST_CASE("folders, options and steps that cannot be meant are refused on all replicas") {
@@ -265,7 +307,7 @@ TEST_CASE("folders, options and steps that cannot be meant are refused on all re
                 {"ConfigError", "keep_last is 0"});
   check_refused(Layout::threads(2),
                 [&](CpuReplica& replica) { save_sample(replica, scratch.folder(), replica.rank()); },
-                {"ConfigError", "the chief has step 0 and replica 1 has step 1"});
+                {"ConfigError", R"("step" is 0 on replica 0, but 1 on replica 1)"});
   CHECK(names_in(scratch.folder()) == Names{"file"});
 }
 
@@ -314,29 +356,47 @@ TEST_CASE("a run that has not restored, and a second job, cannot push another's 
 }
 
 TEST_CASE("a chief that was frozen before or inside a save cannot replace a later group's checkpoint") {
-  const Scratch scratch;
-  check_passes(Layout::threads(1), [&](CpuReplica& replica) {
-    const State state{replica, TensorList{}};
-    const detail::CheckpointContents contents{detail::StateAccess::core_of(state)};
-    std::map<std::string, std::uint64_t> known_before;
-    std::map<std::string, std::uint64_t> known_after;
-    detail::Archive frozen{scratch.folder(), {1, 0, false}, {}, known_before};
-    detail::Archive successor{scratch.folder(), {1, 0, false}, {}, known_after};
-    const auto begin = [&](detail::Archive& archive, std::uint64_t step, std::uint64_t generation) {
-      archive.begin(contents, {.replicas = 1, .step = step, .author = {7, generation}});
-    };
-    const auto refusal = [](const std::function<void()>& call) { return outcome_of([&] { return call(), ""; }); };
-    begin(frozen, 20, 1);
-    frozen.finish();
-    begin(frozen, 30, 1);
-    begin(successor, 15, 2);  // from a commit before the last checkpoint
-    expect(has(refusal([&] { frozen.finish(); }), "it was removed"));
-    begin(frozen, 30, 1);  // leaves its successor's file alone
-    successor.finish();
-    expect(refusal([&] { frozen.finish(); }).starts_with("PeerLost"));
-    expect(has(refusal([&] { begin(frozen, 40, 1); }), "is of group 2"));
-    expect(names_in(scratch.folder()) == Names{"checkpoint-000002-step-15.safetensors"});
-  });
+  for (const bool can_rename : {true, false}) {
+    const Scratch scratch;
+    check_passes(Layout::threads(1), [&](CpuReplica& replica) {
+      if (!can_rename) refuse_renaming();
+      float weight = 0;
+      const detail::StateCore before{detail::ErasedReplica::of(replica),
+                                     detail::TensorMemory{nullptr},
+                                     {.tensors = {{"w",
+                                                   {"F32", detail::SliceLayout::whole({}),
+                                                    detail::WatchedSpan{detail::raw_span(std::span{&weight, 1})}}}},
+                                      .own = {}}};
+      const detail::StateCore after{before.replica, before.memory, before.listing};
+      const detail::HeaderBuilder contents = detail::CheckpointContents{before, 0}.described_with({});
+      detail::CheckpointStore frozen{detail::CheckpointFolder{scratch.folder()}, {{1, 0}, false}, before, 0};
+      detail::CheckpointStore successor{detail::CheckpointFolder{scratch.folder()}, {{1, 0}, false}, after, 0};
+      const auto begin = [&](detail::CheckpointStore& store, std::uint64_t step, std::uint64_t generation) {
+        store.begin(contents, {.replicas = 1, .step = step, .writer = {7, generation}}, true);
+      };
+      const auto finish = [&](detail::CheckpointStore& store) {
+        const std::string outcome =
+            outcome_of([&] { return store.append(std::as_bytes(std::span{&weight, 1})), store.finish(), "saved"; });
+        store.abandon();
+        return outcome;
+      };
+      begin(frozen, 20, 1);
+      expect(finish(frozen) == "saved");
+      begin(frozen, 30, 1);
+      begin(successor, 15, 2);  // from a commit before the last checkpoint
+      expect(has(finish(frozen), "it was removed"));
+      begin(frozen, 30, 1);  // leaves its successor's file alone
+      expect(finish(successor) == "saved");
+      expect(finish(frozen).starts_with("PeerLost"));
+      expect(has(outcome_of([&] { return begin(frozen, 40, 1), ""; }), "is of group 2"));
+      expect(names_in(scratch.folder()) == Names{"checkpoint-000002-step-15.safetensors"});
+
+      begin(successor, 50, 2);
+      begin(frozen, 50, 3);  // the same name
+      expect(finish(frozen) == "saved" && finish(successor) != "saved");
+      expect(names_in(scratch.folder()) == Names{"checkpoint-000003-step-50.safetensors"});
+    });
+  }
 }
 
 TEST_CASE("a save is made though the one before it failed, and a hook that fails does so on all replicas") {
@@ -370,59 +430,46 @@ TEST_CASE("a checkpoint that cannot be synced does not appear") {
   const Scratch scratch;
   check_refused(Layout::processes(2),
                 [&](CpuReplica& replica) {
+                  Checkpoints checkpoints{{replica, TensorList{}}, scratch.folder()};
                   refuse_system_call(SYS_fsync, EIO);
-                  save_sample(replica, scratch.folder(), 1);
+                  checkpoints.save(1);
                 },
                 {"DataError", "cannot write", kFirstFile, "Input/output error"});
   CHECK(names_in(scratch.folder()).empty());
 }
 
-TEST_CASE("load_tensors takes a subset by name, converts floats, and leaves the rest") {
-  const std::string path = LOCKSTEP_TEST_DATA "/checkpoint-v1/" + kFirstFile;
-  check_passes(Layout::tcp(2), [&](CpuReplica& replica) {
-    std::vector<fp16> weights(6);
-    std::vector<double> row(7);
-    std::vector<float> head{9};
-    TensorList tensors;
-    tensors.replicated("weights", weights, {2, 3}).replicated("head", head);
-    tensors.sliced("columns", row, Slice::box({2, 7}, {replica.rank(), 0}, {1, 7}));
-    const State state{replica, tensors};
-    expect(load_tensors(state, path, {.names = {"columns"}}) == Names{"columns"});
-    expect(row[6] == 7 + (7 * replica.rank()) && static_cast<float>(weights[5]) == 0);
-    expect(load_tensors(state, replica.is_chief() ? path : "") == Names{"columns", "weights"});
-    expect(static_cast<float>(weights[5]) == 1.5F && head[0] == 9);
-
-    std::vector<float> renamed(3);
-    load_tensors({replica, TensorList{}.replicated("x", renamed)}, path,
-                 {.name_in_file = [](const auto&) { return kAwkwardName; }});
-    expect(renamed == std::vector<float>{1, -0.5, 256});
-  });
-}
-
-TEST_CASE("load_tensors names what keeps it from loading") {
+TEST_CASE("what would fail at the first save fails at the start, unless there is a checkpoint to restore") {
   const Scratch scratch;
-  std::string bytes = bytes_in(LOCKSTEP_TEST_DATA "/checkpoint-v1/" + kFirstFile);
-  const std::string sound = scratch.write("sound", bytes);
-  bytes[bytes.find("\x9a\x99\x99\x99")] = 0;  // in 1.1, the scalar
-  const auto loading = [](const std::string& path, const char* name, std::vector<int> shape, LoadOptions options = {}) {
-    return [=](CpuReplica& replica) {
-      std::vector<float> values(shape.empty() ? 1 : 3);
-      load_tensors({replica, TensorList{}.replicated(name, values, shape)}, path, options);
+  const auto opening = [&](std::size_t floats, const CheckpointOptions& options, const std::function<void()>& first) {
+    return [&scratch, floats, options, first](CpuReplica& replica) {
+      std::vector<float> weights(floats);
+      const State state{replica, TensorList{}.replicated("w", weights)};
+      first();
+      const Checkpoints checkpoints{state, scratch.folder(), options};
     };
   };
-  const Layout two = Layout::threads(2);
-  check_refused(two, loading(sound, "weights", {3}),
-                {"DataError", R"("weights" is F32[3] in the state, but F32[2, 3])"});
-  check_refused(two, loading(sound, "flags", {3}), {"DataError", "but BOOL[3]"});
-  check_refused(two, loading(sound, "other", {3}),
-                {"DataError", "none of the state's tensors", R"(names like "columns")"});
-  check_refused(two, loading(sound, "other", {3}, {.names = {"other"}}), {"DataError", "but missing in the file"});
-  check_refused(two, loading(sound, "other", {3}, {.names = {"typo"}}), {"ConfigError", R"(no tensor "typo")"});
-  check_refused(two, loading(scratch.write("damaged", bytes), "scalar", {}),
-                {"DataError", "/damaged", "does not match its checksum"});
-  check_refused(two, loading(scratch.path("none"), "a", {}), {"DataError", "/none", "No such file"});
-  check_refused(two, loading(scratch.write("lfs", "version https://git-lfs"), "a", {}),
-                {"DataError", "limit is 100000000", "Git LFS"});
+  const auto refuse_sync = [] { refuse_system_call(SYS_fsync, EROFS); };
+  const auto limit_files = [] {
+    const rlimit size{.rlim_cur = 4096, .rlim_max = RLIM_INFINITY};
+    ::setrlimit(RLIMIT_FSIZE, &size);
+  };
+  const Layout two = Layout::tcp(2);
+  check_refused(two, opening(1, {}, refuse_sync), {"DataError", "checkpoints cannot be saved in", "Read-only"});
+  check_refused(two, opening(5000, {}, limit_files), {"DataError", "20000 bytes", "ulimit -f"});
+  check_refused(Layout::threads(1), opening(1, {.settings = {{"text", std::string(9'000'000, 'x')}}}, [] {}),
+                {"ConfigError", "lockstep.setting.text", "the limit"});
+  CHECK(names_in(scratch.folder()).empty());
+
+  save_two_steps(scratch.folder());
+  std::string warnings;
+  check_passes(
+      two,
+      [&](CpuReplica& replica) {
+        refuse_sync();
+        restore_sample(replica, scratch.folder(), 2);
+        expect(has(warnings, "checkpoints cannot be saved in") == replica.is_chief());
+      },
+      noting_warnings(warnings));
 }
 
 }  // namespace lockstep::test

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/descriptor.hpp>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
 #include <span>
 #include <string>
@@ -14,6 +14,7 @@
 
 #include "support/checks.hpp"
 #include "support/job.hpp"
+#include "train/trials.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -95,17 +96,43 @@ TEST_CASE("many chunks are compressed on their way, and within a host nothing is
   check_all(Job{Layout::processes(2), body}.finish(), 2, "exact; ");
 }
 
-TEST_CASE("replicas with different wire formats, and a compressed maximum, are refused") {
-  Job job{Layout::tcp(2), [](CpuReplica& replica) {
-            const std::string differing = outcome_of([&] {
-              return std::to_string(replica.is_chief() ? GradientBuckets<float, Cpu, Wire::bf16>{replica, {9}}.size()
-                                                       : GradientBuckets<float, Cpu, Wire::int8>{replica, {9}}.size());
-            });
-            return differing + outcome_of([&] {
-                     return std::to_string(GradientBuckets<float, Cpu, Wire::int8>{replica, {9}, {.op = max}}.size());
-                   });
-          }};
-  check_message(job.finish().at(0), {"ConfigError: ", "differ in the wire format", "only a sum or a mean"});
+TEST_CASE("the option wire gives the bits of the template argument") {
+  check_passes(Layout::tcp(2), [](CpuReplica& replica) {
+    const auto two_steps = [&](auto&& buckets) {
+      for (int step = 0; step < 2; ++step) {  // the second has the residuals of the first
+        for (std::size_t index = 0; float& value : buckets[0]) value = gradient_of(replica.rank(), index++);
+        buckets.ready(0);
+        buckets.wait();
+      }
+      return std::vector(buckets[0].begin(), buckets[0].end());
+    };
+    const auto chosen = [&](Wire wire) { return two_steps(GradientBuckets<float>{replica, {5000}, {.wire = wire}}); };
+    const auto exact = chosen(Wire::exact);
+    const auto halves = chosen(Wire::bf16);
+    const auto bytes = chosen(Wire::int8);
+    expect(exact != halves && exact != bytes && halves != bytes);
+    expect(exact == two_steps(GradientBuckets<float>{replica, {5000}}));
+    expect(halves == two_steps(GradientBuckets<float, Cpu, Wire::bf16>{replica, {5000}}));
+    expect(bytes == two_steps(GradientBuckets<float, Cpu, Wire::int8>{replica, {5000}, {.wire = Wire::int8}}));
+  });
+}
+
+TEST_CASE("wire formats that differ, contradict each other or cannot be are refused") {
+  using Int8Buckets = GradientBuckets<float, Cpu, Wire::int8>;
+  const auto refused = [](const Trial& trial, const std::string& words) {
+    check_refused(Layout::threads(2), trial, {"ConfigError: ", words});
+  };
+  refused(
+      [](CpuReplica& replica) {
+        replica.is_chief() ? void(GradientBuckets<float, Cpu, Wire::bf16>{replica, {9}})
+                           : void(Int8Buckets{replica, {9}});
+      },
+      R"("wire" is "bf16" on replica 0, but "int8" on replica 1)");
+  refused([](CpuReplica& replica) { Int8Buckets{replica, {9}, {.op = max}}; }, "only a sum or a mean");
+  refused([](CpuReplica& replica) { Int8Buckets{replica, {9}, {.wire = Wire::exact}}; },
+          "the option wire is exact, but the template argument is Wire::int8");
+  refused([](CpuReplica& replica) { GradientBuckets<double>{replica, {9}, {.wire = Wire::bf16}}; },
+          "only float gradients can be compressed, and these are double");
 }
 
 }  // namespace lockstep::test

@@ -244,17 +244,18 @@ TEST_CASE("a later group follows the checkpoint that the job restored, and no ot
 }
 
 TEST_CASE("on a tie the half without the chief stops, though the chief's port refuses it") {
-  ElasticJob job{2, true, {1, 256}, {.liveness_timeout = 2s}};
+  ElasticJob job{2, true, {1, 256}, {.join_timeout = 6s, .liveness_timeout = 2s}};
   job.await(1, "size 2");
   job[0].signal(SIGKILL);
-  check_message(job[1].finish(), {"PeerLost", "it hears 1 of the 2 workers of group 1", "from its checkpoint"});
+  check_message(lines_of(job[1].finish()).back(),
+                {"PeerLost", "it hears 1 of the 2 workers of group 1", "from its checkpoint"});
 }
 
 TEST_CASE("after a partition only the majority goes on, whether the firewall drops or refuses") {
   for (const char* const verdict : {"drop", "reject with tcp reset"}) {
     const Hosts hosts{3};
     if (!hosts.exist()) return;
-    ElasticJob job{3, true, {1, 256}, {.liveness_timeout = 2s}, &hosts};
+    ElasticJob job{3, true, {1, 256}, {.join_timeout = 6s, .liveness_timeout = 2s}, &hosts};
     job.await(0, "size 3");
     REQUIRE(hosts.run(
         0,
@@ -263,7 +264,8 @@ TEST_CASE("after a partition only the majority goes on, whether the firewall dro
                      verdict, "; }; }'")));
     job.await(1, "size 2");
     const std::string minority = job[0].finish();
-    CHECK(has(minority, "PeerLost: lockstep: this worker cannot go on: it hears 1 of the 3 workers"));
+    check_message(lines_of(minority).back(),
+                  {"PeerLost: lockstep: this worker cannot go on: after 6 s", "it hears 1 of the 3 workers"});
     CHECK_FALSE(has(minority, "size"));
     job.finish({1, 2});
   }

@@ -56,8 +56,8 @@ constexpr std::array<std::uint32_t, 4> philox_block(std::uint64_t key, std::uint
 
 TEST_CASE("logical shards are the same for any replicas, in short batches and with padding too") {
   const Scratch scratch;
-  const std::string first_file = scratch.write("a", "");
-  scratch.write("b", "");
+  const std::string first_file = scratch.write("a", "a");
+  scratch.write("b", "b");
   const std::string expected = " 0:0,1, 1:2,3, 2:4,5, 3:6, 4:; 0:7,8, 1:9, 2: 3: 4:;";
   for (const Layout& layout :
        {Layout::threads(1), Layout::threads(2), Layout::threads(3), Layout::threads(7), Layout::mixed()}) {
@@ -110,7 +110,7 @@ TEST_CASE("reproducible mode refuses batches that depend on the layout, and repl
   refuses({.sharding = Sharding::off}, 0, "cannot take Sharding::off");
   refuses({.sharding = Sharding::file}, 0, "cannot take Sharding::file");
   refuses({.micro_batch = 2}, 0, "leave micro_batch out");
-  refuses({}, 1, "reproducible: replica 0 has 8, but replica 1 has 9");
+  refuses({}, 1, R"(reproducible" is 8 on replica 0, but 9 on replica 1)");
   refuses({}, 5000, "logical shards is 5008, but must be from 1 to 4096");
   const auto per_replica = [](CpuReplica& replica) {
     static_cast<void>(distribute(replica, [](const InputShard&) { return first_numbers(9); },

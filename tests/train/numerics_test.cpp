@@ -9,8 +9,10 @@
 #include <cstring>
 #include <lockstep/train/batch_statistics.hpp>
 #include <lockstep/train/clipping.hpp>
+#include <lockstep/train/gradient_buckets.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/metric.hpp>
+#include <lockstep/train/sharded_update.hpp>
 #include <string>
 #include <vector>
 

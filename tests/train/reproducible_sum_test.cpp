@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <lockstep/cpu/detail/private_memory.hpp>
+#include <lockstep/train/detail/reproducible/tree.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
 #include <memory>
 #include <string>
@@ -116,18 +118,18 @@ TEST_CASE("a reproducible sum works without shared memory, and on a user's own r
 }
 
 TEST_CASE("a replica keeps a logarithmic number of buffers") {
-  CHECK(detail::Merging::of_run(8, {0, 8}).depth() == 4);
-  CHECK(detail::Merging::of_run(8, {4, 2}).depth() == 2);
-  CHECK(detail::Merging::of_run(4096, {0, 4096}).depth() == 13);
+  CHECK(detail::ReductionTree::of_run(8, {0, 8}).depth() == 4);
+  CHECK(detail::ReductionTree::of_run(8, {4, 2}).depth() == 2);
+  CHECK(detail::ReductionTree::of_run(4096, {0, 4096}).depth() == 13);
   CHECK(detail::nodes_by_rank(8, 3) == std::vector<std::vector<Shard>>{{{0, 2}, {2, 1}}, {{3, 1}, {4, 2}}, {{6, 2}}});
 }
 
 TEST_CASE("replicas that disagree on a reproducible sum, or misuse it, are told") {
   const Layout pair = Layout::threads(2);
   check_refused(pair, [](CpuReplica& replica) { ReproducibleSum<float>{replica, 5, {8 + replica.rank()}}; },
-                {"ConfigError", "replica 0 has 5 floats over 8 shards, but replica 1 has 5 floats over 9 shards"});
+                {"ConfigError", R"("shards" is 8 on replica 0, but 9 on replica 1)"});
   check_refused(pair, [](CpuReplica& replica) { ReproducibleSum<float>{replica, 5 - (6 * replica.rank())}; },
-                {"ConfigError", "replica 1 has -1 floats"});
+                {"ConfigError", R"("count" is 5 on replica 0, but -1 on replica 1)"});
   check_refused(pair, [](CpuReplica& replica) { ReproducibleSum<float>{replica, 5, {0}}; },
                 {"ConfigError", "the number of logical shards is 0, but must be from 1 to 4096"});
   check_refused(pair, [](CpuReplica& replica) { static_cast<void>(ReproducibleSum<float>{replica, 5}.term(1)); },

@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
-#include <lockstep/train/checkpoint/header_parser.hpp>
+#include <lockstep/train/detail/checkpoint/header_parser.hpp>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -25,7 +25,7 @@ TEST_CASE("a safetensors header may have any order, padding, escapes, unknown ty
 TEST_CASE("a safetensors header that is wrong is refused with the reason") {
   const std::string first = R"({"a":{"dtype":"U8","shape":[4],"data_offsets":[0,4]})";
   std::string many_keys = R"({"__metadata__":{)";
-  for (std::size_t key = 0; key < detail::kMostHeaderEntries; ++key) many_keys += detail::text("\"", key, R"(":"",)");
+  for (std::size_t key = 0; key < detail::kMaxHeaderEntries; ++key) many_keys += detail::text("\"", key, R"(":"",)");
   const std::vector<std::tuple<std::string, std::size_t, std::string>> cases{
       {first + R"(,"b":{"dtype":"U8","shape":[4],"data_offsets":[3,7]}})", 7, R"("a" and "b" overlap)"},
       {first + R"(,"b":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}})", 4, "overlap"},
@@ -46,6 +46,8 @@ TEST_CASE("a safetensors header that is wrong is refused with the reason") {
       {R"({"a":{"dtype":"U8","shape":[1],"shape":[1]}})", 0, R"("shape" twice)"},
       {R"({"a":{"dtype":"U8","data_offsets":[0,1]}})", 1, "needs a dtype, a shape"},
       {R"({"__metadata__":{"step":1}})", 0, "a number out of place"},
+      {first + std::string(1'100'000, '\n'), 4, "more than 1048576 bytes between two strings"},
+      {R"({"a\"b)" + std::string(8'400'000, 'a'), 0, "more than 8388608 bytes in one string"},
       {std::string(1'000'000, '['), 0, "a list out of place"},
       {R"({"a":{"x":)" + std::string(1'000'000, '['), 0, "32 levels"}};
   for (const auto& entry : cases) {

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <lockstep/cpu/kernels/float_mode.hpp>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/cpu/detail/float_mode.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <span>
 #include <type_traits>
 #include <vector>

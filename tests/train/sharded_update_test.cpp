@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/clipping.hpp>
 #include <lockstep/train/loss_scaler.hpp>

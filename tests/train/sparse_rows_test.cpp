@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/sparse_rows.hpp>
 #include <set>
 #include <vector>
@@ -47,7 +47,8 @@ TEST_CASE("sparse rows leave other rows alone, and refuse rows and tables that c
   check_passes(two, reducing(6, 2, 2));
   check_refused(two, reducing(6, 2, 3), {"ConfigError", "replica 1 lists row 3 of a table of 3 rows"});
   check_refused(two, reducing(6, 2, -1), {"ConfigError", "row -1"});
-  check_refused(two, reducing(8, 2, 0), {"ConfigError", "replica 1 has 8 values", "the chief 6"});
+  check_refused(two, reducing(8, 2, 0),
+                {"ConfigError", R"("values in the table" is 6 on replica 0, but 8 on replica 1)"});
   check_refused(two, reducing(6, 4, 0), {"ConfigError", "whole rows"});
   check_refused(two, reducing(6, 0, 0), {"ConfigError", "rows of 0"});
 }

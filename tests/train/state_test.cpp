@@ -42,9 +42,26 @@ TEST_CASE("the order of listing does not matter, and every difference is named o
           tensors.replicated("shape", six, {3, 2}).replicated("type", wide).replicated("new", six);
         const State state{replica, tensors};
       },
-      {"ConfigError", R"("shape" is replicated F32[3, 2] on replica 2, but replicated F32[2, 3] on the chief)",
-       R"("type" is replicated F64[6])", R"("new" is replicated F32[6] on replica 2, but missing)",
-       R"("old" is missing on replica 2, but own bytes on the chief)"});
+      {"ConfigError", R"("shape" is replicated F32[2, 3] on replica 0, but replicated F32[3, 2] on replica 2)",
+       R"("type" is replicated F32[6] on replica 0, but replicated F64[6])",
+       R"("new" is missing on replica 0, but replicated F32[6] on replica 2)",
+       R"("old" is own bytes on replica 0, but missing on replica 2)", "must list the same tensors"});
+}
+
+TEST_CASE("a copy of a list is independent of it") {
+  check_passes(Layout::threads(2), [](CpuReplica& replica) {
+    int first = replica.rank() + 5;
+    int second = first;
+    TensorList original;
+    original.replicated("first", first);
+    TensorList copy = original;
+    copy.replicated("second", second);
+    const State smaller{replica, original};
+    expect(first == 5 && second == replica.rank() + 5);
+    original = copy;
+    const State larger{replica, original};
+    expect(second == 5);
+  });
 }
 
 TEST_CASE("slices must cover their tensor once") {
@@ -68,7 +85,7 @@ TEST_CASE("slices must cover their tensor once") {
 
 TEST_CASE("the runs of a box are its elements in row-major order") {
   for (std::size_t choice = 0; choice < 27; ++choice) {  // each axis whole, its inside, or its last place
-    detail::Portion box{.shape = {4, 5, 6}};
+    detail::SliceLayout box{.shape = {4, 5, 6}};
     for (std::size_t rest = choice; const std::size_t size : box.shape) {
       box.start.push_back(std::array<std::size_t, 3>{0, 1, size - 1}[rest % 3]);
       box.count.push_back(std::array<std::size_t, 3>{size, size - 2, 1}[rest % 3]);

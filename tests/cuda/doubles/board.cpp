@@ -21,7 +21,7 @@ namespace lockstep::doubles {
 constexpr std::uint64_t kPostsKept = 3;
 
 /// Written only by its rank.
-struct Board::Seat {
+struct Board::RankSlot {
   std::atomic<pid_t> process;
   std::atomic<bool> has_joined;
   std::atomic<bool> has_left;
@@ -36,7 +36,7 @@ namespace {
 using detail::File;
 
 constexpr std::uint64_t kMagic = 0x00ff'0a00'8064'0001;  // text handling would mangle these bytes
-constexpr std::size_t kSeatBytes = 16384;
+constexpr std::size_t kSlotBytes = 16384;
 
 [[noreturn]] void fail(const char* call) {
   const int error = errno;
@@ -47,7 +47,7 @@ void require(bool succeeded, const char* call) {
   if (!succeeded) fail(call);
 }
 
-/// The file is sparse: after the seats, each input has more room than it can need.
+/// The file is sparse: after the slots, each input has more room than it can need.
 off_t place_of(int rank, std::uint64_t number) {
   return static_cast<off_t>((static_cast<std::uint64_t>(rank) * kPostsKept + number % kPostsKept + 1) << 36U);
 }
@@ -104,7 +104,7 @@ Invitation invite() {
   const auto now = static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
   const Invitation invitation{kMagic, static_cast<std::uint64_t>(::getpid()), (now << 8U) + ++made};
   File file{::memfd_create("nccl-double", MFD_CLOEXEC)};
-  require(file && ::ftruncate(file.get(), kSeatBytes) == 0, "memfd_create");
+  require(file && ::ftruncate(file.get(), kSlotBytes) == 0, "memfd_create");
   File listener{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   if (listener.get() < 0) fail("socket");
   const sockaddr_un address = socket_address(invitation);
@@ -128,22 +128,22 @@ Board::Board(const Invitation& invitation, int rank, const Identity& identity)
 }
 
 Board::~Board() {
-  if (seats_ != nullptr) ::munmap(seats_, kSeatBytes);
+  if (slots_ != nullptr) ::munmap(slots_, kSlotBytes);
 }
 
 void Board::take_seat() {
-  static_assert(kMostRanks * sizeof(Seat) <= kSeatBytes);
-  void* const mapping = ::mmap(nullptr, kSeatBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+  static_assert(kMostRanks * sizeof(RankSlot) <= kSlotBytes);
+  void* const mapping = ::mmap(nullptr, kSlotBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   require(mapping != MAP_FAILED, "mmap");
-  seats_ = static_cast<Seat*>(mapping);
-  Seat& seat = seats_[rank_];
-  if (seat.process.exchange(::getpid()) != 0) broken_rule("two ranks claim number " + std::to_string(rank_));
-  seat.identity = identity_;
-  seat.has_joined = true;
+  slots_ = static_cast<RankSlot*>(mapping);
+  RankSlot& slot = slots_[rank_];
+  if (slot.process.exchange(::getpid()) != 0) broken_rule("two ranks claim number " + std::to_string(rank_));
+  slot.identity = identity_;
+  slot.has_joined = true;
 }
 
 Board::Joining Board::join() {
-  if (seats_ == nullptr) {
+  if (slots_ == nullptr) {
     if (!socket_) return Joining::refused;
     Parcel parcel;
     const ssize_t received = ::recvmsg(socket_.get(), &parcel.header, MSG_CMSG_CLOEXEC);
@@ -157,22 +157,22 @@ Board::Joining Board::join() {
     take_seat();
   }
   for (int other = 0; other < ranks(); ++other) {
-    if (!seats_[other].has_joined) return Joining::waiting;
+    if (!slots_[other].has_joined) return Joining::waiting;
     if (identity_of(other).ranks != ranks()) broken_rule("the ranks disagree on how many they are");
   }
   return Joining::complete;
 }
 
 void Board::leave() {
-  if (seats_ != nullptr) seats_[rank_].has_left = true;
+  if (slots_ != nullptr) slots_[rank_].has_left = true;
 }
 
-const Identity& Board::identity_of(int other) const { return seats_[other].identity; }
+const Identity& Board::identity_of(int other) const { return slots_[other].identity; }
 
 bool Board::is_gone(int other) const {
-  if (seats_[other].has_left) return true;
+  if (slots_[other].has_left) return true;
   // A signal would still find a process that its parent has not collected.
-  const std::string path = "/proc/" + std::to_string(seats_[other].process) + "/stat";
+  const std::string path = "/proc/" + std::to_string(slots_[other].process) + "/stat";
   const File status{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
   std::array<char, 128> text{};
   if (!status || ::read(status.get(), text.data(), text.size() - 1) <= 0) return true;
@@ -186,18 +186,18 @@ void Board::post(std::uint64_t number, const Signature& signature, const void* i
     require(written > 0, "pwrite");
     done += static_cast<std::size_t>(written);
   }
-  seats_[rank_].signatures[number % kPostsKept] = signature;
-  seats_[rank_].posted = number;
+  slots_[rank_].signatures[number % kPostsKept] = signature;
+  slots_[rank_].posted = number;
 }
 
-bool Board::has_posted(int other, std::uint64_t number) const { return seats_[other].posted >= number; }
+bool Board::has_posted(int other, std::uint64_t number) const { return slots_[other].posted >= number; }
 
-void Board::give_up(std::uint64_t number) { seats_[rank_].given_up = number; }
+void Board::give_up(std::uint64_t number) { slots_[rank_].given_up = number; }
 
-bool Board::has_given_up(int other, std::uint64_t number) const { return seats_[other].given_up >= number; }
+bool Board::has_given_up(int other, std::uint64_t number) const { return slots_[other].given_up >= number; }
 
 const Signature& Board::signature_of(int other, std::uint64_t number) const {
-  return seats_[other].signatures[number % kPostsKept];
+  return slots_[other].signatures[number % kPostsKept];
 }
 
 void Board::read(int other, std::uint64_t number, std::size_t offset, void* to, std::size_t size) const {

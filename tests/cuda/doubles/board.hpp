@@ -5,7 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/core/file.hpp>
+#include <lockstep/base/file.hpp>
 
 namespace lockstep::doubles {
 
@@ -61,7 +61,7 @@ class Board {
   void read(int other, std::uint64_t number, std::size_t offset, void* to, std::size_t size) const;
 
  private:
-  struct Seat;
+  struct RankSlot;
 
   void take_seat();
 
@@ -69,7 +69,7 @@ class Board {
   Identity identity_;
   detail::File socket_;
   detail::File file_;
-  Seat* seats_ = nullptr;
+  RankSlot* slots_ = nullptr;
 };
 
 }  // namespace lockstep::doubles

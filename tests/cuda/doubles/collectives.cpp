@@ -2,6 +2,7 @@
 #include "doubles/collectives.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -125,7 +126,8 @@ class QueuedCollective final : public Collective {
   }
 
   [[nodiscard]] bool can_finish() const override {
-    return link_->is_aborted || has_all_inputs() || is_sent() || is_fed_garbage();
+    return link_->is_aborted || has_all_inputs() || is_sent() || is_fed_garbage() ||
+           (knobs().mismatch_ends && have_all_posted());
   }
 
   void finish() override {
@@ -149,6 +151,12 @@ class QueuedCollective final : public Collective {
  private:
   static std::byte* open(const Extent& extent) {
     return static_cast<std::byte*>(translate_bytes(extent.pointer, extent.size, 1));
+  }
+
+  [[nodiscard]] bool have_all_posted() const {
+    bool all_have = true;
+    for (int other = 0; other < board_.ranks(); ++other) all_have &= board_.has_posted(other, number_);
+    return all_have;
   }
 
   [[nodiscard]] bool has_all_inputs() const {
@@ -180,7 +188,7 @@ class QueuedCollective final : public Collective {
   [[nodiscard]] bool agrees(int other) const {
     const Signature& theirs = board_.signature_of(other, number_);
     if (theirs == signature_) return true;
-    if (knobs().mismatch_hangs) return false;
+    if (knobs().mismatch_hangs || knobs().mismatch_ends) return false;
     broken_rule("mismatched collectives: number " + std::to_string(number_) + " is " + signature_.data() + " on rank " +
                 std::to_string(board_.rank()) + " but " + theirs.data() + " on rank " + std::to_string(other));
   }
@@ -234,6 +242,17 @@ void check_buffers(const Call& call, const std::vector<Call>& earlier, const Boa
       broken_rule("collectives of one group run at once, but one writes a buffer of another");
     }
   }
+}
+
+NcclCall describe(const Call& call, const Board& board) {
+  const bool has_parts = call.pattern == Pattern::reduce_scatter || call.pattern == Pattern::all_gather;
+  const std::uintptr_t bits = address_of(call.send) | address_of(call.receive) | 256U;
+  return {.name = name_of(call.pattern),
+          .type = call.type,
+          .op = call.op,
+          .bytes = bytes_of(call, has_parts ? board.ranks() : 1),
+          .alignment = std::size_t{1} << static_cast<unsigned>(std::countr_zero(bits)),
+          .stream = call.stream};
 }
 
 std::unique_ptr<Collective> make_collective(const Call& call, std::shared_ptr<Link> link, std::uint64_t number,

@@ -41,6 +41,9 @@ struct Link {
 /// independent of the `earlier` calls in its group. Needs the machine's mutex.
 void check_buffers(const Call& call, const std::vector<Call>& earlier, const Board& board, int device);
 
+/// For `take_nccl_calls`.
+[[nodiscard]] NcclCall describe(const Call& call, const Board& board);
+
 /// The communicator's `number`th collective, which was launched in a group of `group_size`.
 [[nodiscard]] std::unique_ptr<Collective> make_collective(const Call& call, std::shared_ptr<Link> link,
                                                           std::uint64_t number, std::size_t group_size);

@@ -1,5 +1,7 @@
 #include "doubles/communicator.hpp"
 
+#include <utility>
+
 namespace lockstep::doubles {
 namespace {
 
@@ -33,6 +35,9 @@ void ncclComm::begin() {
 
 ncclResult_t ncclComm::push(Lock& lock) {
   if (job == Job::finalize) advance(lock, {last_});
+  if (job == Job::launch && !calls.empty() && is_full(*calls.front().stream)) {
+    advance(lock, {calls.front().stream->queued.front()});
+  }
   attempt();
   return state;
 }
@@ -47,6 +52,10 @@ ncclResult_t ncclComm::poll(Lock& lock) {
     state = nccl_failure(ncclRemoteError, "the connection to another rank was closed");
   }
   return state;
+}
+
+void ncclComm::wait_until_unused(Lock& lock) const {
+  wait_until(lock, [&] { return advance(lock, {last_}) && in_graphs_.use_count() == 1; });
 }
 
 void ncclComm::retire(const char* call) {
@@ -89,23 +98,27 @@ ncclResult_t ncclComm::attempt_init() const {
 }
 
 ncclResult_t ncclComm::attempt_launch() {
-  if (driver_is_stalled()) return ncclInProgress;
+  if (driver_is_stalled() || is_full(*calls.front().stream)) return ncclInProgress;
   ++machine().counters.nccl_launches;
   for (const Call& call : calls) {
     Stream& stream = stream_of(call.stream, device);
     if (stream.device != device) return nccl_failure(ncclUnhandledCudaError, "the stream is another device's");
-    const auto operation = std::make_shared<Operation>();
-    operation->collective = make_collective(call, link, launched_ + 1, calls.size());
-    operation->after = {last_};  // one communicator's collectives run in order, whatever their streams
-    if (const cudaError_t error = submit(stream, operation)) {
+    if (const cudaError_t error = submit(stream, operation_for(call))) {
       return nccl_failure(ncclUnhandledCudaError, cudaGetErrorString(error));
     }
-    if (stream.last != operation) continue;  // captured
-    last_ = operation;
-    ++launched_;
-    ++machine().counters.collectives;
   }
   return ncclSuccess;
+}
+
+OperationPtr ncclComm::operation_for(const Call& call) {
+  auto operation = std::make_shared<Operation>();
+  operation->prepare = [this, call, group_size = calls.size(), token = in_graphs_](const OperationPtr& queued) {
+    queued->collective = make_collective(call, link, ++launched_, group_size);
+    // One communicator's collectives run in order, whatever their streams and graphs.
+    queued->after.push_back(std::exchange(last_, queued));
+    ++machine().counters.collectives;
+  };
+  return operation;
 }
 
 bool ncclComm::waits_for_lost_rank() const {

@@ -31,6 +31,9 @@ struct ncclComm {
   /// What ncclCommGetAsyncError does.
   [[nodiscard]] ncclResult_t poll(lockstep::doubles::Lock& lock);
 
+  /// Waits for the collectives that are queued, and so for all that is ahead of them, and for the end of every graph
+  /// that holds one.
+  void wait_until_unused(lockstep::doubles::Lock& lock) const;
   /// Ends the handle's life; `call` is for the message about a later use.
   void retire(const char* call);
 
@@ -51,9 +54,11 @@ struct ncclComm {
   [[nodiscard]] ncclResult_t attempt_init() const;
   [[nodiscard]] ncclResult_t attempt_launch();
   [[nodiscard]] bool waits_for_lost_rank() const;
+  [[nodiscard]] lockstep::doubles::OperationPtr operation_for(const lockstep::doubles::Call& call);
 
   std::uint64_t jobs_begun_ = 0;
   std::uint64_t polls_to_ignore_ = 0;
   std::uint64_t launched_ = 0;
   lockstep::doubles::OperationPtr last_;
+  std::shared_ptr<const bool> in_graphs_ = std::make_shared<bool>();  // each captured collective has a copy
 };

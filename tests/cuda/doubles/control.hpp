@@ -9,6 +9,7 @@
 //   CUDA_DOUBLE_MACHINE=NAME        Part of the GPUs' UUIDs, and NCCL's host unless NCCL_HOSTID is set.
 //   CUDA_DOUBLE_SCHEDULE=late|SEED  Work runs as late as is legal (the default), or at random calls in random order.
 //   CUDA_DOUBLE_UNASKED_MS=N        How long work that nobody waits for stays queued (100).
+//   CUDA_DOUBLE_QUEUE_DEPTH=N       How much work a stream holds before a launch waits for room (1024).
 //   CUDA_DOUBLE_PEER_ACCESS=absent  No GPU can reach another's memory.
 //   CUDA_DOUBLE_PEER_ACCESS=broken  Access is advertised, but a kernel's peer loads give junk and its stores are lost.
 //   CUDA_DOUBLE_NCCL_VERSION=N      What ncclGetVersion gives (that of the header).
@@ -18,13 +19,16 @@
 //   CUDA_DOUBLE_DESTROY_HANGS       ncclCommDestroy never returns.
 //   CUDA_DOUBLE_BLOCKED_FROM=N      Each communicator's Nth collective, counted from 1, never completes on any rank.
 //   CUDA_DOUBLE_MISMATCH_HANGS      Mismatched collectives hang instead of ending the process.
+//   CUDA_DOUBLE_MISMATCH_ENDS       Mismatched collectives end, with garbage, instead of ending the process.
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <nccl.h>
 
 #include <cstddef>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace lockstep::doubles {
 
@@ -44,6 +48,7 @@ struct Counters {
   long live_streams = 0;
   long live_events = 0;
   long live_communicators = 0;
+  long live_graphs = 0;    ///< and executable graphs
   long collectives = 0;    ///< of each local rank, without those of no elements
   long nccl_launches = 0;  ///< groups of those; a collective outside a group is one
   long aborts = 0;         ///< calls of ncclCommAbort
@@ -58,6 +63,22 @@ struct Counters {
 };
 
 [[nodiscard]] Counters counters();
+
+/// The GPUs on which this process has a context. `cudaSetDevice` makes one, and so does any call that needs one.
+[[nodiscard]] std::vector<int> contexts();
+
+/// One collective, as NCCL was given it.
+struct NcclCall {
+  std::string name;  ///< Such as "ncclAllReduce".
+  ncclDataType_t type;
+  ncclRedOp_t op;
+  std::size_t bytes;      ///< Of the whole buffer, with all ranks' parts.
+  std::size_t alignment;  ///< The greatest power of two, up to 256, that divides both of its addresses.
+  cudaStream_t stream;
+};
+
+/// The calls for the current device since the last time that this was asked. The first time starts the record.
+[[nodiscard]] std::vector<NcclCall> take_nccl_calls();
 
 /// Prints "cuda double: " and `rule` to stderr, and ends the process with `kBrokenRuleStatus`.
 [[noreturn]] void broken_rule(const std::string& rule);

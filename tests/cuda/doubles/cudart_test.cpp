@@ -170,6 +170,66 @@ TEST_CASE("a query from another thread spoils a capture unless that thread is re
   });
 }
 
+TEST_CASE("choosing or using a GPU makes a context on it, and looking does not") {
+  passes([] {
+    int device = -1;
+    cudaDeviceProp properties{};
+    OK(cudaGetDevice(&device));
+    OK(cudaGetDeviceProperties(&properties, 1));
+    EXPECT(doubles::contexts().empty());
+    OK(cudaSetDevice(2));
+    float* const data = upload({1.F});
+    EXPECT(doubles::contexts() == std::vector{2});
+    std::thread{[data] { OK(cudaFree(data)); }}.join();
+    EXPECT(doubles::contexts() == std::vector{0, 2});
+  });
+}
+
+TEST_CASE("a launch waits while its stream is full") {
+  passes({"CUDA_DOUBLE_QUEUE_DEPTH=3"}, [] {
+    static std::atomic<bool> is_open{false};
+    cudaStream_t stream = new_stream();
+    OK(cudaLaunchHostFunc(stream, [](void*) { eventually([] { return is_open.load(); }); }, nullptr));
+    std::atomic<int> launched{0};
+    std::thread host{[&] {
+      for (; launched < 5; ++launched) OK(doubles::enqueue(stream, [] {}));
+    }};
+    eventually([&] { return launched == 2; });
+    NEVER(launched > 2);
+    is_open = true;
+    host.join();
+  });
+}
+
+TEST_CASE("a graph holds what was captured, with its forks, and runs it at each launch") {
+  passes([] {
+    cudaStream_t stream = new_stream();
+    cudaStream_t side = new_stream();
+    float* const data = upload({0.F});
+    cudaEvent_t outside = record(side);
+    cudaGraph_t graph = nullptr;
+    const auto capture = [&](bool joins) {
+      OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+      OK(doubles::enqueue(stream, [=] { *doubles::translate(data, 1) += 1; }));
+      OK(cudaStreamWaitEvent(side, record(stream)));
+      OK(doubles::enqueue(side, [=] { *doubles::translate(data, 1) *= 3; }));
+      if (joins) OK(cudaStreamWaitEvent(stream, record(side)));
+      return cudaStreamEndCapture(stream, &graph);
+    };
+    EXPECT(capture(false) == cudaErrorStreamCaptureUnjoined);
+    OK(capture(true));
+    cudaGraphExec_t executable = nullptr;
+    OK(cudaGraphInstantiate(&executable, graph, 0));
+    EXPECT(first(data, stream) == 0);
+    for (int launch = 0; launch < 2; ++launch) OK(cudaGraphLaunch(executable, stream));
+    EXPECT(first(data, stream) == 12);
+
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    EXPECT(cudaEventQuery(record(stream)) == cudaErrorCapturedEvent);
+    EXPECT(cudaStreamWaitEvent(stream, outside) == cudaErrorStreamCaptureIsolation);
+  });
+}
+
 TEST_CASE("a kernel runs each thread once, out of order, if its shape is legal") {
   passes([] {
     unsigned* order = upload(std::vector<unsigned>(60));

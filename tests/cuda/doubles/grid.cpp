@@ -108,8 +108,9 @@ bool load_kernel(Lock& lock, const void* kernel) {
   return true;
 }
 
-cudaError_t submit_here(cudaStream_t handle, std::function<void()> work) {
+cudaError_t submit_here(Lock& lock, cudaStream_t handle, std::function<void()> work) {
   Stream& stream = stream_of(handle);
+  wait_for_room(lock, stream);
   return stream.device == this_thread.device ? submit_work(stream, std::move(work)) : cudaErrorInvalidResourceHandle;
 }
 
@@ -150,14 +151,14 @@ cudaError_t launch(Launch kernel) {
     const std::uint64_t stride = random_below(total);
     cudaStream_t stream = kernel.stream;
     const cudaError_t error =
-        submit_here(stream, [queued = std::move(kernel), start, stride] { run_grid(queued, start, stride); });
+        submit_here(lock, stream, [queued = std::move(kernel), start, stride] { run_grid(queued, start, stride); });
     if (error == cudaSuccess) ++machine().counters.kernels;
     return error;
   });
 }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
-  return device_call([&](Lock&) { return submit_here(stream, std::move(work)); });
+  return device_call([&](Lock& lock) { return submit_here(lock, stream, std::move(work)); });
 }
 
 cudaError_t enqueue_fault(cudaStream_t stream, cudaError_t error) {

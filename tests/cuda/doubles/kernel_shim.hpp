@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
-#include <lockstep/cuda/kernels/gpu_thread.hpp>
+#include <lockstep/cuda/detail/kernels/gpu_thread.hpp>
 #include <type_traits>
 #include <utility>
 

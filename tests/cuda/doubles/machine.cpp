@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "doubles/scheduler.hpp"
 
@@ -111,12 +112,30 @@ ErrorText text_of(cudaError_t error) {
       LOCKSTEP_ERROR(cudaErrorStreamCaptureUnsupported, "not permitted during a capture"),
       LOCKSTEP_ERROR(cudaErrorStreamCaptureInvalidated, "an earlier error spoiled the capture"),
       LOCKSTEP_ERROR(cudaErrorStreamCaptureImplicit, "the legacy stream would depend on a capture"),
+      LOCKSTEP_ERROR(cudaErrorStreamCaptureMerge, "two captures would merge"),
+      LOCKSTEP_ERROR(cudaErrorStreamCaptureUnjoined, "a capture has a fork that was not joined"),
+      LOCKSTEP_ERROR(cudaErrorStreamCaptureIsolation, "a capture would depend on work outside it"),
+      LOCKSTEP_ERROR(cudaErrorCapturedEvent, "the event was last recorded in a capture"),
   };
 #undef LOCKSTEP_ERROR
   for (const ErrorText& text : kTexts) {
     if (text.error == error) return text;
   }
   return {error, "unrecognized error code", "unrecognized error code"};
+}
+
+/// The driver's `cuDevicePrimaryCtxGetState`.
+int get_context_state(int device, unsigned* flags, int* is_active) {
+  const Lock lock{machine().mutex};
+  *flags = 0;
+  *is_active = device_at(device).has_context ? 1 : 0;
+  return 0;
+}
+
+cudaError_t find_in_driver(const std::string& symbol, void** function) {
+  if (symbol != "cuDevicePrimaryCtxGetState") broken_rule("the driver's " + symbol + " is not modelled");
+  *function = reinterpret_cast<void*>(&get_context_state);
+  return runtime_call([](Lock&) { return cudaSuccess; });
 }
 
 }  // namespace
@@ -133,6 +152,7 @@ Knobs::Knobs()
       no_driver{is_on("CUDA_DOUBLE_NO_DRIVER")},
       machine{environment("CUDA_DOUBLE_MACHINE").value_or("machine")},
       unasked_delay{number("CUDA_DOUBLE_UNASKED_MS", 100)},
+      queue_depth{number("CUDA_DOUBLE_QUEUE_DEPTH", 1024)},
       peers_absent{environment("CUDA_DOUBLE_PEER_ACCESS") == "absent"},
       peers_broken{environment("CUDA_DOUBLE_PEER_ACCESS") == "broken"},
       nccl_version{static_cast<int>(number("CUDA_DOUBLE_NCCL_VERSION", 0))},
@@ -141,7 +161,8 @@ Knobs::Knobs()
       abort_hangs{is_on("CUDA_DOUBLE_ABORT_HANGS")},
       destroy_hangs{is_on("CUDA_DOUBLE_DESTROY_HANGS")},
       blocked_from{number("CUDA_DOUBLE_BLOCKED_FROM", 0)},
-      mismatch_hangs{is_on("CUDA_DOUBLE_MISMATCH_HANGS")} {
+      mismatch_hangs{is_on("CUDA_DOUBLE_MISMATCH_HANGS")},
+      mismatch_ends{is_on("CUDA_DOUBLE_MISMATCH_ENDS")} {
   if (environment("CUDA_DOUBLE_SCHEDULE").value_or("late") != "late") seed = number("CUDA_DOUBLE_SCHEDULE", 0);
   if (environment("CUDA_DOUBLE_PEER_ACCESS") && !peers_absent && !peers_broken) {
     broken_rule("CUDA_DOUBLE_PEER_ACCESS is neither absent nor broken");
@@ -175,6 +196,21 @@ Counters counters() {
   return machine().counters;
 }
 
+std::vector<int> contexts() {
+  const Lock lock{machine().mutex};
+  std::vector<int> ordinals;
+  for (int ordinal = 0; is_device(ordinal); ++ordinal) {
+    if (device_at(ordinal).has_context) ordinals.push_back(ordinal);
+  }
+  return ordinals;
+}
+
+std::vector<NcclCall> take_nccl_calls() {
+  const Lock lock{machine().mutex};
+  return std::exchange(device_at(this_thread.device).nccl_calls, std::vector<NcclCall>{})
+      .value_or(std::vector<NcclCall>{});
+}
+
 void broken_rule(const std::string& rule) {
   std::fprintf(stderr, "cuda double: %s\n", rule.c_str());
   std::_Exit(kBrokenRuleStatus);
@@ -188,7 +224,10 @@ const char* cudaGetErrorName(cudaError_t error) { return text_of(error).name; }
 const char* cudaGetErrorString(cudaError_t error) { return text_of(error).meaning; }
 
 cudaError_t cudaPeekAtLastError() {
-  return device_call([](Lock&) { return this_thread.last_error; });
+  return runtime_call([](Lock&) {
+    const cudaError_t fault = device_at(this_thread.device).fault;
+    return fault == cudaSuccess ? this_thread.last_error : fault;
+  });
 }
 
 cudaError_t cudaGetLastError() {
@@ -207,6 +246,18 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
   return cudaSuccess;
 }
 
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** func, unsigned /*version*/,
+                                             unsigned long long /*flags*/, cudaDriverEntryPointQueryResult* /*found*/) {
+  return find_in_driver(symbol, func);
+}
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** func, unsigned long long /*flags*/,
+                                    cudaDriverEntryPointQueryResult* /*found*/) {
+  return find_in_driver(symbol, func);
+}
+#endif
+
 cudaError_t cudaGetDeviceCount(int* count) {
   if (!knobs().no_driver) *count = static_cast<int>(knobs().visible_gpus.size());
   return runtime_call([](Lock&) { return cudaSuccess; });
@@ -223,6 +274,7 @@ cudaError_t cudaSetDevice(int device) {
   return runtime_call([&](Lock&) {
     if (!is_device(device)) return cudaErrorInvalidDevice;
     this_thread.device = device;
+    device_at(device).has_context = true;
     return cudaSuccess;
   });
 }

@@ -34,6 +34,7 @@ struct Knobs {
   std::string machine;
   std::optional<std::uint64_t> seed;
   std::chrono::milliseconds unasked_delay;
+  std::size_t queue_depth;
   bool peers_absent;
   bool peers_broken;
   int nccl_version;  ///< 0 for the header's
@@ -43,15 +44,18 @@ struct Knobs {
   bool destroy_hangs;
   std::uint64_t blocked_from;  ///< 0 for never
   bool mismatch_hangs;
+  bool mismatch_ends;
 };
 
 inline const Knobs& knobs() { return lasting<Knobs>(); }
 
 struct Device {
+  bool has_context = false;
   cudaError_t fault = cudaSuccess;
   std::size_t bytes_in_use = 0;
   std::vector<int> enabled_peers;
   std::vector<const void*> loaded_kernels;
+  std::optional<std::vector<NcclCall>> nccl_calls;
 
   [[nodiscard]] bool has_enabled(int peer) const;
 };
@@ -95,10 +99,19 @@ cudaError_t runtime_call(const Body& body) {
   return conclude(lock, state == cudaSuccess ? body(lock) : state);
 }
 
-/// The same for a call that needs the current device to be sound.
+/// The same for a call that makes a context on the current device, if there is none.
+template <class Body>
+cudaError_t context_call(const Body& body) {
+  return runtime_call([&](Lock& lock) {
+    device_at(this_thread.device).has_context = true;
+    return body(lock);
+  });
+}
+
+/// The same for a call that also needs the current device to be sound.
 template <class Body>
 cudaError_t device_call(const Body& body) {
-  return runtime_call([&](Lock& lock) {
+  return context_call([&](Lock& lock) {
     const cudaError_t fault = device_at(this_thread.device).fault;
     return fault == cudaSuccess ? body(lock) : fault;
   });

@@ -72,7 +72,7 @@ cudaError_t allocate(void** pointer, std::size_t size, cudaMemoryType type) {
 }
 
 cudaError_t release(void* pointer, bool pinned) {
-  return runtime_call([&](Lock& lock) {
+  return context_call([&](Lock& lock) {
     if (pointer == nullptr) return cudaSuccess;
     if (const cudaError_t error = check_no_capture()) return error;
     const AllocationPtr allocation = allocation_at(pointer);
@@ -135,7 +135,7 @@ cudaError_t upload_pageable(Lock& lock, Stream& stream, const Span& to, const vo
 
 cudaError_t copy(void* destination, const void* source, std::size_t size, cudaMemcpyKind kind, cudaStream_t handle,
                  bool async) {
-  return runtime_call([&](Lock& lock) {
+  return context_call([&](Lock& lock) {
     Stream& stream = stream_of(handle);
     if (size == 0) return cudaSuccess;
     const Span to{destination, size};
@@ -154,7 +154,7 @@ cudaError_t copy(void* destination, const void* source, std::size_t size, cudaMe
 }
 
 cudaError_t fill(void* destination, int value, std::size_t size, cudaStream_t handle, bool async) {
-  return runtime_call([&](Lock& lock) {
+  return context_call([&](Lock& lock) {
     Stream& stream = stream_of(handle);
     if (size == 0) return cudaSuccess;
     const Span to{destination, size};
@@ -225,7 +225,7 @@ cudaError_t cudaMemsetAsync(void* ptr, int value, std::size_t count, cudaStream_
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* ptr) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     *attributes = {};
     attributes->device = cudaInvalidDeviceId;
     const AllocationPtr allocation = allocation_at(ptr);

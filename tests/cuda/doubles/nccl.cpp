@@ -113,7 +113,11 @@ ncclResult_t collective(ncclComm_t comm, Call call) {
     }
     if (call.count == 0) return ncclSuccess;
     check_buffers(call, comm->calls, board, comm->device);
-    call.stream = &stream_of(call.stream, comm->device);  // another thread may do the launch
+    if (call.stream == cudaStreamPerThread && !comm->is_blocking) {
+      broken_rule("a non-blocking communicator launches on a thread of its own, whose cudaStreamPerThread is another");
+    }
+    if (auto& record = device_at(comm->device).nccl_calls) record->push_back(describe(call, board));
+    call.stream = &stream_of(call.stream, comm->device);
     comm->calls.push_back(call);
     return stage(lock, *comm, Job::launch);
   });
@@ -178,6 +182,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId i
   const NcclEnvironment& variables = lasting<NcclEnvironment>();
   ncclComm& made = lasting<std::deque<ncclComm>>().emplace_back();
   made.device = this_thread.device;
+  device_at(made.device).has_context = true;
   made.is_blocking = variables.blocking ? variables.blocking != "0" : config == nullptr || config->blocking != 0;
   made.link = std::make_shared<Link>(invitation, rank,
                                      Identity{nranks, version(), variables.host, physical_index(made.device)});
@@ -221,6 +226,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     comm->job = Job::finalize;
     comm->begin();
     wait_until(lock, [&] { return comm->push(lock) != ncclInProgress; });
+    comm->wait_until_unused(lock);
     comm->retire("ncclCommDestroy");
     ++machine().counters.clean_destroys;
     return ncclSuccess;
@@ -233,6 +239,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     ++machine().counters.aborts;
     if (knobs().abort_hangs) hang(lock);
     comm->link->is_aborted = true;
+    comm->state = ncclInvalidUsage;  // stops the job
+    comm->wait_until_unused(lock);
     comm->retire("ncclCommAbort");
     return ncclSuccess;
   });

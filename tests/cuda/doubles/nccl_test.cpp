@@ -264,6 +264,40 @@ TEST_CASE("an abort ends the collective of another rank on its host, with garbag
   });
 }
 
+TEST_CASE("an abort waits for the work ahead of its collectives, and for the end of their graphs") {
+  passes([] {
+    static std::atomic<bool> is_open{false};
+    const Rank rank = new_ranks(1)[0];
+    cudaGraph_t graph = nullptr;
+    OK(cudaStreamBeginCapture(rank.stream, cudaStreamCaptureModeThreadLocal));
+    rank.sum();
+    OK(cudaStreamEndCapture(rank.stream, &graph));
+    const Rank held = new_ranks(1)[0];
+    OK(cudaLaunchHostFunc(held.stream, [](void*) { eventually([] { return is_open.load(); }); }, nullptr));
+    held.sum();
+    std::atomic<int> returned{0};
+    const auto abort = [&](ncclComm_t comm) { returned += ncclCommAbort(comm) == ncclSuccess ? 1 : 0; };
+    const std::array threads{std::jthread{abort, rank.comm}, std::jthread{abort, held.comm}};
+    eventually([] { return counters().aborts == 2; });
+    NEVER(returned != 0);
+    is_open = true;
+    OK(cudaGraphDestroy(graph));
+  });
+}
+
+TEST_CASE("each call is recorded, and stays in progress while its stream is full") {
+  passes({"CUDA_DOUBLE_QUEUE_DEPTH=1"}, [] {
+    const Rank rank = new_ranks(2)[0];
+    static_cast<void>(doubles::take_nccl_calls());
+    rank.launched(ncclReduceScatter(rank.data + 2, rank.data + 2, 3, ncclInt32, ncclMax, rank.comm, rank.stream));
+    const doubles::NcclCall call = doubles::take_nccl_calls().at(0);
+    EXPECT(call.name == "ncclReduceScatter" && call.type == ncclInt32 && call.op == ncclMax);
+    EXPECT(call.bytes == 24 && call.alignment == 8 && call.stream == rank.stream);
+    EXPECT(rank.begin_sum() == ncclInProgress);
+    NEVER(state_of(rank.comm) != ncclInProgress);
+  });
+}
+
 TEST_CASE("the root of a broadcast ends before the others have begun") {
   passes({}, [] {
     for (const Rank& rank : new_ranks(2)) {

@@ -16,7 +16,7 @@
 #include <cstring>
 #include <functional>
 #include <limits>
-#include <lockstep/cuda/kernels/gpu_thread.hpp>
+#include <lockstep/cuda/detail/kernels/gpu_thread.hpp>
 #include <string>
 #include <thread>
 #include <vector>

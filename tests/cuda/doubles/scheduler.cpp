@@ -162,6 +162,7 @@ void rouse_background() {
 }  // namespace
 
 void schedule(const OperationPtr& operation) {
+  if (const auto prepare = std::exchange(operation->prepare, nullptr)) prepare(operation);
   Operations& after = operation->after;
   std::erase_if(after, is_done);
   std::sort(after.begin(), after.end(), [](const auto& a, const auto& b) { return a->serial < b->serial; });

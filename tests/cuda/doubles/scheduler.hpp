@@ -32,6 +32,8 @@ struct Operation {
   std::function<void()> work;
   bool is_host_function = false;
   std::unique_ptr<Collective> collective;
+  /// If set, it fills in `collective` and adds to `after`, each time that the operation is really queued.
+  std::function<void(const OperationPtr&)> prepare;
   int device = 0;
   Operations after;
 

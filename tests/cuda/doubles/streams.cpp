@@ -11,9 +11,9 @@ struct CUevent_st {
   bool has_timing = true;
   bool is_destroyed = false;
   lockstep::doubles::OperationPtr record;
+  std::shared_ptr<lockstep::doubles::Capture> capture;  // if it was last recorded in one
+  std::vector<std::size_t> captured;
 };
-
-struct CUgraph_st {};
 
 namespace lockstep::doubles {
 namespace {
@@ -40,7 +40,7 @@ Stream& default_stream(int device, std::uint64_t thread) {
   return *stream;
 }
 
-bool is_capturing(const Stream& stream) { return stream.capture != cudaStreamCaptureStatusNone; }
+bool is_capturing(const Stream& stream) { return stream.capture != nullptr; }
 
 /// `stream` and those that it is implicitly ordered against.
 std::vector<Stream*> ordered_with(Stream& stream) {
@@ -58,7 +58,7 @@ cudaError_t find_end(Stream& stream, Operations& end) {
   for (Stream* const part : stream.is_legacy ? ordered_with(stream) : std::vector{&stream}) {
     end.push_back(part->last);
     if (!is_capturing(*part)) continue;
-    part->capture = cudaStreamCaptureStatusInvalidated;
+    part->capture->is_invalidated = true;
     return part == &stream ? cudaErrorStreamCaptureUnsupported : cudaErrorStreamCaptureImplicit;
   }
   return cudaSuccess;
@@ -78,7 +78,7 @@ cudaError_t observe(Lock& lock, int device, const Operations& goals, bool blocks
 }
 
 cudaError_t observe_stream(cudaStream_t handle, bool blocks) {
-  return runtime_call([&](Lock& lock) {
+  return context_call([&](Lock& lock) {
     machine().counters.stream_synchronizes += blocks ? 1 : 0;
     Stream& stream = stream_of(handle);
     Operations end;
@@ -88,12 +88,27 @@ cudaError_t observe_stream(cudaStream_t handle, bool blocks) {
 }
 
 cudaError_t observe_event(cudaEvent_t handle, bool blocks) {
-  return runtime_call([&](Lock& lock) {
+  return context_call([&](Lock& lock) {
     machine().counters.event_synchronizes += blocks ? 1 : 0;
     if (handle == nullptr) return cudaErrorInvalidResourceHandle;
     const CUevent_st& event = event_of(handle);
+    if (event.capture) return cudaErrorCapturedEvent;
     return observe(lock, event.device, {event.record}, blocks);
   });
+}
+
+/// A stream that waits for a captured event becomes part of that capture.
+cudaError_t wait_in_capture(Stream& stream, const CUevent_st& event) {
+  if (!event.capture && !event.record) return cudaSuccess;
+  if (stream.capture && stream.capture != event.capture) {
+    stream.capture->is_invalidated = true;
+    return event.capture ? cudaErrorStreamCaptureMerge : cudaErrorStreamCaptureIsolation;
+  }
+  if (event.capture->streams.empty()) return cudaErrorCapturedEvent;
+  if (stream.is_legacy) return cudaErrorStreamCaptureImplicit;
+  if (!std::exchange(stream.capture, event.capture)) event.capture->streams.push_back(&stream);
+  add_node(stream, {.after = event.captured});
+  return cudaSuccess;
 }
 
 }  // namespace
@@ -110,12 +125,17 @@ Stream& stream_of(cudaStream_t handle, int device) {
 
 cudaError_t submit(Stream& stream, const OperationPtr& operation) {
   if (const cudaError_t fault = device_at(stream.device).fault) return fault;
-  if (stream.capture == cudaStreamCaptureStatusInvalidated) return cudaErrorStreamCaptureInvalidated;
-  if (is_capturing(stream)) return cudaSuccess;
+  if (is_capturing(stream)) {
+    if (stream.capture->is_invalidated) return cudaErrorStreamCaptureInvalidated;
+    add_node(stream, {operation->work, operation->is_host_function, operation->prepare});
+    return cudaSuccess;
+  }
   if (const cudaError_t error = find_end(stream, operation->after)) return error;
   if (stream.is_blocking) operation->after.push_back(default_stream(stream.device, 0).last);
   operation->device = stream.device;
   stream.last = operation;
+  static_cast<void>(is_full(stream));  // drops what is done
+  stream.queued.push_back(operation);
   schedule(operation);
   return cudaSuccess;
 }
@@ -124,6 +144,15 @@ cudaError_t submit_work(Stream& stream, std::function<void()> work) {
   const auto operation = std::make_shared<Operation>();
   operation->work = std::move(work);
   return submit(stream, operation);
+}
+
+bool is_full(Stream& stream) {
+  while (!stream.queued.empty() && is_done(stream.queued.front())) stream.queued.pop_front();
+  return !is_capturing(stream) && stream.queued.size() >= knobs().queue_depth;
+}
+
+void wait_for_room(Lock& lock, Stream& stream) {
+  while (is_full(stream)) wait_for(lock, {stream.queued.front()});
 }
 
 cudaError_t drain(Lock& lock, Stream& stream) {
@@ -136,11 +165,11 @@ cudaError_t drain(Lock& lock, Stream& stream) {
 cudaError_t check_no_capture() {
   if (this_thread.capture_mode == cudaStreamCaptureModeRelaxed) return cudaSuccess;
   for (Stream& stream : handles().streams) {
-    if (!is_capturing(stream) || stream.capture_mode == cudaStreamCaptureModeRelaxed) continue;
+    if (!is_capturing(stream) || stream.capture->mode == cudaStreamCaptureModeRelaxed) continue;
     const bool both_global =
-        stream.capture_mode == cudaStreamCaptureModeGlobal && this_thread.capture_mode == cudaStreamCaptureModeGlobal;
-    if (!both_global && stream.capturing_thread != &this_thread) continue;
-    stream.capture = cudaStreamCaptureStatusInvalidated;
+        stream.capture->mode == cudaStreamCaptureModeGlobal && this_thread.capture_mode == cudaStreamCaptureModeGlobal;
+    if (!both_global && stream.capture->thread != &this_thread) continue;
+    stream.capture->is_invalidated = true;
     return cudaErrorStreamCaptureUnsupported;
   }
   return cudaSuccess;
@@ -176,17 +205,17 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     if (&stream_of(stream) != stream) return cudaErrorInvalidResourceHandle;
     stream->is_destroyed = true;
-    stream->capture = cudaStreamCaptureStatusNone;
+    if (const auto capture = stream->capture) dissolve(*capture);
     --machine().counters.live_streams;
     return device_at(stream->device).fault;
   });
 }
 
 cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     *device = stream_of(stream).device;
     return cudaSuccess;
   });
@@ -205,8 +234,9 @@ cudaError_t cudaDeviceSynchronize() {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     if (event == nullptr) return cudaErrorInvalidResourceHandle;
+    if (event_of(event).capture || is_capturing(stream_of(stream))) return wait_in_capture(stream_of(stream), *event);
     const auto marker = std::make_shared<Operation>();
     marker->after = {event_of(event).record};
     return submit(stream_of(stream), marker);
@@ -214,7 +244,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void* data) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     const auto operation = std::make_shared<Operation>();
     operation->work = [fn, data] { fn(data); };
     operation->is_host_function = true;
@@ -235,7 +265,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, cudaEventDefault); }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     if (event == nullptr) return cudaErrorInvalidResourceHandle;
     event_of(event).is_destroyed = true;
     event->record = nullptr;
@@ -245,18 +275,21 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock& lock) {
     Stream& target = stream_of(stream);
     if (event == nullptr || event_of(event).device != target.device) return cudaErrorInvalidResourceHandle;
+    wait_for_room(lock, target);
     const auto marker = std::make_shared<Operation>();
     if (const cudaError_t error = submit(target, marker)) return error;
     event->record = is_capturing(target) ? nullptr : marker;
+    event->capture = target.capture;
+    event->captured = target.captured_end;
     return cudaSuccess;
   });
 }
 
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     for (cudaEvent_t event : {start, end}) {
       if (event == nullptr || !event_of(event).has_timing || !event->record) return cudaErrorInvalidResourceHandle;
     }
@@ -267,49 +300,14 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
   });
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  return runtime_call([&](Lock&) {
-    Stream& target = stream_of(stream);
-    if (target.is_legacy) return cudaErrorStreamCaptureUnsupported;
-    if (is_capturing(target)) return cudaErrorIllegalState;
-    target.capture = cudaStreamCaptureStatusActive;
-    target.capture_mode = mode;
-    target.capturing_thread = &this_thread;
-    return cudaSuccess;
-  });
-}
-
-cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  return runtime_call([&](Lock&) {
-    const cudaStreamCaptureStatus status = std::exchange(stream_of(stream).capture, cudaStreamCaptureStatusNone);
-    *graph = status == cudaStreamCaptureStatusActive ? new CUgraph_st : nullptr;
-    if (status == cudaStreamCaptureStatusNone) return cudaErrorIllegalState;
-    return *graph == nullptr ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
-  });
-}
-
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  return runtime_call([&](Lock&) {
+  return context_call([&](Lock&) {
     Stream& target = stream_of(stream);
-    *status = target.capture;
+    *status = is_capturing(target) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    if (is_capturing(target) && target.capture->is_invalidated) *status = cudaStreamCaptureStatusInvalidated;
     if (!target.is_legacy) return cudaSuccess;
     const std::vector<Stream*> others = ordered_with(target);
     const bool depends = std::any_of(others.begin(), others.end(), [](Stream* other) { return is_capturing(*other); });
     return depends ? cudaErrorStreamCaptureImplicit : cudaSuccess;
-  });
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return runtime_call([&](Lock&) {
-    if (graph == nullptr) return cudaErrorInvalidValue;
-    delete graph;
-    return cudaSuccess;
-  });
-}
-
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  return runtime_call([&](Lock&) {
-    std::swap(*mode, this_thread.capture_mode);
-    return cudaSuccess;
   });
 }

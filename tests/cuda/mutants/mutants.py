@@ -18,6 +18,7 @@ IN_GROUPS = "a started group*"
 TRAP = "a replica may allocate*"
 PREFETCHED = "a prefetched batch*"
 WAKING = "a replica that throws*"
+ON_TWO_STREAMS = "calls on two streams*"
 
 
 class Mutant(NamedTuple):
@@ -30,25 +31,31 @@ class Mutant(NamedTuple):
 
 
 MUTANTS = [
-    Mutant("the poll after an NCCL launch", "nccl_link.hpp", "settle(communicator_->launch(calls));", IN_ORDER,
+    Mutant("the poll after an NCCL launch", "detail/nccl_link.hpp", "settle(communicator_->launch(calls));", IN_ORDER,
            instead="if (is_set_up_) static_cast<void>(communicator_->launch(calls)); "
                    "else settle(communicator_->launch(calls));"),
-    Mutant("the poll after NCCL's init", "nccl_link.hpp", "settle(communicator.open(id, seat.rank(), seat.size()));",
-           IN_ORDER, instead="static_cast<void>(communicator.open(id, seat.rank(), seat.size()));"),
-    Mutant("the poll in synchronize", "engine.hpp", "reached = has_happened(mark_.get());", IN_ORDER,
+    Mutant("the poll after NCCL's init", "detail/nccl_link.hpp", "settle(communicator.open(id, replica.rank(), replica.size()));",
+           IN_ORDER, instead="static_cast<void>(communicator.open(id, replica.rank(), replica.size()));"),
+    Mutant("the poll in synchronize", "detail/engine.hpp", "reached = has_happened(mark_.get());", IN_ORDER,
            instead="reached = true;"),
-    Mutant("the wait for the caller's stream", "engine.hpp", "order_after(stream(), mark_.get());", IN_ORDER),
-    Mutant("the caller's wait for a collective", "engine.hpp", "order_after(users, end);", IN_ORDER),
-    Mutant("the wait for a started group", "device.hpp", "engine_->order(stream, ticket_);", IN_GROUPS),
-    Mutant("the wait for the peers' inputs", "peer_path.hpp", "order_after(stream_, peer.ready);", IN_ORDER),
-    Mutant("the wait for the peers' kernels", "peer_path.hpp", "order_after(stream_, peer.finished);", IN_ORDER),
-    Mutant("the barrier before an NCCL launch", "nccl_link.hpp", "barrier_->arrive_and_wait(*seat_);", TRAP),
-    Mutant("the barrier after an NCCL launch", "nccl_link.hpp", "barrier_->arrive_and_wait(*seat_);", TRAP, occurrence=1),
-    Mutant("the wait for a batch's copy", "upload_ring.hpp", "order_after(users_, slots_[slot].arrived.get());", PREFETCHED),
-    Mutant("the wait for a slot's last reader", "upload_ring.hpp",
+    Mutant("the wait for the caller's stream", "detail/engine.hpp", "order_after(on, mark_.get());", IN_GROUPS),
+    Mutant("the caller's wait for a collective", "detail/launch_order.hpp", "order_after(users, end);", IN_GROUPS),
+    Mutant("the wait for the launch before", "detail/launch_order.hpp", "order_after_all(on);", ON_TWO_STREAMS),
+    Mutant("the wait for all launches in synchronize", "detail/engine.hpp", "have_ended = order_.have_all_ended();",
+           "synchronize waits for a started*", instead="have_ended = true;"),
+    Mutant("the wait for the comparison", "detail/engine.hpp", "agreement_.settle();", "the host reads nothing*"),
+    Mutant("the join at the end of a capture", "detail/engine.hpp", "order_.order_after_all(users);", "a graph ends with*"),
+    Mutant("the end of the graphs at an abort", "detail/watchdog.hpp", "watched->graphs.close();", "a failure ends the graphs*"),
+    Mutant("the wait for a started group", "impl/device.ipp", "engine_->order(stream, ticket_);", IN_GROUPS),
+    Mutant("the wait for the peers' inputs", "detail/peer_path.hpp", "order_after(stream, peer.ready);", IN_ORDER),
+    Mutant("the wait for the peers' kernels", "detail/peer_path.hpp", "order_after(stream, peer.finished);", IN_ORDER),
+    Mutant("the barrier before an NCCL launch", "detail/nccl_link.hpp", "barrier_->arrive_and_wait(*replica_);", TRAP),
+    Mutant("the barrier after an NCCL launch", "detail/nccl_link.hpp", "barrier_->arrive_and_wait(*replica_);", TRAP, occurrence=1),
+    Mutant("the wait for a batch's copy", "detail/upload_ring.hpp", "order_after(users_, slots_[slot].arrived.get());", PREFETCHED),
+    Mutant("the wait for a slot's last reader", "detail/upload_ring.hpp",
            "order_after(copies_.get(), slots_[slot].released.get());", PREFETCHED),
-    Mutant("the wait before pinned memory is reused", "upload_ring.hpp", "engine_->synchronize(copies_.get());", PREFETCHED),
-    Mutant("the watchdog's abort", "watchdog.hpp", "watched->communicator.abort();", WAKING),
+    Mutant("the wait before pinned memory is reused", "detail/upload_ring.hpp", "engine_->wait_for_stream(copies_.get());", PREFETCHED),
+    Mutant("the watchdog's abort", "detail/watchdog.hpp", "watched->communicator.abort();", WAKING),
 ]
 
 SWITCH = '(::lockstep::detail::process_environment("LOCKSTEP_MUTANT") == "{}")'
@@ -64,26 +71,28 @@ def mutated(source: str, mutants: list[Mutant]) -> str:
     for start, mutant in sorted(places, reverse=True):
         switched = f"{{ if {SWITCH.format(mutant.name)} {{ {mutant.instead} }} else {{ {mutant.statement} }} }}"
         source = source[:start] + switched + source[start + len(mutant.statement) :]
-    return source.replace("#pragma once", "#pragma once\n#include <lockstep/core/environment.hpp>")
+    return source.replace("#pragma once", "#pragma once\n#include <lockstep/base/environment.hpp>")
 
 
 def write(include: Path, out: Path) -> None:
-    (out / "lockstep/cuda").mkdir(parents=True, exist_ok=True)
     for header in {mutant.header for mutant in MUTANTS}:
         source = (include / "lockstep/cuda" / header).read_text()
         own = [mutant for mutant in MUTANTS if mutant.header == header]
+        (out / "lockstep/cuda" / header).parent.mkdir(parents=True, exist_ok=True)
         (out / "lockstep/cuda" / header).write_text(mutated(source, own))
 
 
 def run_case(program: str, name: str, case: str) -> subprocess.CompletedProcess:
-    return subprocess.run([program, f"--test-case={case}"], env={**os.environ, "LOCKSTEP_MUTANT": name}, text=True,
+    # On a busy machine, work that runs unasked after the usual 100 ms would stand in for a missing poll.
+    unhurried = {"CUDA_DOUBLE_UNASKED_MS": "3000"} if case == IN_ORDER else {}
+    return subprocess.run([program, "--source-file=*/ordering_test.cpp", f"--test-case={case}"], env={**os.environ, **unhurried, "LOCKSTEP_MUTANT": name}, text=True,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=300, check=False)
 
 
 def run(program: str) -> None:
-    intact = run_case(program, "", "*")
-    if intact.returncode != 0:
-        sys.exit(f"the tests fail with nothing taken out:\n{intact.stdout}")
+    for intact in run_case(program, "", "*"), run_case(program, "", IN_ORDER):
+        if intact.returncode != 0:
+            sys.exit(f"the tests fail with nothing taken out:\n{intact.stdout}")
     with ThreadPoolExecutor(4) as pool:  # most of the time goes to waiting out deadlocks
         results = list(pool.map(lambda mutant: run_case(program, mutant.name, mutant.case), MUTANTS))
     survivors = [mutant.name for mutant, result in zip(MUTANTS, results) if "Status: FAILURE" not in result.stdout]

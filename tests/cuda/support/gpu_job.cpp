@@ -2,7 +2,8 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <lockstep/core/environment.hpp>
+#include <lockstep/base/environment.hpp>
+#include <lockstep/cuda/detail/inventory.hpp>
 
 #include "support/checks.hpp"
 

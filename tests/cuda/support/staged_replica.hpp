@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <lockstep/core/replica_interface.hpp>
 #include <lockstep/cpu/cpu.hpp>
-#include <lockstep/cpu/private_memory.hpp>
-#include <lockstep/cuda/runtime.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
+#include <lockstep/cuda/detail/runtime.hpp>
 #include <memory>
 
 #include "cuda/support/strategies.hpp"
@@ -45,7 +45,7 @@ class StagedReplica : public ReplicaInterface<StagedReplica> {
   detail::GpuMemory own_;
   detail::GpuMemory managed_;
   DeviceBuffer<std::byte> allocated_;
-  std::array<detail::OwnedStream, 2> streams_{detail::make_urgent_stream(), detail::make_urgent_stream()};
+  std::array<detail::OwnedStream, 2> streams_{detail::make_priority_stream(), detail::make_priority_stream()};
 };
 
 }  // namespace lockstep::test

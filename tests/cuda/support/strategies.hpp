@@ -1,5 +1,4 @@
-// The strategies on `Cuda`, for functions that return text. Only examples/gpu_strategies/ holds kernels, so it alone is
-// compiled twice: by nvcc for a real GPU, and as C++ for the doubles.
+// The strategies on `Cuda`, for functions that return text.
 #pragma once
 
 #include <cstddef>

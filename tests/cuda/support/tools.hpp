@@ -7,9 +7,9 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/device_span.hpp>
-#include <lockstep/core/text.hpp>
-#include <lockstep/cuda/runtime.hpp>
+#include <lockstep/cuda/detail/runtime.hpp>
 #include <source_location>
 #include <span>
 #include <stdexcept>
@@ -98,9 +98,10 @@ template <class T>
 }
 
 template <class M>
-[[nodiscard]] std::vector<typename M::value_type> download(GpuReplica& replica, const M& memory) {
+[[nodiscard]] std::vector<typename M::value_type> download(GpuReplica& replica, const M& memory,
+                                                           cudaStream_t stream = nullptr) {
   std::vector<typename M::value_type> values(memory.size());
-  replica.device().copy(memory, values);
+  replica.device().copy(memory, values, stream);
   return values;
 }
 

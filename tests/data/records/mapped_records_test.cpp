@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -61,7 +62,7 @@ std::string verdict(std::size_t size, const MappedRecordsOptions& options) {
   const Scratch scratch;
   const std::string path = scratch.write("data", std::string(size, 'x'));
   try {
-    return std::to_string(Tokens{path, options}.size());
+    return std::to_string(Tokens{lockstep::Paths{path}.allow_empty_files(), options}.size());
   } catch (const DataError& error) {
     const std::string message = error.what();
     const std::string start = "lockstep: \"" + path + "\" ";
@@ -95,7 +96,7 @@ TEST_CASE("windows step through each file by the stride, and never cross into th
             expected.push_back(counting((1000 * file) + start, window));
           }
         }
-        CHECK(all_of({scratch.path("shard-*"),
+        CHECK(all_of({lockstep::Paths{scratch.path("shard-*")}.allow_empty_files(),
                       {.header_bytes = header.size(), .window = window, .stride = stride, .drop_tail = true}}) ==
               expected);
       }
@@ -136,7 +137,7 @@ TEST_CASE("a token's width may be given at run time, or by a struct") {
 TEST_CASE("a cut file is refused with the offset, unless only a tail of whole tokens is left and may be dropped") {
   CHECK(verdict(0, {.window = 3}) == "0");
   CHECK(verdict(4, {.header_bytes = 4, .window = 3}) == "0");
-  CHECK(verdict(0, {.header_bytes = 4, .window = 3}) == "ends at offset 0, inside its header of 4 bytes");
+  CHECK(verdict(0, {.header_bytes = 4, .window = 3}) == "0");
   CHECK(verdict(3, {.header_bytes = 4, .window = 3, .drop_tail = true}) ==
         "ends at offset 3, inside its header of 4 bytes");
   CHECK(verdict(11, {.header_bytes = 4, .window = 3, .drop_tail = true}) ==
@@ -170,8 +171,67 @@ TEST_CASE("MappedRecords refuses options out of range before it looks for files"
   refused({.window = 1, .stride = 0}, "option stride is 0");
   refused({.header_bytes = -2, .window = 1}, "option header_bytes is -2");
   refused({.header_bytes = 3, .window = 1}, "header_bytes is 3, which would misalign tokens that need a multiple of 2");
+  refused({.header_bytes = 2, .window = 1, .magic = 1}, "magic needs a header of at least 4 bytes");
+  refused({.header_bytes = 10, .window = 1, .count_offset = 8}, "count_offset needs a header of at least 12 bytes");
   refused({.window = 1, .token_bytes = 0}, "option token_bytes is 0");
   refused({.window = 1, .token_bytes = 3}, "token_bytes is 3, but must be a multiple of 2");
+}
+
+TEST_CASE("a token file is checked against its header, and a file of no bytes is named") {
+  const Scratch scratch;
+  const auto file_of = [&](std::uint32_t magic, std::uint32_t count, std::size_t tokens) {
+    const std::array<std::uint32_t, 256> header{magic, 1, count};
+    return scratch.write("tokens", letters_of(std::as_bytes(std::span{header})) + token_bytes(0, tokens));
+  };
+  const MappedRecordsOptions llm_c{.header_bytes = 1024, .window = 1};
+  CHECK(Tokens{file_of(20240520, 6, 6), llm_c}.size() == 6);
+  for (const std::size_t tokens : {5U, 7U}) {
+    CHECK_THROWS_WITH_AS((Tokens{file_of(20240520, 6, tokens), llm_c}),
+                         Contains{"tokens\" is cut or damaged: its header counts 6 tokens"}, DataError);
+  }
+  CHECK(MappedRecords<std::uint32_t>{file_of(20240801, 3, 6), llm_c}.size() == 3);
+  CHECK_THROWS_WITH_AS((Tokens{file_of(20240801, 3, 6), llm_c}), Contains{"check the tokens' width"}, DataError);
+
+  const MappedRecordsOptions own{.header_bytes = 1024, .window = 1, .magic = 7, .count_offset = 4};
+  CHECK(Tokens{file_of(7, 6, 2), llm_c}.size() == 2);
+  CHECK(Tokens{file_of(7, 6, 1), own}.size() == 1);
+  CHECK_THROWS_WITH_AS((Tokens{file_of(7, 6, 2), own}), Contains{"counts 1 token, but 4 bytes follow"}, DataError);
+  CHECK_THROWS_WITH_AS((Tokens{file_of(8, 6, 1), own}), Contains{"its magic number is 8, and not 7"}, DataError);
+  CHECK_THROWS_WITH_AS((Tokens{scratch.write("none", ""), {.window = 1}}), Contains{"none\" has no bytes"}, DataError);
+}
+
+TEST_CASE("a mapped file that is cut or rewritten is named at the next access") {
+  namespace fs = std::filesystem;
+  const Scratch scratch;
+  const std::string path = scratch.path("tokens");
+  const auto after = [&](const auto& change) -> std::string {
+    fs::remove(path);
+    fs::last_write_time(scratch.write("tokens", token_bytes(0, 9000)),
+                        fs::file_time_type::clock::now() - std::chrono::hours{1});
+    const Tokens tokens{path, {.window = 1}};
+    REQUIRE(tokens.back()[0] == 8999);
+    change();
+    try {
+      return std::to_string(tokens.back()[0]);
+    } catch (const DataError& error) {
+      const std::string message = error.what();
+      const std::string start = "lockstep: \"" + path + "\" ";
+      REQUIRE(message.starts_with(start));
+      return message.substr(start.size(), message.find(" since it was mapped") - start.size());
+    }
+  };
+  CHECK(after([&] { fs::resize_file(path, 0); }) == "has been cut from 18000 to 0 bytes");
+  CHECK(after([&] { fs::resize_file(path, 17999); }) == "has been cut from 18000 to 17999 bytes");
+  CHECK(after([&] { std::fstream{path}.seekp(9000) << "middle"; }) == "has been rewritten");
+  CHECK(after([&] { scratch.write("tokens", token_bytes(1, 9001)); }) == "has been rewritten");
+  CHECK(after([&] {
+          fs::rename(path, scratch.path("moved"));
+          fs::resize_file(scratch.path("moved"), 0);
+        }) == "has been cut, or can no longer be read,");
+
+  CHECK(after([&] { std::ofstream{path, std::ios::app} << "more"; }) == "8999");
+  CHECK(after([&] { fs::rename(scratch.write("new", "other"), path); }) == "8999");
+  CHECK(after([&] { fs::remove(path); }) == "8999");
 }
 
 TEST_CASE("a FIFO is refused without waiting for its writer") {

@@ -8,7 +8,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <initializer_list>
-#include <lockstep/core/file.hpp>
+#include <lockstep/base/file.hpp>
+#include <lockstep/data/detail/records/file_list.hpp>
 #include <lockstep/data/paths.hpp>
 #include <optional>
 #include <ranges>
@@ -127,6 +128,49 @@ TEST_CASE("braces give each choice in turn, and each must exist") {
   CHECK(tree({"s{08..11}"}) == R"(cannot read "s11": No such file or directory)");
   CHECK(tree({"{a,c}*"}) == R"(no file matches "c*")");
   CHECK(tree({"s{1..x}"}) == R"(cannot read "s{1..x}": No such file or directory)");
+}
+
+TEST_CASE("a set of shards can be named as in TensorFlow") {
+  const Tree tree{"t-00000-of-00002",   "t-00001-of-00002", "t-00000-of-00001.gz", "t-00001-of-00002.index",
+                  "t-2-00000-of-00001", "d/u-0-of-2.rec",   "d/u-1-of-2.rec",      "me@2"};
+  for (const char* both : {"t@2", "t@00002", "t@*", R"(t-?????-of-00002)", "t-*-of-00002"}) {
+    CHECK(tree({both}) == "t-00000-of-00002 t-00001-of-00002 ");
+  }
+  CHECK(tree({"t@1.gz"}) == "t-00000-of-00001.gz ");
+  CHECK(tree({"*/u@2.rec"}) == "d/u-0-of-2.rec d/u-1-of-2.rec ");
+  CHECK(tree({"me@2"}) == "me@2 ");
+  CHECK(tree({"me@*"}) == "me@2 ");
+  CHECK(tree({"t@3"}) == R"(cannot read "t@3": No such file or directory)");
+  CHECK(tree({"v@*"}) == R"(no file matches "v@*")");
+}
+
+TEST_CASE("a set of shards must be complete, as far as it is asked for") {
+  const Tree tree{"t-00000-of-00005.rec", "t-00001-of-00005.rec", "t-00003-of-00005.rec"};
+  const std::string lack = R"(a set of 5 shards is not complete: it lacks "t-00002-of-00005.rec" and 1 more. )";
+  for (const char* all : {"*", "t-*.rec", "t@5.rec", "t@*.rec"}) CHECK(tree({all}).starts_with(lack));
+  CHECK(tree({"t-00000-of-00005.rec", "t-00001-of-00005.rec"}).starts_with(lack));  // as a shell would give them
+  CHECK(tree({"t-0000[0-2]*"}).find(R"(lacks "t-00002-of-00005.rec". )") != std::string::npos);
+
+  CHECK(tree({"t-00003-of-00005.rec"}) == "t-00003-of-00005.rec ");
+  for (const char* part : {"t-0000[01]*", "t-{00000..00001}-of-00005.rec"}) {
+    CHECK(tree({part}) == "t-00000-of-00005.rec t-00001-of-00005.rec ");
+  }
+  CHECK(expanded({Paths{tree.path("*")}.allow_missing_shards()}).size() == 3);
+
+  for (const char* name : {"t-00002-of-00005.rec", "t-00004-of-00005.rec"}) tree.write(name, "");
+  CHECK(tree({"t-00004-of-00005.rec", "t-00001-of-00005.rec"}) == "t-00004-of-00005.rec t-00001-of-00005.rec ");
+  tree.write("t-00000-of-00001.rec", "");
+  CHECK(tree({"t-*"}).starts_with(R"("t-*" matches shards of two sets, "t-00000-of-00001.rec" and "t-00000-of-00005)"));
+  CHECK(expanded({tree.path("t@1.rec"), tree.path("t@5.rec")}).size() == 6);
+}
+
+TEST_CASE("shards may count from 1, carry a hash, or be spread over folders") {
+  const Tree tree{"m-1-of-2",   "m-2-of-2",   "h.0-of-2-ab.pq", "h.1-of-2-cd.pq", "x/s_0_of_2",
+                  "y/s_1_of_2", "x/e-0-of-2", "x/e-1-of-2",     "y/e-0-of-2",     "n-1-of-2"};
+  CHECK(tree({"m*", "h*", "*/s*"}) == "m-1-of-2 m-2-of-2 h.0-of-2-ab.pq h.1-of-2-cd.pq x/s_0_of_2 y/s_1_of_2 ");
+  CHECK(tree({"x/s*"}).find(R"(lacks "x/s_1_of_2")") != std::string::npos);
+  CHECK(tree({"*/e*"}).find(R"(lacks "y/e-1-of-2")") != std::string::npos);
+  CHECK(tree({"n*"}).find(R"(lacks "n-0-of-2" (or, if it counts from 1, "n-2-of-2"))") != std::string::npos);
 }
 
 TEST_CASE("a leading tilde is the home folder") {

@@ -13,7 +13,8 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
-#include <lockstep/data/permutation.hpp>
+#include <lockstep/data/detail/permutation.hpp>
+#include <lockstep/data/detail/records/crc32c_methods.hpp>
 #include <lockstep/data/tfrecord.hpp>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -81,7 +82,7 @@ Reading read_file(const std::string& path, const TfRecordReadOptions& options = 
 }
 
 Reading read_index(const Paths& paths, const TfRecordReadOptions& options = {}) {
-  return read_with<TfRecordIndex>(paths, options);
+  return read_with<TfRecordIndex>(paths.allow_empty_files(), options);
 }
 
 /// Writes the file anew, because ext4 goes to the disk when one is truncated and rewritten.
@@ -374,6 +375,21 @@ TEST_CASE("a mapped file's records may straddle and outgrow the window, and one 
   check_message(read_file("/proc/self/comm").error, {"lockstep: \"/proc/self/comm\", record 0"});
 }
 
+TEST_CASE("a TFRecord file that is cut between two records while it is read is an error, mapped or not") {
+  const Scratch scratch;
+  for (const bool memory_map : {false, true}) {
+    const Records records(3, std::string(detail::TfRecordCursor::kReadBytes, 'x'));
+    const std::string path = scratch.write("data", framed(records));
+    const Reading reading = reading_by([&](Records& seen) {
+      for (const auto record : TfRecordReader{path, {.memory_map = memory_map}}) {
+        seen.push_back(as_text(record));
+        if (seen.size() == 1) std::filesystem::resize_file(path, framed(first_of(records, 2)).size());
+      }
+    });
+    check_message(reading.error, {"lockstep: \"" + path + "\", record ", "the file has been cut"});
+  }
+}
+
 TEST_CASE("a length past the limit or past the end is refused without allocating it") {
   const Scratch scratch;
   const std::string second = place(scratch.path("data"), 1, 21);
@@ -577,8 +593,10 @@ TEST_CASE("a TfRecordIndex spans more files than may be open, for many threads a
     all.insert(all.end(), records.begin(), records.end());
   }
   const Limit limit{RLIMIT_NOFILE, 64};
-  const std::vector<TfRecordIndex> indexes{TfRecordIndex{scratch.path("part-*")},
-                                           TfRecordIndex{scratch.path("part-*")}};
+  check_message(read_with<TfRecordIndex>(scratch.path("part-*")).error,
+                {"lockstep: \"" + scratch.path("part-1000") + "\" has no bytes, like 49 more of the files"});
+  const Paths parts = Paths{scratch.path("part-*")}.allow_empty_files();
+  const std::vector<TfRecordIndex> indexes{TfRecordIndex{parts}, TfRecordIndex{parts}};
   std::array<Records, 4> seen;
   {
     std::vector<std::jthread> threads;
@@ -595,14 +613,13 @@ TEST_CASE("a TfRecordIndex spans more files than may be open, for many threads a
                        "lockstep: there is no record 300 in an index of 300 records", ConfigError);
 }
 
-TEST_CASE("a TfRecordIndex checks a record at each access, and notices a file that changed") {
+TEST_CASE("a TfRecordIndex notices a file that changed") {
   const Scratch scratch;
   const std::string path = scratch.write("data", framed(few()));
   const TfRecordIndex held_open{path};
   const TfRecordIndex reopening = index_without_descriptors(path);
   scratch.write("data", framed(few()).replace(60, 1, "y").substr(0, 131));
-  CHECK(as_text(held_open[0]) == "first");
-  check_message(error_of([&] { static_cast<void>(held_open[2]); }), {place(path, 2, 37), "data fails its checksum"});
+  check_message(error_of([&] { static_cast<void>(held_open[0]); }), {place(path, 0, 0), "has changed"});
   check_message(error_of([&] { static_cast<void>(held_open[3]); }), {place(path, 3, 93), "has changed"});
   check_message(error_of([&] { static_cast<void>(reopening[0]); }), {place(path, 0, 0), "has changed"});
   std::filesystem::remove(path);

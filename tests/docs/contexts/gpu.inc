@@ -14,3 +14,13 @@ void group(lockstep::MultiWorkerMirrored<lockstep::Cuda>::replica_type& replica,
            lockstep::DeviceSpan<float> weight_gradients, lockstep::DeviceSpan<float> bias_gradients) {
   // block: collectives
 }
+
+using GpuBuckets = lockstep::GradientBuckets<float, lockstep::Cuda>;
+void scaled_backward(const lockstep::LossScaleStatus* status, GpuBuckets& buckets);
+void guarded_update(const lockstep::LossScaleStatus* status, GpuBuckets& buckets);
+void enqueue_step(cudaStream_t on);
+
+void on_device(lockstep::MultiWorkerMirrored<lockstep::Cuda>::replica_type& replica, GpuBuckets& buckets) {
+  // block: clipping-and-loss-scaling
+  // block: cuda-graphs
+}

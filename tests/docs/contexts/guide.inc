@@ -8,9 +8,10 @@ namespace first_step {
 // block: 1-pick-a-strategy
 }
 
-void steps(const std::vector<Example>& examples, Model& model) {
+void steps(const std::vector<Example>& examples, Model& model, int epochs, float rate) {
   // block: 2-start-from-the-same-weights
-  // block: 3-deal-out-the-examples
+  // block: 2-start-from-the-same-weights 2
+  // block: 3-split-the-examples
 }
 
 void step(const std::vector<Example>& examples, Model& model, const lockstep::Batch& batch, Buffer& gradients,

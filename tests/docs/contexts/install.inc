@@ -1,7 +1,7 @@
 namespace once {
-// block: rebuilding-quickly
+// block: a-trainer-in-a-file-of-its-own
 }
 
 namespace often {
-// block: rebuilding-quickly 2
+// block: a-trainer-in-a-file-of-its-own 2
 }

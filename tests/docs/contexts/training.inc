@@ -1,3 +1,47 @@
+namespace buckets {
+extern const std::vector<std::size_t> sizes;
+
+struct LayeredModel {
+  void forward(const Batch& batch);
+  void backward(std::size_t layer, std::span<float> gradient);
+  void update(std::span<const float> gradients);
+};
+
+void loop(Data& data, LayeredModel& model) {
+  // block: gradient-buckets
+}
+
+void add_gradients(const lockstep::MicroBatch<Example>& micro, lockstep::GradientBuckets<float>& gradients);
+
+void accumulate(const Batch& batch, lockstep::GradientBuckets<float>& gradients) {
+  // block: accumulation
+}
+
+void compress() {
+  // block: compression
+}
+
+void compute_something_else();
+
+void start(std::vector<float>& biases, std::vector<float>& weights) {
+  // block: starting-calls-yourself
+}
+}
+
+namespace reproducible {
+struct DropoutModel {
+  std::size_t size() const;
+  double backward(std::span<const Example> chosen, float scale, lockstep::Philox& random, std::span<float> gradients);
+  void update(std::span<const float> gradients);
+};
+
+void report(double loss);
+
+void loop(DropoutModel& model, std::uint64_t seed) {
+  // block: reproducible-mode
+}
+}
+
 void backward(const Batch& batch, lockstep::GradientBuckets<float>& gradients);
 void adam(std::span<float> weights, std::span<const float> gradients, float* m, float* v);
 

@@ -1,4 +1,4 @@
-# A stranger's project. ROUTE says how it gets lockstep, and SOURCE from where.
+# A stranger's project. ROUTE says how it gets lockstep, SOURCE from where, and MODE which target it links.
 cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
 enable_testing()
@@ -33,7 +33,10 @@ if(NOT before STREQUAL after)
 endif()
 
 add_executable(consumer main.cpp)
-target_link_libraries(consumer PRIVATE lockstep::lockstep)
+if(NOT TARGET lockstep::lockstep OR NOT TARGET lockstep::compiled)
+  message(FATAL_ERROR "this way in lacks one of the two modes")
+endif()
+target_link_libraries(consumer PRIVATE $<IF:$<STREQUAL:${MODE},compiled>,lockstep::compiled,lockstep::lockstep>)
 foreach(component IN LISTS COMPONENTS)
   add_executable(uses_${component} uses_${component}.cpp)
   target_link_libraries(uses_${component} PRIVATE lockstep::${component})

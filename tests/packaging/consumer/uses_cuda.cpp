@@ -2,7 +2,7 @@
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 
-#include <lockstep/cuda/nccl_text.hpp>
+#include <lockstep/cuda/detail/nccl_text.hpp>
 
 int main() {
   int version = 0;

@@ -1,3 +1,0 @@
-void job() {
-  // block: elastic-training
-}

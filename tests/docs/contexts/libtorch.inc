@@ -1,2 +1,0 @@
-// needs: libtorch
-// block: libtorch

@@ -1,4 +1,0 @@
-// needs: mpi
-void train(lockstep::AnyReplica<lockstep::Cpu> replica);
-
-// block: over-mpi

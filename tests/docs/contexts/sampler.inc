@@ -1,3 +1,0 @@
-void loop(Model& model, Buffer& gradients) {
-  // block: sampler
-}
