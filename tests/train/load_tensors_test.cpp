@@ -2,7 +2,9 @@
 
 #include <array>
 #include <filesystem>
+#include <lockstep/strategy/one_device.hpp>
 #include <lockstep/train/load_tensors.hpp>
+#include <lockstep/train/save_tensors.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -116,6 +118,18 @@ TEST_CASE("load_tensors takes a model's index or folder, and refuses a part of a
 
   scratch.write("model.safetensors", HandMadeFile{{{"a", 1}, {"b", 2}, {"c", 3}}}.bytes());
   CHECK(load_three(scratch.folder()) == "ok");
+}
+
+TEST_CASE("list_tensors gives the names and shapes of a model in several files") {
+  const Scratch scratch;
+  CHECK_THROWS_AS(static_cast<void>(list_tensors(scratch.folder())), DataError);
+  OneDevice<Cpu>{}.run([&](auto& replica) {
+    std::vector<float> matrix(6);
+    std::vector<float> row(4);
+    save_tensors({replica, TensorList{}.replicated("matrix", matrix, {2, 3}).replicated("row", row)}, scratch.folder(),
+                 {.max_file_bytes = 1});
+  });
+  CHECK(list_tensors(scratch.folder()) == decltype(list_tensors("")){{"matrix", {2, 3}}, {"row", {4}}});
 }
 
 }  // namespace lockstep::test

@@ -1,10 +1,12 @@
 // Starting from another model's weights.
 #pragma once
 
+#include <cstddef>
 #include <lockstep/base/config.hpp>
 #include <lockstep/data/file_name.hpp>
 #include <lockstep/train/state.hpp>
 #include <lockstep/train/state/model_options.hpp>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -18,6 +20,10 @@ namespace lockstep {
 /// that the state lacks. All replicas throw, and the job can go on.
 LOCKSTEP_DECL std::vector<std::string> load_tensors(const State& state, const FileName& path,
                                                     const LoadOptions& options = {});
+
+/// The names and shapes of the tensors that `load_tensors` would find at `path`, for choosing its options. It reads
+/// only headers, and is not collective. @throws DataError if a file cannot be read.
+[[nodiscard]] LOCKSTEP_DECL std::map<std::string, std::vector<std::size_t>> list_tensors(const FileName& path);
 
 }  // namespace lockstep
 

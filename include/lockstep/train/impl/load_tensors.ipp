@@ -26,4 +26,11 @@ std::vector<std::string> load_tensors(const State& state, const FileName& path, 
   return detail::scatter_tensors(core, sources, 0, detail::Purpose::load_tensors);
 }
 
+std::map<std::string, std::vector<std::size_t>> list_tensors(const FileName& path) {
+  const detail::TensorSet stored = detail::open_model(detail::local_path(path));
+  std::map<std::string, std::vector<std::size_t>> shapes;
+  for (const auto& entry : stored.holders()) shapes[entry.first] = stored.find(entry.first)->shape;
+  return shapes;
+}
+
 }  // namespace lockstep
