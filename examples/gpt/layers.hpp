@@ -1,11 +1,12 @@
 // The model's parts. Each `forward` keeps what its `backward` needs. Each `backward` takes the gradient of the loss at
 // the output, adds to the gradients of its weights, and returns the gradient at the input. A result is the layer's own
-// memory, and lasts until the same call comes again.
+// memory, and lasts until the same call comes again. Each call is given its weights, which may move between calls.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <numbers>
 #include <random>
 #include <span>
 #include <vector>
@@ -22,6 +23,15 @@ template <class Real>
 struct Weight {
   Matrix<Real> values;
   Matrix<Real> gradient;
+};
+
+/// A layer's parameters: a matrix or a gain, and its bias if it has one.
+template <class Real>
+struct LayerWeights {
+  Weight<Real> weight;
+  Weight<Real> bias{};
+
+  [[nodiscard]] bool has_bias() const { return bias.values.data != nullptr; }
 };
 
 /// Memory for a matrix, which stays from step to step.
@@ -51,16 +61,18 @@ void add_to(Matrix<Real> sum, Matrix<Real> values) {
   for (std::size_t row = 0; row < sum.rows; ++row) add_to(sum[row], values[row]);
 }
 
-/// Replaces `values` with the softmax of `scale` times them, and returns the logarithm of its denominator.
-template <class Real>
+/// Replaces `values` with the softmax of `scale` times them, and returns the logarithm of its denominator. That is
+/// added up as a `Sum`.
+template <class Real, class Sum = Real>
 Real softmax(std::span<Real> values, Real scale = 1) {
   constexpr Real kLeastExponent = -30;  // keeps slow denormal numbers out of the products that follow
   const Real greatest = *std::ranges::max_element(values);
-  Real total = 0;
+  Sum sum = 0;
   for (Real& value : values) {
     value = std::exp(std::max(scale * (value - greatest), kLeastExponent));
-    total += value;
+    sum += static_cast<Sum>(value);
   }
+  const auto total = static_cast<Real>(sum);
   for (Real& value : values) value /= total;
   return std::log(total) + (scale * greatest);
 }
@@ -68,28 +80,22 @@ Real softmax(std::span<Real> values, Real scale = 1) {
 template <class Real>
 class Linear {
  public:
-  explicit Linear(Weight<Real> matrix, Weight<Real> bias = {}) : matrix_{matrix}, bias_{bias} {}
-
-  Matrix<Real> forward(Matrix<Real> input) {
+  Matrix<Real> forward(const LayerWeights<Real>& layer, Matrix<Real> input) {
     input_ = input;
-    const Matrix<Real> output = output_.zeroes(input.rows, matrix_.values.rows);
-    for (std::size_t row = 0; has_bias() && row < output.rows; ++row) add_to(output[row], bias_.values[0]);
-    add_product(output, input, matrix_.values, Transposed::right);
+    const Matrix<Real> output = output_.zeroes(input.rows, layer.weight.values.rows);
+    for (std::size_t row = 0; layer.has_bias() && row < output.rows; ++row) add_to(output[row], layer.bias.values[0]);
+    add_product(output, input, layer.weight.values, Transposed::right);
     return output;
   }
 
-  Matrix<Real> backward(Matrix<Real> delta) {
-    for (std::size_t row = 0; has_bias() && row < delta.rows; ++row) add_to(bias_.gradient[0], delta[row]);
-    add_product(matrix_.gradient, delta, input_, Transposed::left);
-    add_product(earlier_.zeroes_like(input_), delta, matrix_.values);
+  Matrix<Real> backward(const LayerWeights<Real>& layer, Matrix<Real> delta) {
+    for (std::size_t row = 0; layer.has_bias() && row < delta.rows; ++row) add_to(layer.bias.gradient[0], delta[row]);
+    add_product(layer.weight.gradient, delta, input_, Transposed::left);
+    add_product(earlier_.zeroes_like(input_), delta, layer.weight.values);
     return earlier_.matrix();
   }
 
  private:
-  [[nodiscard]] bool has_bias() const { return bias_.values.data != nullptr; }
-
-  Weight<Real> matrix_;
-  Weight<Real> bias_;
   Matrix<Real> input_;
   Scratch<Real> output_;
   Scratch<Real> earlier_;
@@ -98,9 +104,8 @@ class Linear {
 template <class Real>
 class LayerNorm {
  public:
-  LayerNorm(Weight<Real> gain, Weight<Real> bias) : gain_{gain}, bias_{bias} {}
-
-  Matrix<Real> forward(Matrix<Real> input) {
+  Matrix<Real> forward(const LayerWeights<Real>& layer, Matrix<Real> input) {
+    const auto& [gain, bias] = layer;
     const auto width = static_cast<Real>(input.columns);
     normal_.zeroes_like(input);
     output_.zeroes_like(input);
@@ -113,13 +118,14 @@ class LayerNorm {
       scales_[row] = 1 / std::sqrt(variance + static_cast<Real>(1e-5));
       for (std::size_t column = 0; column < input.columns; ++column) {
         normal_[row][column] = (input[row][column] - mean) * scales_[row];
-        output_[row][column] = (normal_[row][column] * gain_.values[0][column]) + bias_.values[0][column];
+        output_[row][column] = (normal_[row][column] * gain.values[0][column]) + bias.values[0][column];
       }
     }
     return output_.matrix();
   }
 
-  Matrix<Real> backward(Matrix<Real> delta) {
+  Matrix<Real> backward(const LayerWeights<Real>& layer, Matrix<Real> delta) {
+    const auto& [gain, bias] = layer;
     const auto width = static_cast<Real>(delta.columns);
     earlier_.zeroes_like(delta);
     for (std::size_t row = 0; row < delta.rows; ++row) {
@@ -128,9 +134,9 @@ class LayerNorm {
       Real mean = 0;
       Real along_normal = 0;
       for (std::size_t column = 0; column < delta.columns; ++column) {
-        gain_.gradient[0][column] += delta[row][column] * normal[column];
-        bias_.gradient[0][column] += delta[row][column];
-        earlier[column] = delta[row][column] * gain_.values[0][column];
+        gain.gradient[0][column] += delta[row][column] * normal[column];
+        bias.gradient[0][column] += delta[row][column];
+        earlier[column] = delta[row][column] * gain.values[0][column];
         mean += earlier[column] / width;
         along_normal += earlier[column] * normal[column] / width;
       }
@@ -142,38 +148,58 @@ class LayerNorm {
   }
 
  private:
-  Weight<Real> gain_;
-  Weight<Real> bias_;
   std::vector<Real> scales_;
   Scratch<Real> normal_;
   Scratch<Real> output_;
   Scratch<Real> earlier_;
 };
 
-/// The square of ReLU, which is cheaper than GELU. Its `backward` works in place.
+/// The square of ReLU, which is cheaper than GELU.
 template <class Real>
-class SquaredRelu {
+struct SquaredRelu {
+  static Real value(Real input) { return input * relu(input); }
+  static Real slope(Real input) { return 2 * relu(input); }
+  static Real relu(Real input) { return (input + std::abs(input)) / 2; }  // without a branch
+};
+
+/// GELU in GPT-2's approximation.
+template <class Real>
+struct Gelu {
+  static constexpr auto kScale = static_cast<Real>(std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  static constexpr auto kCubic = static_cast<Real>(0.044715);
+
+  static Real value(Real input) { return input * (1 + gate(input)) / 2; }
+  static Real slope(Real input) {
+    const Real tanh = gate(input);
+    return (1 + tanh + (input * (1 - (tanh * tanh)) * kScale * (1 + (3 * kCubic * input * input)))) / 2;
+  }
+  static Real gate(Real input) { return std::tanh(kScale * input * (1 + (kCubic * input * input))); }
+};
+
+/// Applies a `Function` such as those above to each element. Its `backward` works in place.
+template <class Real>
+class Activation {
  public:
-  Matrix<Real> forward(Matrix<Real> input) {
+  template <class Function>
+  Matrix<Real> forward(Function /*function*/, Matrix<Real> input) {
     input_ = input;
     output_.zeroes_like(input);
     for (std::size_t row = 0; row < input.rows; ++row) {
-      std::ranges::transform(input[row], output_[row].begin(), [](Real value) { return value * relu(value); });
+      std::ranges::transform(input[row], output_[row].begin(), [](Real value) { return Function::value(value); });
     }
     return output_.matrix();
   }
 
-  Matrix<Real> backward(Matrix<Real> delta) {
+  template <class Function>
+  Matrix<Real> backward(Function /*function*/, Matrix<Real> delta) {
     for (std::size_t row = 0; row < delta.rows; ++row) {
       for (std::size_t column = 0; column < delta.columns; ++column)
-        delta[row][column] *= 2 * relu(input_[row][column]);
+        delta[row][column] *= Function::slope(input_[row][column]);
     }
     return delta;
   }
 
  private:
-  static Real relu(Real value) { return (value + std::abs(value)) / 2; }  // without a branch
-
   Matrix<Real> input_;
   Scratch<Real> output_;
 };

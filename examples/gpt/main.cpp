@@ -12,10 +12,18 @@
 #include "common/main_status.hpp"
 #include "common/preemption.hpp"
 #include "common/weights_hash.hpp"
+#include "config.hpp"
 #include "train.hpp"
 
 namespace gpt {
 namespace {
+
+/// Only the chief needs to see the folder of --init-from.
+std::optional<Shape> stored_shape(Replica& replica, const Options& flags) {
+  const std::string path = replica.is_chief() ? config_path(flags.init_from, flags.shape.architecture) : "";
+  if (!replica.broadcast(!path.empty())) return std::nullopt;
+  return replica.broadcast(replica.is_chief() ? read_shape(path) : Shape{});
+}
 
 /// lockstep itself compares the tensors' shapes, and the options of the data set and of the buckets.
 void require_same_job(Replica& replica, const Options& options) {
@@ -25,12 +33,14 @@ void require_same_job(Replica& replica, const Options& options) {
                                    {"--checkpoint", !options.checkpoint.empty()},
                                    {"--checkpoint-every", options.checkpoint_every},
                                    {"--init-from", !options.init_from.empty()},
+                                   {"--export", !options.export_to.empty()},
                                    {"--log-every", options.log_every}});
 }
 
-std::vector<Result> train_local_replicas(const Options& options) {
+std::vector<Result> train_local_replicas(const Options& flags) {
   std::optional<Windows> windows;
   const auto on_replica = [&](Replica& replica) {
+    const Options options = for_model(flags, stored_shape(replica, flags));
     require_same_job(replica, options);
     // Inside the run, so that a bad file stops the other workers too.
     if (replica.local_rank() == 0) {
@@ -40,8 +50,8 @@ std::vector<Result> train_local_replicas(const Options& options) {
     replica.barrier();
     return train(replica, *windows, options);
   };
-  return lockstep::with_strategy<lockstep::Cpu>(common::strategy_name(options.layout), on_replica,
-                                                {.replicas = options.layout.replicas});
+  return lockstep::with_strategy<lockstep::Cpu>(common::strategy_name(flags.layout), on_replica,
+                                                {.replicas = flags.layout.replicas});
 }
 
 void report(const Result& result, bool json) {

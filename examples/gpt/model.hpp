@@ -5,69 +5,43 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "attention.hpp"
 #include "layers.hpp"
 #include "parameters.hpp"
+#include "units.hpp"
 
 namespace gpt {
 
-/// The constructor takes its tensors from `next()`, in the order of `parameters_of`.
+/// Where a unit's tensors lie, end to end. A forward pass needs no gradients.
 template <class Real>
-class Block {
- public:
-  static constexpr std::size_t kTensors = 11;
-
-  Block(std::size_t heads, const std::function<Weight<Real>()>& next)
-      : attention_norm_{next(), next()},
-        attention_in_{next()},
-        attention_{heads},
-        attention_out_{next(), next()},
-        mlp_norm_{next(), next()},
-        mlp_in_{next(), next()},
-        mlp_out_{next(), next()} {}
-
-  /// Adds to the residual `stream`.
-  void forward(Matrix<Real> stream, std::size_t length, Noise noise) {
-    const Matrix<Real> mixed = attention_.forward(attention_in_.forward(attention_norm_.forward(stream)), length);
-    add_to(stream, attention_dropout_.forward(attention_out_.forward(mixed), noise));
-    const Matrix<Real> hidden = activation_.forward(mlp_in_.forward(mlp_norm_.forward(stream)));
-    add_to(stream, mlp_dropout_.forward(mlp_out_.forward(hidden), noise));
-  }
-
-  /// Turns the stream's gradient after the block into that before it.
-  void backward(Matrix<Real> delta) {
-    const Matrix<Real> hidden = mlp_out_.backward(mlp_dropout_.backward(delta));
-    add_to(delta, mlp_norm_.backward(mlp_in_.backward(activation_.backward(hidden))));
-    const Matrix<Real> mixed = attention_out_.backward(attention_dropout_.backward(delta));
-    add_to(delta, attention_norm_.backward(attention_in_.backward(attention_.backward(mixed))));
-  }
-
- private:
-  LayerNorm<Real> attention_norm_;
-  Linear<Real> attention_in_;
-  Attention<Real> attention_;
-  Linear<Real> attention_out_;
-  Dropout<Real> attention_dropout_;
-  LayerNorm<Real> mlp_norm_;
-  Linear<Real> mlp_in_;
-  SquaredRelu<Real> activation_;
-  Linear<Real> mlp_out_;
-  Dropout<Real> mlp_dropout_;
+struct UnitMemory {
+  std::span<Real> weights;
+  std::span<Real> gradients{};
 };
 
 /// All tokens must be below the shape's `vocabulary`.
 template <class Real>
 class Model {
  public:
+  /// A pass calls this just before it works on a unit, which it numbers as `units_of` does. GPT-2's head also uses the
+  /// embeddings, so there it asks for unit 0 first, and needs both at once. Without windows, a pass asks for none.
+  using MemoryOf = std::function<UnitMemory<Real>(std::size_t unit)>;
+
+  Model(const Shape& shape, MemoryOf memory_of)
+      : is_gpt2_{shape.architecture == Architecture::gpt2},
+        parameters_{parameters_of(shape)},
+        units_{units_of(parameters_)},
+        memory_of_{std::move(memory_of)},
+        blocks_(shape.layers, Block<Real>{shape}) {}
+
   /// `weights` and `gradients` hold the tensors of `parameters_of(shape)` end to end, and must outlive the model.
   Model(const Shape& shape, std::span<Real> weights, std::span<Real> gradients)
-      : Model{shape, [weights, gradients, parameters = parameters_of(shape), index = std::size_t{0}]() mutable {
-                const Parameter& parameter = parameters.at(index++);
-                const std::size_t columns = parameter.shape.back();
-                return Weight<Real>{.values = {&weights[parameter.offset], parameter.size / columns, columns},
-                                    .gradient = {&gradients[parameter.offset], parameter.size / columns, columns}};
+      : Model{shape, [weights, gradients, units = units_of(parameters_of(shape))](std::size_t number) {
+                const Unit& unit = units[number];
+                return UnitMemory<Real>{weights.subspan(unit.offset, unit.size),
+                                        gradients.subspan(unit.offset, unit.size)};
               }} {}
 
   /// Returns the mean loss of a token of `windows`, or 0 if there are none.
@@ -83,7 +57,7 @@ class Model {
     double loss = 0;
     for (std::size_t row = 0; row < targets_.size(); ++row) {
       const Real logit = predictions_[row][targets_[row]];
-      loss += static_cast<double>(softmax(predictions_[row]) - logit);
+      loss += static_cast<double>(to_probabilities(predictions_[row]) - logit);
     }
     return loss / static_cast<double>(targets_.size());
   }
@@ -91,27 +65,15 @@ class Model {
   /// Adds the gradient of `scale` times the summed loss of the last `forward`'s tokens. It calls `ready` with each
   /// tensor's number, from the last to the first, as soon as it has finished with both its gradient and its weights.
   void backward(Real scale, const std::function<void(std::size_t)>& ready) {
-    std::size_t unfinished = kEmbeddings + (blocks_.size() * Block<Real>::kTensors) + kHeadTensors;
-    const auto finish = [&](std::size_t count) {
-      for (; count > 0; --count) ready(--unfinished);
-    };
-    if (targets_.empty()) return finish(unfinished);
-
     for (std::size_t row = 0; row < targets_.size(); ++row) {
       predictions_[row][targets_[row]] -= 1;
       for (Real& value : predictions_[row]) value *= scale;
     }
-    const Matrix<Real> delta = head_norm_.backward(head_.backward(predictions_));
-    finish(kHeadTensors);
-    for (std::size_t layer = blocks_.size(); layer-- > 0;) {
-      blocks_[layer].backward(delta);
-      finish(Block<Real>::kTensors);
+    Matrix<Real> delta = predictions_;
+    for (std::size_t unit = units_.size(); unit-- > 0;) {
+      if (!targets_.empty()) delta = backward_through(unit, delta);
+      for (std::size_t tensor = units_[unit].tensors; tensor-- > 0;) ready(units_[unit].first_tensor + tensor);
     }
-    for (std::size_t row = 0; row < inputs_.size(); ++row) {
-      add_to(tokens_.gradient[inputs_[row]], delta[row]);
-      add_to(positions_.gradient[row % length_], delta[row]);
-    }
-    finish(kEmbeddings);
   }
 
   /// The probability of each token to follow `text`, which has from one token to a context of them.
@@ -119,48 +81,67 @@ class Model {
     inputs_.assign(text.begin(), text.end());
     targets_.clear();
     const std::span<Real> last = logits(text.size(), {})[text.size() - 1];
-    softmax(last);
+    to_probabilities(last);
     return last;
   }
 
  private:
-  static constexpr std::size_t kEmbeddings = 2;
-  static constexpr std::size_t kHeadTensors = 4;
-
-  Model(const Shape& shape, const std::function<Weight<Real>()>& next)
-      : tokens_{next()},
-        positions_{next()},
-        blocks_{make_blocks(shape, next)},
-        head_norm_{next(), next()},
-        head_{next(), next()} {}
-
-  static std::vector<Block<Real>> make_blocks(const Shape& shape, const std::function<Weight<Real>()>& next) {
-    std::vector<Block<Real>> blocks;
-    while (blocks.size() < shape.layers) blocks.emplace_back(shape.heads, next);
-    return blocks;
-  }
-
   Matrix<Real> logits(std::size_t length, Noise noise) {
-    length_ = length;
-    const Matrix<Real> stream = stream_.zeroes(inputs_.size(), tokens_.values.columns);
-    for (std::size_t row = 0; row < inputs_.size(); ++row) {
-      add_to(stream[row], tokens_.values[inputs_[row]]);
-      add_to(stream[row], positions_.values[row % length]);
-    }
-    for (Block<Real>& block : blocks_) block.forward(stream, length, noise);
-    return head_.forward(head_norm_.forward(stream));
+    const Matrix<Real> stream = embeddings_.forward(layers_of(0), inputs_, length);
+    for (std::size_t unit = 1; Block<Real> & block : blocks_) block.forward(layers_of(unit++), stream, length, noise);
+    return head_.forward(head_layers(), stream);
   }
 
-  Weight<Real> tokens_;
-  Weight<Real> positions_;
+  Matrix<Real> backward_through(std::size_t unit, Matrix<Real> delta) {
+    if (unit > blocks_.size()) return head_.backward(head_layers(), delta);
+    if (unit > 0) {
+      blocks_[unit - 1].backward(layers_of(unit), delta);
+    } else {
+      embeddings_.backward(layers_of(0), delta);
+    }
+    return delta;
+  }
+
+  /// A sum in floats would drop most of GPT-2's 50,257 terms, each too small to change it.
+  Real to_probabilities(std::span<Real> row) { return is_gpt2_ ? softmax<Real, double>(row) : softmax(row); }
+
+  [[nodiscard]] Layers<Real> layers_of(std::size_t number) const {
+    const Unit& unit = units_[number];
+    const UnitMemory<Real> memory = memory_of_(number);
+    Layers<Real> layers;
+    for (const Parameter& parameter : std::span{parameters_}.subspan(unit.first_tensor, unit.tensors)) {
+      const auto matrix_in = [&](std::span<Real> all) {
+        const std::size_t columns = parameter.shape.back();
+        return all.empty() ? Matrix<Real>{}
+                           : Matrix<Real>{&all[parameter.offset - unit.offset], parameter.size / columns, columns};
+      };
+      const Weight<Real> weight{.values = matrix_in(memory.weights), .gradient = matrix_in(memory.gradients)};
+      if (parameter.role == Role::bias) {
+        layers.back().bias = weight;
+      } else {
+        layers.push_back({.weight = weight});
+      }
+    }
+    return layers;
+  }
+
+  [[nodiscard]] Layers<Real> head_layers() const {
+    if (!is_gpt2_) return layers_of(units_.size() - 1);
+    const LayerWeights<Real> tied = layers_of(0)[Embeddings<Real>::kTokens];
+    return {layers_of(units_.size() - 1).front(), tied};
+  }
+
+  bool is_gpt2_;
+  std::vector<Parameter> parameters_;
+  std::vector<Unit> units_;
+  MemoryOf memory_of_;
+
+  Embeddings<Real> embeddings_;
   std::vector<Block<Real>> blocks_;
-  LayerNorm<Real> head_norm_;
-  Linear<Real> head_;
+  Head<Real> head_;
 
   std::vector<Token> inputs_;
   std::vector<Token> targets_;
-  std::size_t length_ = 0;
-  Scratch<Real> stream_;
   Matrix<Real> predictions_;
 };
 

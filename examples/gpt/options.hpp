@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/core/element.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,13 +36,21 @@ struct Options {
   bool allows_other_settings = false;
   std::string init_from{};
   std::vector<std::string> init_except{};  ///< The starts of the names of tensors that `init_from` does not set.
+  std::string export_to{};
+  lockstep::ElementType export_type = lockstep::ElementType::float32;
+  std::size_t export_file_bytes = 0;
   std::string tensorboard{};
   std::size_t log_every = 50;
   std::size_t sample = 200;
   bool json = false;
+  std::set<std::string> given{};  ///< Which of the flags whose defaults depend on the model were given.
 };
 
 /// Reads the flags. For `--help` it prints the help and returns nothing. @throws common::UsageError
 [[nodiscard]] std::optional<Options> parse_options(int argc, const char* const* argv);
+
+/// `options` with their final shape: that which came with `--init-from`, if any did, and otherwise that of the flags.
+/// @throws common::UsageError if the flags do not fit it.
+[[nodiscard]] Options for_model(Options options, const std::optional<Shape>& stored);
 
 }  // namespace gpt

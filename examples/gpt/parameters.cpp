@@ -6,11 +6,14 @@
 namespace gpt {
 
 std::vector<Parameter> parameters_of(const Shape& shape) {
+  const bool is_gpt2 = shape.architecture == Architecture::gpt2;
   std::vector<Parameter> all;
+  std::size_t unit = 0;
   const auto add = [&](const std::string& name, Role role, const std::vector<std::size_t>& extents) {
     all.push_back({.name = name,
                    .shape = extents,
                    .role = role,
+                   .unit = unit,
                    .offset = all.empty() ? 0 : total_size(all),
                    .size = extents.front() * (role == Role::matrix ? extents.back() : 1)});
   };
@@ -24,20 +27,33 @@ std::vector<Parameter> parameters_of(const Shape& shape) {
   };
 
   add("tokens.weight", Role::matrix, {shape.vocabulary, shape.width});
-  add("positions.weight", Role::matrix, {shape.context, shape.width});
+  add("positions.weight", Role::matrix, {shape.positions, shape.width});
   for (std::size_t layer = 0; layer < shape.layers; ++layer) {
+    ++unit;
     const std::string block = "blocks." + std::to_string(layer);
     add_norm(block + ".attention.norm");
-    // No bias: that of the keys has no effect, so Adam would blow its gradient's rounding errors up to full steps.
     add(block + ".attention.in.weight", Role::matrix, {3 * shape.width, shape.width});
+    if (is_gpt2) add(block + ".attention.in.bias", Role::bias, {3 * shape.width});
     add_linear(block + ".attention.out", shape.width, shape.width);
     add_norm(block + ".mlp.norm");
     add_linear(block + ".mlp.in", 4 * shape.width, shape.width);
     add_linear(block + ".mlp.out", shape.width, 4 * shape.width);
   }
+  ++unit;
   add_norm("head.norm");
-  add_linear("head", shape.vocabulary, shape.width);
+  if (!is_gpt2) add_linear("head", shape.vocabulary, shape.width);
   return all;
+}
+
+std::vector<Unit> units_of(std::span<const Parameter> parameters) {
+  std::vector<Unit> units;
+  for (std::size_t tensor = 0; const Parameter& parameter : parameters) {
+    if (parameter.unit == units.size()) units.push_back({.first_tensor = tensor, .offset = parameter.offset});
+    ++units.back().tensors;
+    units.back().size += parameter.size;
+    ++tensor;
+  }
+  return units;
 }
 
 std::vector<std::size_t> sizes_of(std::span<const Parameter> parameters) {

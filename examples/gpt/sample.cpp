@@ -43,10 +43,16 @@ std::string printable(std::span<const Token> tokens) {
   std::string text;
   while (!tokens.empty()) {
     const std::size_t length = printable_length(tokens);
-    if (length == 0) text.append("<").append(std::to_string(tokens.front())).append(">");
+    if (length == 0) text += numbered(tokens.first(1));
     for (const Token token : tokens.first(length)) text += static_cast<char>(token);
     tokens = tokens.subspan(std::max<std::size_t>(length, 1));
   }
+  return text;
+}
+
+std::string numbered(std::span<const Token> tokens) {
+  std::string text;
+  for (const Token token : tokens) text.append("<").append(std::to_string(token)).append(">");
   return text;
 }
 

@@ -19,4 +19,7 @@ namespace gpt {
 /// byte are shown as numbers, such as `<27>`.
 [[nodiscard]] std::string printable(std::span<const Token> tokens);
 
+/// All tokens as such numbers, for those of a tokeniser.
+[[nodiscard]] std::string numbered(std::span<const Token> tokens);
+
 }  // namespace gpt

@@ -6,7 +6,6 @@
 #include <lockstep/core/trace_span.hpp>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/clipping.hpp>
-#include <lockstep/train/load_tensors.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/recovery.hpp>
 #include <lockstep/train/sharded_update.hpp>
@@ -16,6 +15,7 @@
 
 #include "common/weights_hash.hpp"
 #include "model.hpp"
+#include "model_files.hpp"
 #include "progress.hpp"
 #include "sample.hpp"
 
@@ -137,19 +137,6 @@ struct Trainer {
   }
 };
 
-std::vector<std::string> left_random(const std::vector<Parameter>& parameters, const Options& options) {
-  std::vector<std::string> names;
-  for (const std::string& start : options.init_except) {
-    const std::size_t before = names.size();
-    for (const Parameter& parameter : parameters) {
-      if (parameter.name.starts_with(start)) names.push_back(parameter.name);
-    }
-    if (names.size() == before)
-      throw std::runtime_error{"--init-except: no tensor's name starts with \"" + start + "\""};
-  }
-  return names;
-}
-
 }  // namespace
 
 std::vector<lockstep::Setting> settings_of(const Options& options) {
@@ -177,6 +164,7 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
   Batches training = distribute(0, split);
   Batches validation = distribute(split, windows.size());
 
+  const Export model_export{replica, options};
   Trainer trainer{replica, options};
   initialise(trainer.parameters, options.seed, trainer.weights);
   const lockstep::State state{replica, trainer.all_tensors()};
@@ -191,10 +179,7 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
     training.restore(recovery.start().position);
   } else if (!options.init_from.empty()) {
     // Only the model's tensors: the optimiser starts anew, even if the file is a checkpoint.
-    const auto names = lockstep::load_tensors(lockstep::State{replica, trainer.model_tensors()}, options.init_from,
-                                              {.except = left_random(trainer.parameters, options)});
-    if (replica.is_chief())
-      std::fprintf(stderr, "loaded %zu of %zu tensors\n", names.size(), trainer.parameters.size());
+    load_model(replica, trainer.model_tensors(), options);
   }
 
   const std::size_t first_step = training.position().global_step;
@@ -218,12 +203,14 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
   result.tokens_per_second = progress.tokens_per_second();
   if (result.was_preempted) return result;
 
+  model_export.write(trainer.model_tensors());
   result.validation_loss = trainer.mean_loss(validation);
   result.weights_hash = common::hash_of(trainer.weights);
   result.optimiser_bytes = trainer.adam.means().size_bytes() + trainer.adam.squares().size_bytes();
   if (replica.is_chief()) {
-    result.sample =
-        printable(generate(trainer.model, options.shape.context, windows[split], options.sample, options.seed));
+    const std::vector<Token> sample =
+        generate(trainer.model, options.shape.context, windows[split], options.sample, options.seed);
+    result.sample = needs_tokeniser(options.shape) ? numbered(sample) : printable(sample);
   }
   return result;
 }

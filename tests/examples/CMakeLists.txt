@@ -32,6 +32,7 @@ set_tests_properties(examples.training_streams examples.training_wire examples.e
 lockstep_example_test(recommender "examples;training" recommender_test.sh recommender)
 lockstep_example_test(gpt_bad_input examples gpt_bad_input_test.sh gpt)
 lockstep_example_test(gpt_runs examples gpt_runs_test.sh gpt)
+lockstep_example_test(gpt_export examples gpt_export_test.sh gpt)
 lockstep_example_test(gpt_training "examples;training" gpt_training_test.sh gpt)
 lockstep_example_test(gpt_kill "examples;training" gpt_kill_test.sh gpt)
 set_tests_properties(examples.gpt_training examples.gpt_kill PROPERTIES PROCESSORS 2)

@@ -32,19 +32,32 @@ void add_product(Matrix<double> sum, Matrix<double> left, Matrix<double> right, 
 
 namespace {
 
-constexpr Shape kTinyShape{.vocabulary = 7, .context = 3, .width = 4, .heads = 2, .layers = 2};
+Shape tiny_shape(Architecture architecture) {
+  return {
+      .architecture = architecture, .vocabulary = 7, .context = 3, .positions = 4, .width = 4, .heads = 2, .layers = 2};
+}
+
+/// Runs the rest of the test case once for each.
+Architecture each_architecture() {
+  Architecture architecture{};
+  SUBCASE("own") { architecture = Architecture::own; }
+  SUBCASE("gpt2") { architecture = Architecture::gpt2; }
+  return architecture;
+}
+
 constexpr std::array<Token, 7> kTinyText{3, 1, 3, 6, 0, 1, 5};
 constexpr std::array<Window, 2> kTinyWindows{Window{kTinyText}.first(4), Window{kTinyText}.last(4)};
 
 /// Its weights are large, and its gains and biases uneven, so that every term of a gradient counts.
 template <class Real>
 struct TinyModel {
-  std::vector<Parameter> parameters = parameters_of(kTinyShape);
+  Shape shape;
+  std::vector<Parameter> parameters = parameters_of(shape);
   std::vector<Real> weights = std::vector<Real>(total_size(parameters));
   std::vector<Real> gradients = weights;
-  Model<Real> model{kTinyShape, weights, gradients};
+  Model<Real> model{shape, weights, gradients};
 
-  TinyModel() {
+  explicit TinyModel(Architecture architecture) : shape{tiny_shape(architecture)} {
     Random random{5};
     for (Real& weight : weights) weight = (static_cast<Real>(random() % 1024) - 512) / 512;
   }
@@ -61,8 +74,9 @@ struct TinyModel {
 };
 
 TEST_CASE("gpt: the gradient of every weight matches finite differences") {
+  const Architecture architecture = each_architecture();
   for (const double dropout : {0.0, 0.25}) {
-    TinyModel<double> tiny;
+    TinyModel<double> tiny{architecture};
     tiny.loss(dropout);
     tiny.backward();
     for (const Parameter& parameter : tiny.parameters) {
@@ -87,8 +101,9 @@ TEST_CASE("gpt: the gradient of every weight matches finite differences") {
 }
 
 TEST_CASE("gpt: floats give the gradients of doubles, and each tensor is final when it is called ready") {
-  TinyModel<double> exact;
-  TinyModel<float> tiny;
+  const Architecture architecture = each_architecture();
+  TinyModel<double> exact{architecture};
+  TinyModel<float> tiny{architecture};
   CHECK(tiny.loss(0) == doctest::Approx(exact.loss(0)).epsilon(1e-5));
   exact.backward();
   std::size_t unfinished = tiny.parameters.size();
@@ -102,8 +117,43 @@ TEST_CASE("gpt: floats give the gradients of doubles, and each tensor is final w
   CHECK(unfinished == 0);
 }
 
+TEST_CASE("gpt: a pass needs a unit's weights only from when it asks for them until it asks for the next") {
+  TinyModel<double> tiny{each_architecture()};
+  const double loss = tiny.loss(0);
+  tiny.backward();
+
+  const std::vector<Unit> units = units_of(tiny.parameters);
+  REQUIRE(units.size() == 4);
+  std::vector<double> present(tiny.weights.size());
+  std::vector<double> gradients(tiny.weights.size());
+  bool is_backward = false;
+  Model<double> model{
+      tiny.shape, [&](std::size_t number) {
+        const bool keeps_embeddings = number == 3 && tiny.shape.architecture == Architecture::gpt2;
+        std::ranges::fill(std::span{present}.subspan(keeps_embeddings ? units[0].size : 0), std::nan(""));
+        const auto part = [&](std::span<double> all) { return all.subspan(units[number].offset, units[number].size); };
+        std::ranges::copy(part(tiny.weights), part(present).begin());
+        return UnitMemory<double>{part(present), is_backward ? part(gradients) : std::span<double>{}};
+      }};
+  CHECK(model.forward(kTinyWindows) == loss);
+  is_backward = true;
+  model.backward(1.0 / 6, [](std::size_t /*tensor*/) {});
+  CHECK(gradients == tiny.gradients);
+}
+
+TEST_CASE("gpt: GPT-2 has 124,439,808 weights in 148 tensors") {
+  const std::vector<Parameter> parameters = parameters_of({.architecture = Architecture::gpt2,
+                                                           .vocabulary = 50'257,
+                                                           .context = 1024,
+                                                           .width = 768,
+                                                           .heads = 12,
+                                                           .layers = 12});
+  CHECK(parameters.size() == 148);
+  CHECK(total_size(parameters) == 124'439'808);
+}
+
 TEST_CASE("gpt: no token sees a later one, or another window") {
-  TinyModel<double> tiny;
+  TinyModel<double> tiny{each_architecture()};
   double sum = 0;
   for (const Window window : kTinyWindows) {
     for (std::size_t length = 1; length < window.size(); ++length) {
