@@ -32,6 +32,7 @@
 #include <lockstep/train/commits.hpp>
 #include <lockstep/train/device_loss_scaler.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
+#include <lockstep/train/group.hpp>
 #include <lockstep/train/load_tensors.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/metric.hpp>

@@ -20,6 +20,7 @@
 #include <thread>
 #include <vector>
 
+#include "conformance/groups.hpp"
 #include "conformance/suite.hpp"
 #include "mpi/training.hpp"
 
@@ -61,6 +62,20 @@ void conforms(const std::string& /*folder*/) {
 
 void conforms_with_threads(const std::string& /*folder*/) {
   require_conformance({.replicas = 2 - world_rank()}, {.most_bytes = 3000, .trials = 0});
+}
+
+void has_groups(const std::string& /*folder*/) {
+  int level = 0;
+  MPI_Query_thread(&level);
+  const bool has_threads = level == MPI_THREAD_MULTIPLE;
+  run({.replicas = has_threads ? 2 : 1}, [&](Any replica) {
+    check_messages(replica, 150'001);
+    check_groups(replica, {.most_bytes = 2000, .only_largest = true});
+  });
+}
+
+void sends_block(const std::string& /*folder*/) {
+  run({.progress_timeout = 1s}, [](Any replica) { replica.send(1.F, 1 - replica.rank()); });
 }
 
 /// Two jobs side by side, on communicators that are freed at once, with a receive of the user's that takes anything.
@@ -201,6 +216,8 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
   static const std::map<std::string, std::function<void(const std::string&)>> all{
       {"conforms", conforms},
       {"conforms_with_threads", conforms_with_threads},
+      {"has_groups", has_groups},
+      {"sends_block", sends_block},
       {"keeps_to_itself", keeps_to_itself},
       {"trains_like_threads", trains_like_threads},
       {"differs", differs},

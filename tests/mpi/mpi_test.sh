@@ -34,6 +34,10 @@ passes() {
 
 for count in 1 2 3; do passes "$count" single conforms; done
 passes 2 multiple conforms_with_threads
+passes 3 single has_groups
+passes 2 multiple has_groups
+play 2 single sends_block
+all_say "is at message #1, send\(float x 1, to .\), and has waited for 1 s"
 passes 4 single keeps_to_itself
 passes 3 single trains_like_threads
 says "rank 1 of 3, 1 CPU replica of 3 in all; no overlap"
@@ -95,5 +99,6 @@ if $is_open_mpi; then
   # Over a network, where a send needs its sender to go on polling.
   launch+=(--mca pml ob1 --mca btl "tcp,self")
   passes 4 single conforms
+  passes 3 single has_groups
   passes 3 multiple starts_again
 fi

@@ -1,30 +1,43 @@
 // What the algorithms between hosts ask of a transport, and the header that starts each of their messages.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/clock.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/topology.hpp>
+#include <optional>
 #include <span>
 #include <type_traits>
 
 namespace lockstep::detail {
 
-/// An ordered stream of bytes to and from each other host. `send` and `receive` never wait: they move what they can
-/// of `head` and then `body`, and return how much. `sleep` returns once one that came up short since `forget` could
-/// move more. A stream that breaks moves nothing, and the channel reports the failure. `begin` starts an exchange.
-template <class C>
-concept Channel =
-    requires(C& channel, std::size_t host, std::span<const std::byte> out, std::span<std::byte> in, Duration limit) {
-      { channel.send(host, out, out) } -> std::same_as<std::size_t>;
-      { channel.receive(host, in, in) } -> std::same_as<std::size_t>;
-      channel.begin();
-      channel.forget();
-      channel.sleep(limit);
-    };
+/// The interface of some numbered streams of bytes, each to and from another host.
+class Channel {
+ public:
+  Channel() = default;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
+
+  /// Starts an exchange.
+  virtual void begin() = 0;
+
+  /// @name They never wait: they move what they can of `head` and then `body`, and return how much. A stream that
+  /// breaks moves nothing, and the channel reports the failure.
+  /// @{
+  virtual std::size_t send(std::size_t stream, std::span<const std::byte> head, std::span<const std::byte> body) = 0;
+  virtual std::size_t receive(std::size_t stream, std::span<std::byte> head, std::span<std::byte> body) = 0;
+  /// @}
+
+  /// Returns once a transfer that came up short since `forget` could move more.
+  virtual void sleep(Duration limit) = 0;
+  virtual void forget() = 0;
+
+  /// A stream whose bytes would stay here if this thread went away. An exchange ends only once there is none.
+  [[nodiscard]] virtual std::optional<std::size_t> unsent() = 0;
+};
 
 /// The start of each message between hosts, by which the receiver checks that both are in the same call.
 struct InterHostHeader {

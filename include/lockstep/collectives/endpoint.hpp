@@ -1,17 +1,20 @@
-// One replica's endpoint in its group, and the resources that a worker's endpoints share.
+// One replica's endpoint in one group.
 #pragma once
 
 #include <atomic>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/out_of_memory.hpp>
+#include <lockstep/base/text.hpp>
+#include <lockstep/collectives/call_ledger.hpp>
 #include <lockstep/collectives/driver.hpp>
-#include <lockstep/collectives/inter_host_operation.hpp>
+#include <lockstep/collectives/group_resources.hpp>
+#include <lockstep/collectives/message_exchange.hpp>
 #include <lockstep/collectives/operation.hpp>
 #include <lockstep/collectives/regions.hpp>
-#include <lockstep/collectives/tuning.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/background.hpp>
+#include <lockstep/core/detail/communicator.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/recorder.hpp>
@@ -22,72 +25,57 @@
 #include <lockstep/cpu/detail/private_memory.hpp>
 #include <memory>
 #include <optional>
-#include <type_traits>
-#include <vector>
+#include <span>
+#include <string>
 
 namespace lockstep::detail {
 
-class GroupEndpoint;
-
-/// The interface that allocates memory which the other workers of a host can map.
-class SharedAllocator {
+/// The `Communicator` of a strategy's replica. Aligned so that two threads' endpoints share no cache line.
+class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
  public:
-  SharedAllocator() = default;
-  SharedAllocator(const SharedAllocator&) = delete;
-  SharedAllocator& operator=(const SharedAllocator&) = delete;
-  virtual ~SharedAllocator() = default;
-
-  /// Collective. Returns null where private memory must do, or does as well.
-  [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(GroupEndpoint& endpoint, std::size_t bytes) = 0;
-};
-
-/// What the replicas of one worker have in common in one generation of a job.
-struct GroupResources {
-  Topology topology;
-  std::size_t worker = 0;
-  Tuning tuning;
-  std::shared_ptr<std::byte> workspace;
-  std::unique_ptr<InterHostOperation> inter_host{};  ///< If this worker holds a leader, and there are other hosts.
-  std::unique_ptr<SharedAllocator> allocator{};      ///< If some host has several workers.
-  /// The workers on this computer, in rising order, whether they share memory or not. Empty for this one alone.
-  std::vector<std::size_t> colocated{};
-};
-
-/// The `Endpoint` of a replica that is one of several. Aligned so that two threads' endpoints share no cache line.
-class alignas(2 * kCacheLine) GroupEndpoint {
- public:
-  GroupEndpoint(const GroupResources& group, int local_rank, const Settings& settings, Context& context)
+  /// It adds itself to `context` and to `ledger`, which is the replica's.
+  GroupEndpoint(const GroupResources& group, int local_rank, const Settings& settings, Context& context,
+                CallLedger& ledger)
       : group_{&group},
         local_rank_{local_rank},
         rank_{group.topology.first_rank(group.worker) + local_rank},
         context_{&context},
         samplers_{std::make_shared<SamplerLedger>(group.topology.size())},
         health_{context.health},
-        published_calls_{&health_->calls(local_rank)},
+        published_calls_{is_job() ? &health_->calls(local_rank) : &own_published_calls_},
         recorder_{context.recorder.get()},
-        regions_{group.topology.host_of_worker(group.worker).workers.size() == 1},
+        counters_{.group = &group.topology, .queue = &background_},
+        regions_{group.host().workers.size() == 1},
         operation_{group.topology,         rank_,    group.tuning, group.workspace.get(),
                    group.inter_host.get(), regions_, *health_},
-        driver_{group.topology, rank_, group.tuning, settings, *health_, background_},
+        driver_{{&group.topology, rank_, &settings, health_, &counters_, &ledger}, group.tuning, background_},
         background_{*health_, recorder_} {
+    ledger.groups.push_back(&counters_);
+    context.communicator = this;
     context.queue = &background_;
     if (size() > 1) context.samplers = samplers_;
   }
 
-  [[nodiscard]] int rank() const noexcept { return rank_; }
-  [[nodiscard]] int size() const noexcept { return group_->topology.size(); }
+  [[nodiscard]] int rank() const noexcept override { return rank_; }
+  [[nodiscard]] int size() const noexcept override { return group_->topology.size(); }
+  [[nodiscard]] bool is_job() const noexcept override { return group_->topology.is_job(); }
+  [[nodiscard]] std::uint64_t calls() const noexcept override { return published_calls_->load(); }
+  [[nodiscard]] std::size_t host_of(std::size_t rank) const override {
+    return group_->topology.computer(static_cast<int>(rank));
+  }
+
   [[nodiscard]] int local_rank() const noexcept { return local_rank_; }
   [[nodiscard]] int local_size() const noexcept { return group_->topology.workers()[group_->worker].replicas; }
+  [[nodiscard]] const GroupResources& resources() const noexcept { return *group_; }
   [[nodiscard]] Regions& regions() noexcept { return regions_; }
+  [[nodiscard]] Background& queue() noexcept { return background_; }
 
-  /// `kernels` are those for the type that `request` reduces.
-  void run(const Request& request, const KernelSet& kernels) {
+  void run(const Request& request, const KernelSet& kernels) override {
     if (size() == 1) return context_->throw_if_failed();
     const CallGuard guard{*context_};
-    background_.drain();  // first, so that no job is left in a buffer when this throws
-    if (health_->failed()) health_->raise();
-    published_calls_->store(++calls_, std::memory_order_relaxed);
-    const std::uint64_t number = calls_ | (samplers_->has_news() ? kNewsFlag : 0);
+    begin_call();
+    published_calls_->store(++counters_.collectives, std::memory_order_relaxed);
+    const std::uint64_t number = counters_.collectives | (samplers_->has_news() ? kNewsFlag : 0);
     if (recorder_ != nullptr) [[unlikely]] {
       run_recorded(request, kernels, number);
     } else {
@@ -98,10 +86,26 @@ class alignas(2 * kCacheLine) GroupEndpoint {
       compare_samplers();
   }
 
-  /// Takes a request that reduces nothing.
-  void execute(const Request& request) { run(request, {}); }
+  void execute(const Request& request) override { run(request, {}); }
 
-  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
+  void exchange(std::span<const PointToPoint> messages, Purpose purpose) override {
+    if (size() == 1) return context_->throw_if_failed();
+    const CallGuard guard{*context_};
+    begin_call();
+    // A batch that stops half-way leaves its peers waiting, and its buffers in their reach.
+    const bool has_ended = try_allocating([&] {
+      if (!messages_) messages_ = std::make_unique<MessageExchange>(*group_, rank_, counters_, *health_);
+      messages_->start(messages, purpose);
+      const std::string name = is_traced() ? messages_->describe() : std::string{};
+      const Timed timed = time_apart(name);
+      driver_.finish(*messages_);
+    });
+    if (has_ended) return;
+    health_->fail_out_of_memory();
+    health_->raise();
+  }
+
+  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) override {
     require_memory(bytes);
     const CallGuard guard = size() == 1 ? CallGuard{} : CallGuard{*context_};
     if (!group_->allocator) {
@@ -120,12 +124,29 @@ class alignas(2 * kCacheLine) GroupEndpoint {
     [[nodiscard]] int local_rank() const noexcept { return endpoint->local_rank(); }
     static std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) { return allocate_private(bytes); }
     void execute(const Request& request) const {
-      endpoint->operation_.start(request, {}, endpoint->calls_);
+      endpoint->operation_.start(request, {}, endpoint->counters_.collectives);
       endpoint->driver_.finish(endpoint->operation_);
     }
 
     GroupEndpoint* endpoint;
   };
+
+  void begin_call() {
+    background_.drain();  // first, so that no job is left in a buffer when this throws
+    if (health_->failed()) health_->raise();
+  }
+
+  [[nodiscard]] bool is_traced() const noexcept { return recorder_ != nullptr && recorder_->traces(); }
+
+  /// For a call that not all of the job makes, and that the summary therefore cannot line up. Each queue's thread gets
+  /// a track of its own.
+  [[nodiscard]] Timed time_apart(const std::string& name) const {
+    return {recorder_,
+            background_.is_in_job() ? Timed::Thread::idle : Timed::Thread::blocked,
+            TraceEvent::Kind::wait,
+            {},
+            cut_to(name, TraceEvent::kMaxNameBytes)};
+  }
 
   [[gnu::cold, gnu::noinline]] void compare_samplers() {
     SameCall same_call{this};
@@ -143,9 +164,12 @@ class alignas(2 * kCacheLine) GroupEndpoint {
       operation_.start(request, kernels, number);
       if (driver_.finishes_at_once(operation_)) return;
     }
-    const Timed timed{request.purpose == Purpose::profile ? nullptr : recorder_,
-                      background_.is_in_job() ? Timed::Thread::background : Timed::Thread::blocked,
-                      TraceEvent::Kind::collective, descriptor_of(request, calls_)};
+    const Descriptor call = descriptor_of(request, counters_.collectives);
+    const std::string name = !is_job() && is_traced() ? describe(call) + group_->topology.in_group() : std::string{};
+    const Timed timed = is_job() ? Timed{request.purpose == Purpose::profile ? nullptr : recorder_,
+                                         background_.is_in_job() ? Timed::Thread::background : Timed::Thread::blocked,
+                                         TraceEvent::Kind::collective, call}
+                                 : time_apart(name);
     if (!is_brief) operation_.start(request, kernels, number);
     driver_.finish(operation_);
   }
@@ -158,26 +182,15 @@ class alignas(2 * kCacheLine) GroupEndpoint {
   const Context* context_;
   std::shared_ptr<SamplerLedger> samplers_;
   Health* health_;
+  std::atomic<std::uint64_t> own_published_calls_{0};  // heartbeats carry only the job's
   std::atomic<std::uint64_t>* published_calls_;
   Recorder* recorder_;
-  std::uint64_t calls_ = 0;
+  CallCounters counters_;
   Regions regions_;
   Operation operation_;
+  std::unique_ptr<MessageExchange> messages_;  // from the first message on
   Driver driver_;
   Background background_;  // last, so that its thread ends first
 };
-
-/// The resources of a job that is one process.
-[[nodiscard]] inline std::unique_ptr<GroupResources> make_thread_group(const Settings& settings, int cores) {
-  const auto members = static_cast<std::size_t>(settings.replicas);
-  const Tuning tuning = tune({.members = members,
-                              .crowded = settings.replicas > cores,
-                              .segment = settings.segment_bytes,
-                              .algorithm = settings.algorithm});
-  return std::make_unique<GroupResources>(
-      GroupResources{.topology = Topology{{{.address = "", .replicas = settings.replicas}}},
-                     .tuning = tuning,
-                     .workspace = allocate_private(SharedWorkspace::bytes_for(members, tuning, false))});
-}
 
 }  // namespace lockstep::detail

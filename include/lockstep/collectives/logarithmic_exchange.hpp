@@ -21,10 +21,9 @@ namespace lockstep::detail {
 ///
 /// The first message goes to a neighbour, as one does on the pairwise route. If any two hosts are in different calls,
 /// then so are two neighbours, who find it; and nobody finishes before word has come from all.
-template <Channel C>
 class LogarithmicExchange {
  public:
-  LogarithmicExchange(const InterHostContext& context, C& channel)
+  LogarithmicExchange(const InterHostContext& context, Channel& channel)
       : context_{context},
         hosts_{context.hosts()},
         channel_{&channel},
@@ -167,7 +166,7 @@ class LogarithmicExchange {
 
   InterHostContext context_;
   std::size_t hosts_;
-  C* channel_;
+  Channel* channel_;
   std::shared_ptr<std::byte> scratch_;
   std::vector<const std::byte*> inputs_;
 

@@ -49,7 +49,8 @@ class Operation {
     if (request.kind == Collective::all_reduce && request.purpose != Purpose::on_device && bytes < posts_below_) {
       intra_host_.post(call_, request.data, bytes);
     }
-    schedule_.start(request.purpose == Purpose::on_device ? kBarrier : request, kernels);
+    const bool moves_nothing = request.kind == Collective::barrier || request.purpose == Purpose::on_device;
+    schedule_.start(moves_nothing ? kBarrier : request, kernels);
     start_next();
   }
 
@@ -64,6 +65,7 @@ class Operation {
   void sleep(Duration limit) { is_inter_host_ ? inter_host_->sleep(limit) : intra_host_.sleep(limit); }
 
   [[nodiscard]] Descriptor call() const noexcept { return without_flag(call_); }
+  [[nodiscard]] Purpose purpose() const noexcept { return call_.purpose; }
   /// Once it is done: whether any replica gave `kNewsFlag`.
   [[nodiscard]] bool has_news() const noexcept { return (call_.number & kNewsFlag) != 0; }
   [[nodiscard]] bool is_inter_host() const noexcept { return is_inter_host_; }

@@ -24,10 +24,9 @@ namespace lockstep::detail {
 ///
 /// With a wire format, each item is encoded just before it is sent and decoded as soon as it has come. An owner
 /// replaces its results by what the others will decode, so all still get the same bits.
-template <Channel C>
 class PairwiseExchange {
  public:
-  PairwiseExchange(const InterHostContext& context, const Tuning& tuning, C& channel)
+  PairwiseExchange(const InterHostContext& context, const Tuning& tuning, Channel& channel)
       : context_{context},
         self_{context.self},
         tuning_{&tuning},
@@ -236,7 +235,7 @@ class PairwiseExchange {
   InterHostContext context_;
   std::size_t self_;
   const Tuning* tuning_;
-  C* channel_;
+  Channel* channel_;
   std::size_t coded_bytes_;  // room for a chunk in any wire format
   std::shared_ptr<std::byte> scratch_;
   std::vector<const std::byte*> inputs_;

@@ -1,19 +1,14 @@
 // The shared memory through which the members of a host exchange data, whether they are threads or processes.
 #pragma once
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <ctime>
-#include <limits>
 #include <lockstep/base/clock.hpp>
+#include <lockstep/collectives/mailboxes.hpp>
 #include <lockstep/collectives/tuning.hpp>
+#include <lockstep/collectives/wake_word.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/cpu/detail/private_memory.hpp>
 
@@ -38,8 +33,13 @@ class SharedWorkspace {
 
   /// How much memory a workspace needs. Only a job with several hosts needs the relay.
   [[nodiscard]] static std::size_t bytes_for(std::size_t members, const Tuning& tuning, bool with_relay) {
-    return slots_offset(members) + (((2 * members) + 1) * members * tuning.intra_cell) +
-           (with_relay ? 2 * tuning.window : 0);
+    return mailboxes_offset(members, tuning, with_relay) + Mailboxes::bytes_for(members);
+  }
+
+  /// Where the host's `Mailboxes` start, which come last.
+  [[nodiscard]] static std::size_t mailboxes_offset(std::size_t members, const Tuning& tuning, bool with_relay) {
+    const std::size_t slots = ((2 * members) + 1) * members * tuning.intra_cell;
+    return round_up(slots_offset(members) + slots + (with_relay ? 2 * tuning.window : 0), 4 * kKiB);
   }
 
   SharedWorkspace(std::byte* memory, std::size_t members, std::size_t self, const Tuning& tuning)
@@ -83,13 +83,10 @@ class SharedWorkspace {
 
   [[nodiscard]] bool all_arrived() noexcept {
     if (!poll()) return false;
-    // Either a sleeper has seen this member arrive, or this member sees the sleeper. g++ warns of a fence under TSan,
-    // and on x86 any exchange is one; on AArch64 the load below already waits for the store in `arrive`.
+    // g++ warns of a fence under TSan, and on x86 any exchange is one; on AArch64 the load in `wake` already waits for
+    // the store in `arrive`.
     fence_.exchange(0);
-    std::uint32_t word = common_->futex_word.load();
-    if ((word & kSleepers) != 0 && common_->futex_word.compare_exchange_strong(word, word + 1)) {
-      futex(FUTEX_WAKE, std::numeric_limits<int>::max(), nullptr);
-    }
+    common_->wake_word.wake();
     return true;
   }
 
@@ -98,10 +95,7 @@ class SharedWorkspace {
 
   /// Sleeps until all have arrived, for less than a second at most.
   void sleep(Duration limit) noexcept {
-    const std::uint32_t word = common_->futex_word.fetch_or(kSleepers) | kSleepers;
-    if (poll()) return;
-    const timespec timeout{.tv_sec = 0, .tv_nsec = std::chrono::nanoseconds{limit}.count()};
-    futex(FUTEX_WAIT, word, &timeout);
+    common_->wake_word.sleep_unless([this] { return poll(); }, limit);
   }
 
   /// The leader counts up while data moves between hosts, so that the members waiting for it can tell slow from stuck.
@@ -111,12 +105,9 @@ class SharedWorkspace {
   }
 
  private:
-  /// Bit 0 of the futex word. Adding one clears it and makes a new value, so no late sleeper waits on an old one.
-  static constexpr std::uint32_t kSleepers = 1;
-
   /// The words that all members write.
   struct Common {
-    alignas(2 * kCacheLine) std::atomic<std::uint32_t> futex_word;
+    alignas(2 * kCacheLine) WakeWord wake_word;
     alignas(2 * kCacheLine) std::atomic<std::uint64_t> progress_counter;
     alignas(2 * kCacheLine) std::atomic<std::uint64_t> claimed;
     std::atomic<std::uint64_t> published;
@@ -131,10 +122,6 @@ class SharedWorkspace {
   [[nodiscard]] bool poll() noexcept {
     while (awaited_ < members_ && (awaited_ == self_ || flag(awaited_).round.load() == round_)) ++awaited_;
     return awaited_ == members_;
-  }
-
-  void futex(int operation, std::uint32_t value, const timespec* timeout) const noexcept {
-    ::syscall(SYS_futex, &common_->futex_word, operation, value, timeout, nullptr, 0);
   }
 
   std::byte* memory_;

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cstddef>
 #include <lockstep/base/arithmetic.hpp>
 #include <lockstep/core/call_group.hpp>
@@ -15,22 +13,28 @@
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/host_group.hpp>
+#include <lockstep/core/message_interface.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/streams.hpp>
 #include <ranges>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace lockstep {
 
+template <class D>
+class Group;
+
 /// The base of every `Replica`: it turns `Derived::execute(Request)` into the collectives that trainers call.
 ///
 /// What holds for all of them:
 /// - All replicas make the same calls in the same order, with the same element type, count, operation and root.
 ///   A count of zero is fine.
-/// - Any thread may call, but one at a time. Two at once fail the job with a `ConfigError`.
+/// - Any thread may call, but one at a time, on a replica and its groups together. Two at once fail the job with a
+///   `ConfigError`.
 /// - On host memory a call is complete when it returns, whatever the device. Replicas get the same bits, and so does
 ///   every run with the same replicas on the same hosts and transport.
 /// - They throw `Mismatch`, `PeerLost`, `Timeout` or `ReplicaFailed` when the job has failed. The buffer's contents
@@ -46,7 +50,7 @@ namespace lockstep {
 /// - Host memory, another GPU's memory or stream, and a stream that is being captured other than by `Cuda::capture`
 ///   throw `ConfigError` before anything is sent.
 template <class Derived>
-class ReplicaInterface : public detail::PointerAndCountOverloads {
+class ReplicaInterface : public MessageInterface<Derived> {
  public:
   /// Whether this is rank 0, the replica that usually prints and saves.
   [[nodiscard]] bool is_chief() const { return self().rank() == 0; }
@@ -65,6 +69,20 @@ class ReplicaInterface : public detail::PointerAndCountOverloads {
   /// and differ in length by one at most, the longer ones first.
   [[nodiscard]] Shard shard_of(std::size_t count) const {
     return Request{.count = count}.shard(self().rank(), self().size());
+  }
+
+  /// Returns the `Group` of the replicas that give the same `color`, whose ranks keep their order. `name` is for error
+  /// messages. It needs <lockstep/train/group.hpp>.
+  /// @throws ConfigError on all if a replica would then be in more than 1,024 groups; and as a message does.
+  template <class R = Derived>
+  [[nodiscard]] Group<typename R::device_type> split(int color, std::string_view name = {}) {
+    return Group<typename R::device_type>{detail::ErasedReplica::of(self()).split(color, name, &self().device())};
+  }
+
+  /// `split` into the replicas of each computer, which `host_rank()` counts.
+  template <class R = Derived>
+  [[nodiscard]] Group<typename R::device_type> split_by_host() {
+    return split(static_cast<int>(detail::ErasedReplica::of(self()).host_of(own_index())), "host");
   }
 
   /// Returns once every replica has called it.
@@ -262,12 +280,12 @@ class ReplicaInterface : public detail::PointerAndCountOverloads {
 
   /// @name A pointer and a count do not compile, and the message says what to pass.
   /// @{
-  using PointerAndCountOverloads::all_gather;
-  using PointerAndCountOverloads::all_gather_in_place;
-  using PointerAndCountOverloads::all_reduce;
-  using PointerAndCountOverloads::broadcast;
-  using PointerAndCountOverloads::reduce;
-  using PointerAndCountOverloads::reduce_scatter;
+  using detail::PointerAndCountOverloads::all_gather;
+  using detail::PointerAndCountOverloads::all_gather_in_place;
+  using detail::PointerAndCountOverloads::all_reduce;
+  using detail::PointerAndCountOverloads::broadcast;
+  using detail::PointerAndCountOverloads::reduce;
+  using detail::PointerAndCountOverloads::reduce_scatter;
   /// @}
 
  private:
@@ -298,8 +316,7 @@ class ReplicaInterface : public detail::PointerAndCountOverloads {
     using Plain = std::remove_const_t<T>;
     constexpr std::size_t units = detail::kUnitsPer<Plain>;
     // Rounded up: if the replicas' types differ, the bounds need not be whole objects. The call below reports that.
-    const auto blank = std::bit_cast<Plain>(std::array<std::byte, sizeof(Plain)>{});  // it may have no constructor
-    std::vector<Plain> all(detail::divide_up(bounds.back(), units), blank);
+    std::vector<Plain> all(detail::divide_up(bounds.back(), units), this->template blank<Plain>());
     std::ranges::copy(mine, all.data() + (bounds[own_index()] / units));
     Request request = detail::request_on(std::span{all}, Collective::all_gather);
     request.bounds = bounds;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/wire.hpp>
 #include <span>
@@ -17,6 +18,10 @@ struct Shard {
 
   friend bool operator==(const Shard&, const Shard&) = default;
 };
+
+/// As the peer of a `send` or a `receive`, it leaves that out: for the two ends of a pipeline. It is not -1, so a
+/// rank that is off by one is still an error.
+inline constexpr int nobody = std::numeric_limits<int>::min();
 
 /// The kinds of collective. All work in place on one buffer of the same length on every replica.
 enum class Collective : std::uint8_t { barrier, all_reduce, reduce, reduce_scatter, broadcast, all_gather };
@@ -59,7 +64,9 @@ enum class Purpose : std::uint8_t {
   profile,
   preemption,
   require_same,
-  compare_samplers
+  compare_samplers,
+  split,
+  all_to_all
 };
 
 /// Part `index` of `count` elements cut into `parts`, the longer parts first.

@@ -12,6 +12,7 @@
 #include <lockstep/core/impl/failure.ipp>
 #include <lockstep/core/impl/host_group.ipp>
 #include <lockstep/core/impl/log.ipp>
+#include <lockstep/core/impl/point_to_point.ipp>
 #include <lockstep/core/impl/progress_limit.ipp>
 #include <lockstep/core/impl/require_same.ipp>
 #include <lockstep/core/impl/sampler_ledger.ipp>
@@ -19,8 +20,8 @@
 #include <lockstep/core/impl/trace_span.ipp>
 #include <lockstep/core/impl/variable_names.ipp>
 #include <lockstep/cpu/impl/cpu.ipp>
+#include <lockstep/cpu/impl/group_host.ipp>
 #include <lockstep/cpu/impl/private_memory.ipp>
-#include <lockstep/strategy/impl/group_host.ipp>
 #include <lockstep/strategy/impl/local_replicas.ipp>
 #include <lockstep/strategy/impl/mirrored.ipp>
 #include <lockstep/strategy/impl/one_device.ipp>

@@ -10,6 +10,7 @@
 #include <lockstep/train/impl/erased_rows.ipp>
 #include <lockstep/train/impl/erased_sum.ipp>
 #include <lockstep/train/impl/erased_update.ipp>
+#include <lockstep/train/impl/group.ipp>
 #include <lockstep/train/impl/load_tensors.ipp>
 #include <lockstep/train/impl/loss_scaler.ipp>
 #include <lockstep/train/impl/preemption.ipp>

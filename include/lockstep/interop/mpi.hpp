@@ -9,9 +9,9 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/options.hpp>
 #include <lockstep/cpu/cpu.hpp>
+#include <lockstep/cpu/detail/group_host.hpp>
 #include <lockstep/interop/detail/mpi/worker.hpp>
 #include <lockstep/strategy/detail/device_replica.hpp>
-#include <lockstep/strategy/detail/group_host.hpp>
 #include <lockstep/strategy/detail/worker.hpp>
 #include <memory>
 

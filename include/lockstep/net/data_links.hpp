@@ -5,13 +5,15 @@
 #include <atomic>
 #include <cstddef>
 #include <lockstep/base/text.hpp>
-#include <lockstep/collectives/tuning.hpp>
+#include <lockstep/collectives/inter_host_transport.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/net/control/control_node.hpp>
 #include <lockstep/net/link/network_thread.hpp>
 #include <lockstep/net/link/peer_dial.hpp>
 #include <lockstep/net/link/stream.hpp>
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,18 +21,24 @@
 namespace lockstep::detail {
 
 /// The network thread opens and watches the links, and a replica's thread moves their bytes. Of two workers, the higher
-/// one dials. Two workers may have several links, which are their *lanes*.
+/// one dials. Two workers may have several links, which are their *lanes*: one for each socket of each stream.
 class DataLinks {
  public:
+  struct Lane {
+    std::atomic<Stream*> stream{nullptr};
+    std::size_t worker = 0;
+    std::size_t number = 0;
+    bool is_requested = false;  // its user's; the rest is the network thread's
+    bool is_warned_of = false;
+    std::shared_ptr<Link> link;
+  };
+
   /// On the network thread, like its end.
   DataLinks(NetworkThread& network, ControlNode& node, const FailureState& failure)
       : network_{&network},
         node_{&node},
         failure_{&failure},
         self_{plan().self},
-        lanes_per_worker_{plan().settings.sockets == 0 ? kMaxDefaultSockets
-                                                       : static_cast<std::size_t>(plan().settings.sockets)},
-        lanes_(plan().addresses.size() * lanes_per_worker_),
         service_{network.links().serve(
             Intent::data,
             {.plan = &plan(),
@@ -42,19 +50,33 @@ class DataLinks {
   DataLinks& operator=(const DataLinks&) = delete;
   ~DataLinks() = default;
 
-  /// From the replica's thread: the stream to `worker`, or null while it is being opened.
-  [[nodiscard]] Stream* stream_to(std::size_t worker, std::size_t lane) {
-    Lane& own = lane_of(worker, lane);
-    Stream* const stream = own.stream.load(std::memory_order_acquire);
-    if (stream == nullptr && worker < self_ && !std::exchange(own.is_requested, true)) {
-      network_->call([&] { dial(worker, lane); });
+  [[nodiscard]] std::size_t self() const noexcept { return self_; }
+
+  /// From a replica's thread: `sockets` lanes for each name, which stay where they are.
+  [[nodiscard]] std::vector<Lane*> lanes_for(std::span<const StreamName> names, std::size_t sockets) {
+    std::vector<Lane*> lanes(names.size() * sockets);
+    network_->call([&] {
+      for (std::size_t index = 0; index < lanes.size(); ++index) {
+        const StreamName& name = names[index / sockets];
+        lanes[index] = &lane_of(name.worker, (name.number * kMaxSockets) + (index % sockets));
+      }
+    });
+    return lanes;
+  }
+
+  /// From the thread that uses `lane`: its stream, or null while that is being opened.
+  [[nodiscard]] Stream* stream_of(Lane& lane) {
+    Stream* const stream = lane.stream.load(std::memory_order_acquire);
+    if (stream == nullptr && lane.worker < self_ && !std::exchange(lane.is_requested, true)) {
+      network_->call([&] { dial(lane.worker, lane.number); });
     }
     return stream;
   }
 
   /// As in `Link`, for any of them.
   [[nodiscard]] bool is_delivering() const {
-    return std::ranges::any_of(lanes_, [](const Lane& lane) { return lane.link && lane.link->is_delivering(); });
+    return std::ranges::any_of(lanes_,
+                               [](const auto& each) { return each.second.link && each.second.link->is_delivering(); });
   }
 
   /// Opens no more.
@@ -64,21 +86,21 @@ class DataLinks {
   }
 
  private:
-  struct Lane {
-    std::atomic<Stream*> stream{nullptr};
-    bool is_requested = false;  // the replica's; the rest is the network thread's
-    bool is_warned_of = false;
-    std::shared_ptr<Link> link;
-  };
-
   [[nodiscard]] const ControlPlan& plan() const noexcept { return node_->plan(); }
-  [[nodiscard]] Lane& lane_of(std::size_t worker, std::size_t lane) {
-    return lanes_[(worker * lanes_per_worker_) + lane];
+
+  [[nodiscard]] Lane& lane_of(std::size_t worker, std::size_t number) {
+    const auto [place, is_new] = lanes_.try_emplace({worker, number});
+    if (is_new) {
+      place->second.worker = worker;
+      place->second.number = number;
+    }
+    return place->second;
   }
 
   [[nodiscard]] bool is_expected(const Hello& hello) {
+    const auto known = lanes_.find({hello.from, hello.lane});
     return node_->token() != 0 && hello.token == node_->token() && hello.from > self_ &&
-           hello.lane < lanes_per_worker_ && !lane_of(hello.from, hello.lane).link;
+           (known == lanes_.end() || !known->second.link);
   }
 
   void dial(std::size_t worker, std::size_t lane) {
@@ -97,14 +119,14 @@ class DataLinks {
     if (own.link) return;
     own.link = link;
     // The heartbeats have their own warning for a link that they do cross.
-    if (worker != 0 && self_ != 0 && lane == 0) off_the_star_.push_back(worker);
+    if (worker != 0 && self_ != 0) off_the_star_.try_emplace(worker, &own);
     link->set_handlers({.on_closed = [this, worker](const CloseReason& reason) { lose(worker, reason); }});
     link->hand_over([&own](Stream& stream) { own.stream.store(&stream, std::memory_order_release); });
   }
 
   void warn_of_silence() {
-    for (const std::size_t worker : off_the_star_) {
-      Lane& lane = lane_of(worker, 0);
+    for (const auto& [worker, first] : off_the_star_) {
+      Lane& lane = *first;
       const bool is_silent =
           lane.link->watch && lane.link->watch->silence() >= kSilenceWarning + plan().heartbeat_interval();
       if (!std::exchange(lane.is_warned_of, is_silent) && is_silent && !failure_->failed()) {
@@ -131,9 +153,8 @@ class DataLinks {
   ControlNode* node_;
   const FailureState* failure_;
   std::size_t self_;
-  std::size_t lanes_per_worker_;
-  std::vector<Lane> lanes_;
-  std::vector<std::size_t> off_the_star_;  // the workers whose open links no heartbeat crosses
+  std::map<std::pair<std::size_t, std::size_t>, Lane> lanes_;  // by worker and number
+  std::map<std::size_t, Lane*> off_the_star_;  // the first lane to each worker whose links no heartbeat crosses
   std::vector<std::unique_ptr<PeerDial>> dials_;
   Handle service_;
   Ticker ticker_;

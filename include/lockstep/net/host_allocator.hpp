@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/random_token.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/collectives/endpoint.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
@@ -15,6 +17,7 @@
 #include <lockstep/cpu/detail/private_memory.hpp>
 #include <lockstep/net/host_links.hpp>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -57,6 +60,33 @@ class HostAllocator final : public SharedAllocator {
     if (!mapping || std::ranges::any_of(host.ranks, had_trouble)) return nullptr;
     endpoint.regions().add(mapping, bounds.back());
     return {mapping, mapping.get() + bounds[member]};
+  }
+
+  /// The steps are the rendezvous's, with calls on the parent for its rounds.
+  void share_with(const ErasedReplica& parent, GroupResources* group, std::span<const int> ranks) const override {
+    const std::span workers = group != nullptr ? std::span{group->host().workers} : std::span<const std::size_t>{};
+    const bool shares = workers.size() > 1;
+    const bool is_first = shares && workers.front() == group->worker;
+    HostLinks links = links_.unconnected();
+    const std::uint64_t token = random_token();
+    if (shares && !links.listen(token)) throw Error{text("it cannot open a Unix socket: ", error_text(errno))};
+    const std::vector<std::uint64_t> all = parent.gather(token, Purpose::split);
+    std::vector<std::uint64_t> tokens;
+    for (const std::size_t worker : workers) {
+      tokens.push_back(
+          all[static_cast<std::size_t>(ranks[static_cast<std::size_t>(group->topology.first_rank(worker))])]);
+    }
+    if (shares && !is_first && !links.connect(tokens.front())) {
+      throw Error{text("it cannot reach its host's first worker over a Unix socket: ", error_text(errno))};
+    }
+    parent.barrier(Purpose::split);
+    if (shares) links.accept_all(std::span{tokens}.subspan(is_first ? 1 : tokens.size()));
+    if (is_first) links.publish(group->workspace_bytes());
+    parent.barrier(Purpose::split);
+    if (group == nullptr) return;
+    if (shares)
+      group->workspace = links.map(group->workspace_bytes(), {.count = is_first ? group->workspace_bytes() : 0});
+    group->allocator = std::make_unique<HostAllocator>(std::move(links), group->topology, group->worker, log_);
   }
 
  private:

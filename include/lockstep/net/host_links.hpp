@@ -41,6 +41,9 @@ class HostLinks {
   /// `key` is empty for a job that authenticates nothing.
   explicit HostLinks(std::optional<Key> key) : key_{std::move(key)} {}
 
+  /// New links with the same key, for a group.
+  [[nodiscard]] HostLinks unconnected() const { return HostLinks{key_}; }
+
   /// Lets later workers find this one. Returns false if they will not be able to.
   bool listen(std::uint64_t token) {
     token_ = token;

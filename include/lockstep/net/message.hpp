@@ -6,6 +6,7 @@
 #include <lockstep/cluster/address.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/health.hpp>
+#include <lockstep/core/detail/wait_graph.hpp>
 #include <lockstep/core/options.hpp>
 #include <lockstep/net/elastic/gossip.hpp>
 #include <string>
@@ -89,6 +90,8 @@ struct WorkerInfos {
 struct Heartbeat {
   SlowestReplica slowest{};           ///< Its slowest replica.
   std::uint64_t override_micros = 0;  ///< The longest progress limit that is open in it, or 0.
+  std::vector<Wait> waits{};          ///< Its blocked calls. The chief's answer has none,
+  bool has_waits = false;             ///< but says whether any worker has.
 };
 
 /// A worker that has not joined, and the last thing that the chief saw of it.
@@ -135,7 +138,7 @@ inline auto fields(WorkerInfo& m) {
                   m.address, m.algorithm, m.sockets, m.wants_trace, m.wants_summary, m.host);
 }
 inline auto fields(WorkerInfos& m) { return std::tie(m.of_workers); }
-inline auto fields(Heartbeat& m) { return std::tie(m.slowest.rank, m.slowest.calls, m.override_micros); }
+inline auto fields(Heartbeat& m) { return std::tie(m.slowest.rank, m.slowest.calls, m.override_micros, m.waits, m.has_waits); }
 inline auto fields(Absence& m) { return std::tie(m.worker, m.last_seen); }
 inline auto fields(Status& m) { return std::tie(m.job, m.missing, m.missing_count, m.interval_micros); }
 inline auto fields(Notice& m) { return std::tie(m.text); }

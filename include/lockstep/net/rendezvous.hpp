@@ -10,9 +10,7 @@
 #include <lockstep/base/random_token.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/collectives/common_settings.hpp>
-#include <lockstep/collectives/endpoint.hpp>
-#include <lockstep/collectives/inter_host_exchange.hpp>
-#include <lockstep/collectives/shared_workspace.hpp>
+#include <lockstep/collectives/group_resources.hpp>
 #include <lockstep/collectives/tuning.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/health.hpp>
@@ -25,6 +23,7 @@
 #include <lockstep/net/host_links.hpp>
 #include <lockstep/net/message.hpp>
 #include <lockstep/net/tcp_channel.hpp>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -84,31 +83,21 @@ class Rendezvous {
     introduce();
     find_host();
     lay_out();
-    if (shares_memory() && !share_workspace()) {
+    if (group_->shares_memory() && !share_workspace()) {
       for (std::size_t worker = 0; worker < all_.size(); ++worker) all_[worker].first_on_host = worker;
       lay_out();
     }
-    const Topology& topology = group_->topology;
-    if (!group_->workspace) group_->workspace = allocate_private(workspace_bytes());
-    if (shares_memory()) {
-      group_->allocator = std::make_unique<HostAllocator>(std::move(links_), topology, plan_->self, settings().log);
+    if (group_->shares_memory()) {
+      group_->allocator =
+          std::make_unique<HostAllocator>(std::move(links_), group_->topology, plan_->self, settings().log);
     }
-    if (topology.hosts().size() > 1 && host().workers.front() == plan_->self) {
-      group_->inter_host = std::make_unique<InterHostExchange<TcpChannel>>(
-          InterHostContext{&topology, topology.place(host().ranks.front()).host, health_}, group_->tuning,
-          TcpChannel{control_->data_links(), topology, plan_->self, group_->tuning.sockets, *health_});
-    }
+    group_->complete(std::make_shared<TcpTransport>(control_->data_links(), *health_), *health_);
   }
 
   [[nodiscard]] const Settings& settings() const { return plan_->settings; }
-  [[nodiscard]] const Topology::Host& host() const { return group_->topology.host_of_worker(plan_->self); }
+  [[nodiscard]] const Topology::Host& host() const { return group_->host(); }
   [[nodiscard]] std::string name(std::size_t worker) const {
     return worker_name(worker, all_[worker].address.to_string());
-  }
-  [[nodiscard]] bool shares_memory() const { return group_->topology.hosts().size() < all_.size(); }
-
-  [[nodiscard]] std::size_t workspace_bytes() const {
-    return SharedWorkspace::bytes_for(host().ranks.size(), group_->tuning, group_->topology.hosts().size() > 1);
   }
 
   void exchange() {
@@ -176,32 +165,26 @@ class Rendezvous {
   void lay_out() {
     std::vector<Topology::Worker> workers;
     workers.reserve(all_.size());
+    std::map<std::uint64_t, std::size_t> computers;
     for (const WorkerInfo& info : all_) {
-      workers.push_back({info.address.to_string(), info.replicas, info.first_on_host});
+      const std::size_t computer = computers.try_emplace(info.host, computers.size()).first->second;
+      workers.push_back({info.address.to_string(), info.replicas, info.first_on_host, computer});
     }
-    group_ =
-        std::make_unique<GroupResources>(GroupResources{.topology = Topology{std::move(workers), plan_->generation},
-                                                        .worker = plan_->self,
-                                                        .tuning = {},
-                                                        .workspace = {}});
-    for (std::size_t worker = 0; worker < all_.size(); ++worker) {
-      if (all_[worker].host == mine_.host) group_->colocated.push_back(worker);
-    }
-    const std::uint64_t machine = all_[host().workers.front()].machine;
+    const std::uint64_t machine = all_[all_[plan_->self].first_on_host].machine;
     const auto is_here = [machine](const WorkerInfo& info) { return info.machine == machine; };
-    group_->tuning = tune({.members = host().ranks.size(),
-                           .hosts = group_->topology.hosts().size(),
-                           .crowded = is_crowded(all_, machine),
-                           .common_cores = std::ranges::all_of(all_, is_here) ? cores_on(all_, machine) : 0,
-                           .segment = settings().segment_bytes,
-                           .algorithm = settings().algorithm,
-                           .sockets = static_cast<std::size_t>(settings().sockets)});
+    group_ = std::make_unique<GroupResources>(
+        Topology{std::move(workers), plan_->generation}, plan_->self,
+        TuningInputs{.crowded = is_crowded(all_, machine),
+                     .common_cores = std::ranges::all_of(all_, is_here) ? cores_on(all_, machine) : 0,
+                     .segment = settings().segment_bytes,
+                     .algorithm = settings().algorithm,
+                     .sockets = static_cast<std::size_t>(settings().sockets)});
   }
 
   bool share_workspace() {
     const bool shares = host().workers.size() > 1;
     const bool first = host().workers.front() == plan_->self;
-    const std::size_t bytes = workspace_bytes();
+    const std::size_t bytes = group_->workspace_bytes();
     if (shares && first) mine_.trouble = trouble_with([&] { links_.publish(bytes); });
     exchange();
     if (shares && mine_.trouble.empty()) {

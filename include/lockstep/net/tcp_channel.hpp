@@ -12,11 +12,15 @@
 #include <cstddef>
 #include <lockstep/base/clock.hpp>
 #include <lockstep/base/text.hpp>
+#include <lockstep/collectives/channel.hpp>
+#include <lockstep/collectives/inter_host_exchange.hpp>
+#include <lockstep/collectives/inter_host_transport.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/topology.hpp>
 #include <lockstep/net/data_links.hpp>
 #include <lockstep/net/link/stream.hpp>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -27,39 +31,43 @@ namespace lockstep::detail {
 
 /// A `Channel` over the streams of the `DataLinks`. With several sockets to a host, each exchange's stream is cut into
 /// stripes that take them in turn, from the first.
-class TcpChannel {
+class TcpChannel final : public Channel {
  public:
-  TcpChannel(DataLinks& links, const Topology& topology, std::size_t worker, std::size_t sockets, Health& health)
+  TcpChannel(DataLinks& links, const Topology& job, const std::vector<StreamName>& names, std::size_t sockets,
+             Health& health)
       : links_{&links},
-        topology_{&topology},
-        worker_{worker},
+        job_{&job},
+        lanes_{links.lanes_for(names, sockets)},
         sockets_{sockets},
         health_{&health},
-        positions_(2 * topology.hosts().size()) {
-    stalled_.reserve(2 * topology.hosts().size());
+        positions_(2 * names.size()) {
+    stalled_.reserve(2 * names.size());
   }
 
-  std::size_t send(std::size_t host, std::span<const std::byte> head, std::span<const std::byte> body) {
-    return transfer(host, head, body);
+  std::size_t send(std::size_t stream, std::span<const std::byte> head, std::span<const std::byte> body) override {
+    return transfer(stream, head, body);
   }
 
-  std::size_t receive(std::size_t host, std::span<std::byte> head, std::span<std::byte> body) {
-    return transfer(host, head, body);
+  std::size_t receive(std::size_t stream, std::span<std::byte> head, std::span<std::byte> body) override {
+    return transfer(stream, head, body);
   }
 
-  void begin() noexcept {
+  void begin() override {
     if (sockets_ > 1) std::ranges::fill(positions_, 0);
   }
 
-  void forget() noexcept {
+  void forget() override {
     stalled_.clear();
     opening_ = false;
   }
 
-  void sleep(Duration limit) {
+  /// The kernel sends what it has been given.
+  [[nodiscard]] std::optional<std::size_t> unsent() override { return std::nullopt; }
+
+  void sleep(Duration limit) override {
     if (break_ && Clock::now() - break_->at >= kGrace) report_break();
     const auto millis = std::chrono::ceil<std::chrono::milliseconds>(limit).count();
-    ::poll(stalled_.data(), stalled_.size(), opening_ ? 1 : static_cast<int>(millis));
+    ::poll(stalled_.data(), stalled_.size(), static_cast<int>(opening_ && millis > 1 ? 1 : millis));
   }
 
  private:
@@ -78,17 +86,17 @@ class TcpChannel {
 
   /// It sends `const` bytes, and receives the others.
   template <class Byte>
-  std::size_t transfer(std::size_t host, std::span<Byte> head, std::span<Byte> body) {
+  std::size_t transfer(std::size_t index, std::span<Byte> head, std::span<Byte> body) {
     constexpr bool kSends = std::is_const_v<Byte>;
     if (break_) return 0;
-    const std::size_t worker = topology_->hosts()[host].workers.front();
-    std::size_t& position = positions_[(2 * host) + (kSends ? 0 : 1)];
+    std::size_t& position = positions_[(2 * index) + (kSends ? 0 : 1)];
     if (sockets_ > 1) {
       const std::size_t room = kStripe - (position % kStripe);
       head = head.first(std::min(head.size(), room));
       body = body.first(std::min(body.size(), room - head.size()));
     }
-    Stream* const stream = links_->stream_to(worker, sockets_ > 1 ? position / kStripe % sockets_ : 0);
+    DataLinks::Lane& lane = *lanes_[(index * sockets_) + (sockets_ > 1 ? position / kStripe % sockets_ : 0)];
+    Stream* const stream = links_->stream_of(lane);
     if (stream == nullptr) {
       opening_ = true;
       return 0;
@@ -105,7 +113,7 @@ class TcpChannel {
       stalled_.push_back({.fd = stream->descriptor(), .events = kSends ? POLLOUT : POLLIN, .revents = 0});
     } else if (result.status == Transfer::Status::ended) {
       // If no death explains it, a reset is what points to a firewall.
-      break_ = Break{.worker = worker,
+      break_ = Break{.worker = lane.worker,
                      .why = result.error != 0 ? error_text(result.error) : stream->describe(result),
                      .at = Clock::now()};
       if (stream->is_corrupted()) report_break();  // nobody else knows a better cause
@@ -114,21 +122,40 @@ class TcpChannel {
   }
 
   void report_break() const {
-    health_->report(
-        {Failure::Kind::peer_lost, text("the data connection from ", topology_->worker_name(worker_), " to ",
-                                        topology_->worker_name(break_->worker), " broke: ", break_->why,
-                                        ". Check that worker's output, and the network between the two.")});
+    health_->report({Failure::Kind::peer_lost, text("the data connection from ", job_->worker_name(links_->self()),
+                                                    " to ", job_->worker_name(break_->worker), " broke: ", break_->why,
+                                                    ". Check that worker's output, and the network between the two.")});
   }
 
   DataLinks* links_;
-  const Topology* topology_;
-  std::size_t worker_;
+  const Topology* job_;
+  std::vector<DataLinks::Lane*> lanes_;
   std::size_t sockets_;
   Health* health_;
-  std::vector<std::size_t> positions_;  // in this exchange: to each host, and from it
+  std::vector<std::size_t> positions_;  // in this exchange: on each stream, out and in
   std::vector<pollfd> stalled_;
   bool opening_ = false;
   std::optional<Break> break_;
+};
+
+/// The `InterHostTransport` of the strategies that have links of their own.
+class TcpTransport final : public InterHostTransport {
+ public:
+  TcpTransport(DataLinks& links, Health& health) : links_{&links}, health_{&health} {}
+
+  [[nodiscard]] std::unique_ptr<Channel> open(const Topology& job, const std::vector<StreamName>& names,
+                                              std::size_t sockets) override {
+    return std::make_unique<TcpChannel>(*links_, job, names, sockets, *health_);
+  }
+
+  [[nodiscard]] std::unique_ptr<InterHostOperation> connect_leader(const InterHostContext& context,
+                                                                   const Tuning& tuning) override {
+    return make_inter_host_exchange(*this, context, tuning);
+  }
+
+ private:
+  DataLinks* links_;
+  Health* health_;
 };
 
 }  // namespace lockstep::detail

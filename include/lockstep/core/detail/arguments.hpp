@@ -110,6 +110,9 @@ template <class T>
   return bounds;
 }
 
+/// Whether the buffers of two requests share a byte.
+[[nodiscard]] LOCKSTEP_DECL bool overlap(const Request& one, const Request& other) noexcept;
+
 LOCKSTEP_DECL void require_root(int root, int replicas);
 
 LOCKSTEP_DECL void require_same_length(std::string_view call, std::size_t from, std::size_t to);

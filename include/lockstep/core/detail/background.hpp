@@ -18,8 +18,9 @@
 
 namespace lockstep::detail {
 
-/// One replica's queue of *jobs*, each a few blocking calls on that replica. They run in order and one at a time, and
-/// any other call first waits for them all. So a replica has one sequence of calls, which is checked as ever.
+/// One replica's queue of *jobs* in one group, each a few blocking calls there. They run in order and one at a time,
+/// and any other call in that group first waits for them all. So a group has one sequence of calls, which is checked as
+/// ever.
 ///
 /// A thread is started for the first job. A job that it has not begun when it is waited for runs on the waiter.
 class Background {
@@ -74,6 +75,15 @@ class Background {
   void drain() {
     if (!is_idle_.load(std::memory_order_acquire) && !is_in_job()) wait(submitted_);
   }
+
+  /// `wait_quietly` for all jobs.
+  void drain_quietly() noexcept { wait_quietly(submitted_); }
+
+  /// Whether it has no job. If so, what the last one wrote can be read.
+  [[nodiscard]] bool is_idle() const noexcept { return is_idle_.load(std::memory_order_acquire); }
+
+  /// Whether the replica's own thread is waiting for the running job. If so, what it wrote before can be read.
+  [[nodiscard]] bool is_awaited() const noexcept { return is_awaited_.load(); }
 
   /// Whether the calling thread is running a job.
   [[nodiscard]] bool is_in_job() const noexcept { return runner_.load() == std::this_thread::get_id(); }

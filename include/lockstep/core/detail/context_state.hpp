@@ -15,7 +15,9 @@ class Context;
 namespace detail {
 
 class Background;
+class Communicator;
 struct ElasticState;
+class GroupFactory;
 class Health;
 class Recorder;
 class Residuals;
@@ -34,7 +36,9 @@ struct ContextState {
   std::uint64_t hooked_gradients = 0;         ///< How many gradients its autograd hooks have handed on.
   std::shared_ptr<Residuals> residuals{};     ///< Null until buckets or a `State` need them.
   std::shared_ptr<SamplerLedger> samplers{};  ///< Null unless the replica is a strategy's, and one of several.
-  std::unique_ptr<Caller> caller = std::make_unique<Caller>();
+  std::shared_ptr<Caller> caller = std::make_shared<Caller>();  ///< Shared with the replica's groups.
+  Communicator* communicator = nullptr;  ///< Null under `OneDevice`, and in a user's own `Context`; like the next.
+  GroupFactory* groups = nullptr;
   std::shared_ptr<const void> preemption{};  ///< Keeps the signal handlers of a `Recovery`.
 };
 

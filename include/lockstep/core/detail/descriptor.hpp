@@ -153,6 +153,10 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
       return "require_same()";
     case Purpose::compare_samplers:
       return "the comparison of Sampler options that follows it";
+    case Purpose::split:
+      return "split()";
+    case Purpose::all_to_all:
+      return text("all_to_all(", name_of(call.type), call.root == 0 ? text(" x ", call.count) : ", uneven", ")");
   }
   return describe_arguments(call);
 }

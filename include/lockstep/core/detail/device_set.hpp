@@ -38,6 +38,13 @@ class DeviceSet {
   /// Collective. `host` runs calls on host memory that reduce nothing, and outlives the set, as `context` does.
   virtual void connect(const ErasedReplica& /*host*/, Context& /*context*/) {}
 
+  /// Collective over a new group from `split`, as `connect` is over the job. Returns the device that the replica has
+  /// there. `local_rank` is its own in the job, and `group` and `host` are the group's.
+  [[nodiscard]] virtual void* join_group(std::size_t local_rank, const WorkerContext& /*group*/,
+                                         const ErasedReplica& /*host*/, Context& /*context*/) {
+    return device(local_rank);
+  }
+
   /// The calling thread is about to drive this replica.
   virtual void enter(std::size_t /*local_rank*/) {}
 

@@ -9,6 +9,8 @@
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/arguments.hpp>
+#include <lockstep/core/detail/communicator.hpp>
+#include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/request.hpp>
 #include <memory>
@@ -59,6 +61,23 @@ class ErasedReplica {
 
   /// Collective: memory on the replica's device.
   [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) const { return allocate_(target_, bytes); }
+
+  /// Whether it has messages and groups, which a user's own model gets only from a strategy's context.
+  [[nodiscard]] LOCKSTEP_DECL bool can_exchange() const noexcept;
+
+  /// Not collective: moves a batch of messages on host memory, all at once. Those between two replicas are matched in
+  /// order, and a send waits for its receiver. @throws ConfigError as `local_copies` does, or unless `can_exchange`.
+  LOCKSTEP_DECL void exchange(std::span<const PointToPoint> messages, Purpose purpose) const;
+
+  /// Collective, on host memory.
+  LOCKSTEP_DECL void all_to_all(const AllToAll& call) const;
+
+  /// Collective: this replica's place in the group of its `color`. `device` is its own.
+  [[nodiscard]] LOCKSTEP_DECL std::shared_ptr<const ReplicaSlot> split(int color, std::string_view name,
+                                                                       void* device) const;
+
+  /// As in `Communicator`. @throws ConfigError unless `can_exchange`.
+  [[nodiscard]] LOCKSTEP_DECL std::size_t host_of(std::size_t rank) const;
 
   void barrier(Purpose purpose) const { execute({.purpose = purpose}); }
 
@@ -152,6 +171,9 @@ class ErasedReplica {
         rank_{static_cast<std::size_t>(replica.rank())},
         size_{static_cast<std::size_t>(replica.size())},
         local_rank_{static_cast<std::size_t>(replica.local_rank())} {}
+
+  /// Null for a replica that is alone and has none.
+  [[nodiscard]] LOCKSTEP_DECL Communicator* communicator_for(std::string_view call) const;
 
   /// In bytes: where each replica's values start, and at last the total.
   [[nodiscard]] LOCKSTEP_DECL std::vector<std::size_t> gather_bounds(std::size_t count, std::size_t value_bytes,

@@ -87,7 +87,7 @@ class FailureState {
           "calls nor finish run(); end it with _exit or exec."};
     }
     for (const PeerAccess& access : peer_access_) {
-      while (access.is_active.load()) std::this_thread::yield();
+      while (access.threads.load() != 0) std::this_thread::yield();
     }
     try {
       cause_.raise();
@@ -106,7 +106,7 @@ class FailureState {
   friend class PeerAccessGuard;
 
   struct alignas(128) PeerAccess {
-    std::atomic<bool> is_active{false};
+    std::atomic<int> threads{0};  ///< Each of a replica's groups may have one.
   };
 
   bool record(const Failure& failure, std::exception_ptr thrown, bool is_found_here) {
@@ -137,25 +137,25 @@ class FailureState {
   std::exception_ptr thrown_;
 };
 
-/// Marks a replica as being in other replicas' buffers. Both its flag and the failure flag are sequentially
+/// Marks a replica as being in other replicas' buffers. Both its counter and the failure flag are sequentially
 /// consistent, so either the replica sees the failure and stays out, or `FailureState::raise` sees it and waits.
 class PeerAccessGuard {
  public:
   PeerAccessGuard(FailureState& state, int local_rank)
-      : is_active_{&state.peer_access_[static_cast<std::size_t>(local_rank)].is_active} {
-    is_active_->store(true);
+      : threads_{&state.peer_access_[static_cast<std::size_t>(local_rank)].threads} {
+    threads_->fetch_add(1);
     if (state.failed()) {
-      is_active_->store(false);
+      threads_->fetch_sub(1);
       state.raise();
     }
   }
 
   PeerAccessGuard(const PeerAccessGuard&) = delete;
   PeerAccessGuard& operator=(const PeerAccessGuard&) = delete;
-  ~PeerAccessGuard() { is_active_->store(false, std::memory_order_release); }
+  ~PeerAccessGuard() { threads_->fetch_sub(1, std::memory_order_release); }
 
  private:
-  std::atomic<bool>* is_active_;
+  std::atomic<int>* threads_;
 };
 
 }  // namespace lockstep::detail

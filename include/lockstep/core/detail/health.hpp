@@ -1,6 +1,7 @@
 // What a worker knows about the state of its job. Replicas read it while they wait; the control thread adds to it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include <lockstep/base/clock.hpp>
 #include <lockstep/core/detail/failure_state.hpp>
 #include <lockstep/core/detail/timeout_overrides.hpp>
+#include <lockstep/core/detail/wait_board.hpp>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -39,6 +41,7 @@ class Health : public FailureState {
   }
 
   [[nodiscard]] TimeoutOverrides& timeout_overrides() noexcept { return timeout_overrides_; }
+  [[nodiscard]] WaitBoard& wait_board() noexcept { return wait_board_; }
 
   /// The slowest local replica, by its local rank.
   [[nodiscard]] SlowestReplica slowest_local_replica() const {
@@ -70,6 +73,12 @@ class Health : public FailureState {
   void note(Departure departure) {
     const std::scoped_lock lock{mutex_};
     if (!departure_ || departure.calls < departure_->calls) departure_ = departure;
+    departed_.push_back(departure.worker);
+  }
+
+  [[nodiscard]] bool has_left(std::size_t worker) const {
+    const std::scoped_lock lock{mutex_};
+    return std::ranges::find(departed_, static_cast<int>(worker)) != departed_.end();
   }
 
   /// True for only the first local replica to have waited that long in that call, which then speaks for the worker.
@@ -87,9 +96,11 @@ class Health : public FailureState {
 
   std::vector<Calls> calls_;
   TimeoutOverrides timeout_overrides_;
+  WaitBoard wait_board_;
   mutable std::mutex mutex_;
   SlowestReplica slowest_replica_;
   std::optional<Departure> departure_;
+  std::vector<int> departed_;
   std::pair<std::uint64_t, Duration> last_warning_;
 };
 

@@ -50,6 +50,16 @@ struct PointerAndCountOverloads {
   void all_gather_in_place(const P& /*data*/, std::integral auto /*count*/, const auto&... /*more*/) {
     refuse_pointer_and_count<P>();
   }
+
+  template <PointerOrArray P>
+  void send(const P& /*data*/, std::integral auto /*count*/, std::integral auto /*to*/, const auto&... /*more*/) {
+    refuse_pointer_and_count<P>();
+  }
+
+  template <PointerOrArray P>
+  void receive(const P& /*data*/, std::integral auto /*count*/, std::integral auto /*from*/, const auto&... /*more*/) {
+    refuse_pointer_and_count<P>();
+  }
 };
 
 }  // namespace lockstep::detail

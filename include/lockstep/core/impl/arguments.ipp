@@ -1,11 +1,19 @@
 // The bodies of core/detail/arguments.hpp.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/error.hpp>
 
 namespace lockstep::detail {
+
+bool overlap(const Request& one, const Request& other) noexcept {
+  const auto start = [](const Request& request) { return reinterpret_cast<std::uintptr_t>(request.data); };
+  const auto end = [&](const Request& request) { return start(request) + (request.count * size_of(request.type)); };
+  return std::max(start(one), start(other)) < std::min(end(one), end(other));
+}
 
 void require_root(int root, int replicas) {
   if (root < 0 || root >= replicas) {

@@ -8,6 +8,7 @@
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/error.hpp>
 #include <optional>
+#include <utility>
 
 namespace lockstep::detail {
 
@@ -34,6 +35,45 @@ void attempt(std::exception_ptr& error, FunctionRef<void()> work) {
 
 void ErasedReplica::log(LogLevel level, std::string_view message) const {
   if (is_chief()) write_log(context_ != nullptr ? context_->sink : LogSink{}, level, message);
+}
+
+bool ErasedReplica::can_exchange() const noexcept {
+  const Communicator* const communicator = context_ != nullptr ? context_->communicator : nullptr;
+  return communicator != nullptr && std::cmp_equal(communicator->rank(), rank_) &&
+         std::cmp_equal(communicator->size(), size_);
+}
+
+Communicator* ErasedReplica::communicator_for(std::string_view call) const {
+  if (can_exchange()) return context_->communicator;
+  if (size_ == 1) return nullptr;
+  throw ConfigError{text(call,
+                         " needs a strategy's replica. A model of your own that wraps one, with the same ranks, "
+                         "can pass on its context()")};
+}
+
+void ErasedReplica::exchange(std::span<const PointToPoint> messages, Purpose purpose) const {
+  const std::vector<LocalCopy> copies = local_copies(messages, static_cast<int>(rank_), static_cast<int>(size_));
+  if (Communicator* const communicator = communicator_for("a message")) communicator->exchange(messages, purpose);
+  for (const LocalCopy& copy : copies) {
+    if (copy.bytes != 0) std::memcpy(copy.to, copy.from, copy.bytes);
+  }
+}
+
+void ErasedReplica::all_to_all(const AllToAll& call) const {
+  const std::vector<PointToPoint> messages = call.messages(size_);
+  if (Communicator* const communicator = communicator_for("all_to_all")) communicator->execute(call.opening());
+  exchange(messages, Purpose::all_to_all);
+}
+
+std::shared_ptr<const ReplicaSlot> ErasedReplica::split(int color, std::string_view name, void* device) const {
+  Communicator* const parent = communicator_for("split");
+  if (parent != nullptr) return context_->groups->split(*parent, color, name);
+  return std::make_shared<const ReplicaSlot>(ReplicaSlot{.device = device, .context = context_});
+}
+
+std::size_t ErasedReplica::host_of(std::size_t rank) const {
+  const Communicator* const communicator = communicator_for("split_by_host");
+  return communicator != nullptr ? communicator->host_of(rank) : 0;
 }
 
 void ErasedReplica::together(Purpose purpose, FunctionRef<void()> work) const {

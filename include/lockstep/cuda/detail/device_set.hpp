@@ -101,6 +101,11 @@ class CudaDeviceSet final : public DeviceSet {
     });
   }
 
+  [[nodiscard]] void* join_group(std::size_t /*local_rank*/, const WorkerContext& /*group*/,
+                                 const ErasedReplica& /*host*/, Context& /*context*/) override {
+    throw ConfigError{"Cuda has no groups"};
+  }
+
   [[nodiscard]] void* device(std::size_t local_rank) override { return &gpus_[local_rank].device; }
 
   /// "2 CUDA replicas (GPU 0: NVIDIA H100, GPU 1: NVIDIA H100; NCCL 2.28.9)".

@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/request.hpp>
-#include <lockstep/cuda/detail/communicator.hpp>
+#include <lockstep/cuda/detail/nccl_communicator.hpp>
 
 namespace lockstep::detail {
 
@@ -36,7 +36,7 @@ class NcclCalls {
 
   /// Does nothing after an error.
   void add(const Request& request) {
-    if (request.count == 0 || Communicator::is_error(result_)) return;
+    if (request.count == 0 || NcclCommunicator::is_error(result_)) return;
     const ncclDataType_t type = nccl_type(request.type);
     void* const data = request.data;
     if (request.kind == Collective::all_reduce) {

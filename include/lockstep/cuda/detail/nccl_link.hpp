@@ -11,8 +11,8 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/settings.hpp>
-#include <lockstep/cuda/detail/communicator.hpp>
 #include <lockstep/cuda/detail/local_barrier.hpp>
+#include <lockstep/cuda/detail/nccl_communicator.hpp>
 #include <lockstep/cuda/detail/nccl_text.hpp>
 #include <lockstep/cuda/detail/replica_context.hpp>
 #include <span>
@@ -21,11 +21,11 @@
 
 namespace lockstep::detail {
 
-/// A replica's use of its `Communicator`: each call waits until NCCL has really made it, or fails the job.
+/// A replica's use of its `NcclCommunicator`: each call waits until NCCL has really made it, or fails the job.
 class NcclLink {
  public:
   /// Collective. The replica's GPU must be current.
-  NcclLink(const GpuReplicaContext& replica, Communicator& communicator, LocalBarrier& barrier)
+  NcclLink(const GpuReplicaContext& replica, NcclCommunicator& communicator, LocalBarrier& barrier)
       : replica_{&replica}, communicator_{&communicator}, barrier_{&barrier} {
     if (replica.local_rank() == 0) warn_about_environment();
     ncclUniqueId id{};
@@ -37,7 +37,8 @@ class NcclLink {
   /// Until then, the join limit holds in place of the progress limit.
   void end_set_up() noexcept { is_set_up_ = true; }
 
-  /// As `Communicator::launch`. Only on return is the work on its stream, so only then may anything be put behind it.
+  /// As `NcclCommunicator::launch`. Only on return is the work on its stream, so only then may anything be put behind
+  /// it.
   void launch(const auto& calls) {
     barrier_->arrive_and_wait(*replica_);
     settle(communicator_->launch(calls));
@@ -72,7 +73,7 @@ class NcclLink {
   }
 
   void require(ncclResult_t result) const {
-    if (!Communicator::is_error(result)) return;
+    if (!NcclCommunicator::is_error(result)) return;
     const Failure failure = nccl_failure(
         result, text(replica_->name(), is_set_up_ ? " is launching a collective" : " is connecting its GPU"));
     static_cast<void>(replica_->wait_until(grace_for(result, replica_->worker()), [] { return false; }));
@@ -94,7 +95,7 @@ class NcclLink {
   }
 
   const GpuReplicaContext* replica_;
-  Communicator* communicator_;
+  NcclCommunicator* communicator_;
   LocalBarrier* barrier_;
   bool is_set_up_ = false;
 };

@@ -18,10 +18,10 @@
 #include <lockstep/core/log.hpp>
 #include <lockstep/cuda/detail/abort_delay.hpp>
 #include <lockstep/cuda/detail/abort_signal.hpp>
-#include <lockstep/cuda/detail/communicator.hpp>
 #include <lockstep/cuda/detail/detachable_thread.hpp>
 #include <lockstep/cuda/detail/graph_set.hpp>
 #include <lockstep/cuda/detail/in_flight.hpp>
+#include <lockstep/cuda/detail/nccl_communicator.hpp>
 #include <lockstep/cuda/detail/nccl_text.hpp>
 #include <memory>
 #include <mutex>
@@ -35,7 +35,7 @@ namespace lockstep::detail {
 
 /// The state of one replica's GPU that other threads use. They may be detached, so they share its ownership.
 struct WatchedGpu {
-  Communicator communicator;
+  NcclCommunicator communicator;
   InFlight in_flight;
   GraphSet graphs;
   std::atomic<std::uint64_t> compared_starts{0};  ///< As in `StartLog`.

@@ -82,6 +82,7 @@ void Cuda::enqueue(const detail::NormRequest& request, cudaStream_t stream) {
 PendingDeviceGroup Cuda::start(const CallGroup& group, cudaStream_t stream) {
   const detail::CallGuard guard{engine_->replica().context()};
   const detail::OnGpu current = detail::enter_job(*engine_);
+  if (!group.messages().empty() || !group.all_to_alls().empty()) throw ConfigError{"Cuda has no messages"};
   return {*engine_, engine_->start(group.requests(), stream)};
 }
 

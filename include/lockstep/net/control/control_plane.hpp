@@ -134,6 +134,7 @@ class ControlPlane {
                 [this](const Heartbeat& job) {
                   health_->note(job.slowest);
                   health_->timeout_overrides().note_remote(std::chrono::microseconds{job.override_micros});
+                  health_->wait_board().note_remote(job.has_waits);
                 },
             .on_departure = [this](Departure departure) { note(departure); },
             .on_failure = [this](const Failure& failure) { announce([&] { health_->adopt(failure); }); },
@@ -148,7 +149,8 @@ class ControlPlane {
 
   [[nodiscard]] Heartbeat heartbeat() const {
     const auto limit = std::chrono::ceil<std::chrono::microseconds>(health_->timeout_overrides().local_limit());
-    Heartbeat own{health_->slowest_local_replica(), static_cast<std::uint64_t>(limit.count())};
+    Heartbeat own{health_->slowest_local_replica(), static_cast<std::uint64_t>(limit.count()),
+                  health_->wait_board().waits()};
     own.slowest.rank += first_rank_;
     return own;
   }

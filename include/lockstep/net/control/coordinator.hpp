@@ -21,7 +21,8 @@
 namespace lockstep::detail {
 
 /// The chief's state machine, at the hub of a star: it admits workers, collects each round of infos, watches for
-/// silence, and tells everyone of the first failure. The chief's own worker is a member like any other.
+/// silence and for deadlock, and tells everyone of the first failure. The chief's own worker is a member like any
+/// other.
 class Coordinator {
  public:
   struct Envelope {
@@ -90,7 +91,7 @@ class Coordinator {
                      return can_spare(worker) ? Actions{{{worker}, formed_}} : collect(peer, std::move(info));
                    },
                    [&](Heartbeat& heartbeat) {
-                     peer.heartbeat = heartbeat;
+                     peer.heartbeat = std::move(heartbeat);
                      return Actions{{{worker}, status_}};
                    },
                    [&](Failure& failure) {
@@ -128,6 +129,7 @@ class Coordinator {
   [[nodiscard]] Actions tick(TimePoint now) {
     if (failure_) return {};
     update_status();
+    if (const auto deadlock = find_job_deadlock()) return fail(*deadlock);
     const Duration interval = plan_->heartbeat_interval();
     std::vector<std::size_t> fallen_silent;
     Actions actions;
@@ -184,7 +186,16 @@ class Coordinator {
       if (peer.state != State::present) continue;
       if (peer.heartbeat.slowest.calls < job.slowest.calls) job.slowest = peer.heartbeat.slowest;
       job.override_micros = std::max(job.override_micros, peer.heartbeat.override_micros);
+      job.has_waits |= !peer.heartbeat.waits.empty();
     }
+  }
+
+  [[nodiscard]] std::optional<Failure> find_job_deadlock() const {
+    std::vector<const Wait*> waits;
+    for (const WorkerState& peer : workers_) {
+      for (const Wait& wait : peer.heartbeat.waits) waits.push_back(&wait);
+    }
+    return find_deadlock(waits);
   }
 
   [[nodiscard]] Actions to_all(Message message) const {

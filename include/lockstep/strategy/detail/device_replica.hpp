@@ -4,8 +4,7 @@
 #include <cstddef>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/context.hpp>
-#include <lockstep/core/replica_interface.hpp>
-#include <lockstep/core/request.hpp>
+#include <lockstep/core/detail/slot_replica.hpp>
 #include <lockstep/strategy/detail/results.hpp>
 #include <lockstep/strategy/detail/worker.hpp>
 #include <memory>
@@ -16,41 +15,11 @@
 
 namespace lockstep::detail {
 
-/// A device joined to the endpoint through which it reaches the other replicas. It can be neither copied nor moved,
-/// so `auto replica = strategy.replica()` does not compile.
+/// A strategy's replica.
 template <Device D, Endpoint Host>
-class DeviceReplica : public ReplicaInterface<DeviceReplica<D, Host>> {
+class DeviceReplica : public SlotReplica<DeviceReplica<D, Host>, D, Host> {
  public:
-  using device_type = D;
-
-  explicit DeviceReplica(const ReplicaSlot& slot) : slot_{&slot}, host_{slot} {}
-  DeviceReplica(const DeviceReplica&) = delete;
-  DeviceReplica& operator=(const DeviceReplica&) = delete;
-  ~DeviceReplica() = default;
-
-  [[nodiscard]] int rank() const noexcept { return host_.rank(); }
-  [[nodiscard]] int size() const noexcept { return host_.size(); }
-  [[nodiscard]] int local_rank() const noexcept { return host_.local_rank(); }
-  [[nodiscard]] int local_size() const noexcept { return host_.local_size(); }
-  [[nodiscard]] int host_rank() const noexcept { return slot_->host_rank; }
-  [[nodiscard]] int host_size() const noexcept { return slot_->host_size; }
-  [[nodiscard]] D& device() noexcept { return *static_cast<D*>(slot_->device); }
-  [[nodiscard]] Context* context() const noexcept { return slot_->context; }
-
-  void execute(const Request& request) { device().execute(host_, request); }
-
-  template <class Reduced>
-  void execute_as(const Request& request) {
-    detail::execute_as<Reduced>(device(), host_, request);
-  }
-
-  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
-    return device().allocate_bytes(host_, bytes);
-  }
-
- private:
-  const ReplicaSlot* slot_;
-  Host host_;
+  explicit DeviceReplica(const ReplicaSlot& slot) : SlotReplica<DeviceReplica, D, Host>{slot} {}
 };
 
 template <Device D, Endpoint Host>

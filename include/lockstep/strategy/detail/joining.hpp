@@ -5,7 +5,7 @@
 #include <lockstep/base/cores.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/cluster/cluster.hpp>
-#include <lockstep/collectives/endpoint.hpp>
+#include <lockstep/collectives/group_resources.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/net/control/control_plane.hpp>

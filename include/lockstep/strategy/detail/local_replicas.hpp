@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <deque>
 #include <lockstep/base/config.hpp>
-#include <lockstep/collectives/endpoint.hpp>
+#include <lockstep/collectives/replica_groups.hpp>
 #include <lockstep/core/detail/device_set.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/settings.hpp>
@@ -52,13 +52,13 @@ class LocalReplicas {
 
  private:
   /// For calls that reduce nothing.
-  [[nodiscard]] ErasedReplica host_of(std::size_t local_rank) { return ErasedReplica::of(endpoints_[local_rank]); }
+  [[nodiscard]] ErasedReplica host_of(std::size_t local_rank) { return ErasedReplica::of(groups_[local_rank].job()); }
 
   std::unique_ptr<GroupResources> group_;
   WorkerContext worker_;
   ReplicaContexts contexts_;
   ReplicaThreads threads_;
-  std::deque<GroupEndpoint> endpoints_;
+  std::deque<ReplicaGroups> groups_;
   std::unique_ptr<DeviceSet> devices_;
   std::vector<ReplicaSlot> slots_;
 };

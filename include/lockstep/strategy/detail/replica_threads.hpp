@@ -11,7 +11,7 @@
 #include <lockstep/base/clock.hpp>
 #include <lockstep/base/out_of_memory.hpp>
 #include <lockstep/base/text.hpp>
-#include <lockstep/collectives/endpoint.hpp>
+#include <lockstep/collectives/group_resources.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/settings.hpp>

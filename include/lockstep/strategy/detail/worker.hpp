@@ -4,24 +4,10 @@
 #include <cstddef>
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/communicator.hpp>
 #include <span>
 
 namespace lockstep::detail {
-
-class GroupEndpoint;
-
-/// What one replica consists of.
-struct ReplicaSlot {
-  GroupEndpoint* endpoint = nullptr;  ///< Null under `OneDevice`.
-  void* device = nullptr;
-  Context* context = nullptr;
-  int rank = 0;
-  int size = 1;
-  int local_rank = 0;
-  int local_size = 1;
-  int host_rank = 0;
-  int host_size = 1;
-};
 
 /// A worker of any strategy, on any device. Each strategy's header declares the function that makes its own.
 class Worker {

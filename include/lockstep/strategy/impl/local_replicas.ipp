@@ -15,24 +15,10 @@ LocalReplicas::LocalReplicas(std::unique_ptr<GroupResources> group, const Settin
       contexts_{worker_, profile, status, elastic},
       threads_{*group_, settings, health},
       devices_{kind.make(worker_, settings.replicas)} {
-  int before_on_host = 0;
-  int on_host = 0;
-  for (const std::size_t worker : group_->colocated.empty() ? std::vector{group_->worker} : group_->colocated) {
-    if (worker == group_->worker) before_on_host = on_host;
-    on_host += topology().workers()[worker].replicas;
-  }
   for (Context& context : contexts_.of) {
-    const auto local_rank = static_cast<int>(slots_.size());
-    GroupEndpoint& endpoint = endpoints_.emplace_back(*group_, local_rank, settings, context);
-    slots_.push_back({.endpoint = &endpoint,
-                      .device = devices_->device(slots_.size()),
-                      .context = &context,
-                      .rank = endpoint.rank(),
-                      .size = endpoint.size(),
-                      .local_rank = local_rank,
-                      .local_size = settings.replicas,
-                      .host_rank = before_on_host + local_rank,
-                      .host_size = on_host});
+    ReplicaGroups& groups =
+        groups_.emplace_back(*group_, static_cast<int>(slots_.size()), settings, context, *devices_);
+    slots_.push_back(ReplicaGroups::slot_of(groups.job(), devices_->device(slots_.size()), context));
   }
   if (devices_->needs_connecting()) {
     threads_.run([this](std::size_t index) { devices_->connect(host_of(index), contexts_.of[index]); });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <lockstep/base/arithmetic.hpp>
+#include <lockstep/core/call_group.hpp>
 #include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/detail/norm_request.hpp>
 #include <lockstep/core/device_span.hpp>
@@ -30,13 +31,9 @@ struct OwnGradients {};
 struct ReducedGradients {};
 
 template <class M>
-[[nodiscard]] auto view_of(M& memory) {
-  if constexpr (OnDevice<M>) {
-    return device_span(memory);
-  } else {
-    static_assert(FloatRange<M>, "lockstep: a tensor of gradients is a contiguous range of floats");
-    return span_of(memory);
-  }
+[[nodiscard]] auto gradient_view_of(M& memory) {
+  static_assert(OnDevice<M> || FloatRange<M>, "lockstep: a tensor of gradients is a contiguous range of floats");
+  return view_of(memory);
 }
 
 /// `GradientBuckets` and `ShardedUpdate` answer through their hidden friend `gradient_views`, with their own stream.
@@ -48,13 +45,14 @@ template <class Stage, class M, class Stream>
         "lockstep: inspect takes a replica's own gradients, before they are reduced");
     return gradient_views(memory, Stage{}, call);
   } else if constexpr (OnDevice<M> || FloatRange<M>) {
-    return GradientViews<decltype(view_of(memory)), Stream>{{view_of(memory)}, stream};
+    return GradientViews<decltype(gradient_view_of(memory)), Stream>{{gradient_view_of(memory)}, stream};
   } else {
     static_assert(std::ranges::range<M>,
                   "lockstep: gradients are floats in one buffer, a range of such buffers, GradientBuckets or a "
                   "ShardedUpdate");
-    GradientViews<decltype(view_of(std::declval<std::ranges::range_reference_t<M>&>())), Stream> views{{}, stream};
-    for (auto&& tensor : memory) views.tensors.push_back(view_of(tensor));
+    GradientViews<decltype(gradient_view_of(std::declval<std::ranges::range_reference_t<M>&>())), Stream> views{{},
+                                                                                                                stream};
+    for (auto&& tensor : memory) views.tensors.push_back(gradient_view_of(tensor));
     return views;
   }
 }

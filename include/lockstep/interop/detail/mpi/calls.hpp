@@ -13,8 +13,8 @@
 
 namespace lockstep::detail {
 
-inline constexpr int kMpiDataTag = 1;
-inline constexpr int kMpiNoticeTag = 2;
+inline constexpr int kMpiNoticeTag = 1;
+inline constexpr int kFirstMpiDataTag = 2;
 
 [[nodiscard]] inline std::string mpi_error_text(int code) {
   std::array<char, MPI_MAX_ERROR_STRING> words{};

@@ -1,4 +1,4 @@
-// The algorithms between hosts, over MPI.
+// The transport between hosts, over MPI.
 #pragma once
 
 #include <algorithm>
@@ -7,12 +7,11 @@
 #include <lockstep/base/clock.hpp>
 #include <lockstep/base/cores.hpp>
 #include <lockstep/base/text.hpp>
-#include <lockstep/collectives/endpoint.hpp>
+#include <lockstep/collectives/group_resources.hpp>
 #include <lockstep/collectives/inter_host_exchange.hpp>
 #include <lockstep/collectives/inter_host_operation.hpp>
-#include <lockstep/collectives/shared_workspace.hpp>
+#include <lockstep/collectives/inter_host_transport.hpp>
 #include <lockstep/collectives/tuning.hpp>
-#include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/settings.hpp>
 #include <lockstep/core/log.hpp>
@@ -21,50 +20,32 @@
 #include <optional>
 #include <span>
 #include <thread>
+#include <vector>
 
 namespace lockstep::detail {
 
-/// The streams as a `Channel`. `MpiExchange` does the sleeping.
-struct MpiChannel {
-  [[nodiscard]] std::size_t send(std::size_t host, std::span<const std::byte> head,
-                                 std::span<const std::byte> body) const {
-    return streams->send(host, head, body);
-  }
-  [[nodiscard]] std::size_t receive(std::size_t host, std::span<std::byte> head, std::span<std::byte> body) const {
-    return streams->receive(host, head, body);
-  }
-  static void begin() {}
-  static void forget() {}
-  static void sleep(Duration /*limit*/) {}
-
-  MpiStreams* streams;
-};
-
-/// The `InterHostOperation` over MPI. An exchange ends only when its sends have, since MPI may move nothing while this
-/// rank computes.
-class MpiExchange final : public InterHostOperation {
+/// A `Channel` over `MpiStreams`. MPI may move nothing while this rank computes, so bytes can stay `unsent`.
+class MpiChannel final : public Channel {
  public:
-  MpiExchange(MpiLink& link, const Tuning& tuning, const Settings& settings, Health& health)
+  MpiChannel(MpiLink& link, MpiStreams& streams, const Settings& settings)
       : link_{&link},
-        exchange_{InterHostContext{&link.topology(), link.roster().self, &health}, tuning, MpiChannel{&link.streams()}},
+        streams_{&streams},
         stalled_after_{std::min(
             {Duration{std::chrono::seconds{1}}, settings.liveness_timeout / 2, settings.progress_timeout / 2})} {}
 
-  void start(const Exchange& exchange, Descriptor& call) override {
+  void begin() override {
     link_->require_thread_level();
     link_->note_caller();
     link_->require_open();
-    pending_rank_.reset();
     asleep_since_.reset();
-    exchange_.start(exchange, call);
   }
 
-  Progress advance() override {
-    const Progress progress = pending_rank_ ? Progress::done : exchange_.advance();
-    if (progress == Progress::moved) asleep_since_.reset();
-    if (progress != Progress::done) return progress;
-    pending_rank_ = link_->streams().pending_rank();
-    return pending_rank_ ? Progress::blocked : Progress::done;
+  std::size_t send(std::size_t stream, std::span<const std::byte> head, std::span<const std::byte> body) override {
+    return noted(streams_->send(stream, head, body));
+  }
+
+  std::size_t receive(std::size_t stream, std::span<std::byte> head, std::span<std::byte> body) override {
+    return noted(streams_->receive(stream, head, body));
   }
 
   /// MPI has no way to sleep until a message comes, so this polls with a backoff.
@@ -75,19 +56,43 @@ class MpiExchange final : public InterHostOperation {
     std::this_thread::sleep_for(std::min(limit, std::clamp<Duration>(waited / 100, kShortestSleep, kLongestSleep)));
   }
 
-  [[nodiscard]] int awaited() const override {
-    return pending_rank_ ? link_->topology().first_rank(*pending_rank_) : exchange_.awaited();
-  }
+  void forget() override {}
+
+  [[nodiscard]] std::optional<std::size_t> unsent() override { return streams_->unsent(); }
 
  private:
   static constexpr std::chrono::microseconds kShortestSleep{10};
   static constexpr std::chrono::milliseconds kLongestSleep{1};
 
+  std::size_t noted(std::size_t moved) {
+    if (moved != 0) asleep_since_.reset();
+    return moved;
+  }
+
   MpiLink* link_;
-  InterHostExchange<MpiChannel> exchange_;
+  MpiStreams* streams_;
   Duration stalled_after_;
-  std::optional<std::size_t> pending_rank_;  // set once only sends are left
   std::optional<TimePoint> asleep_since_;
+};
+
+/// The `InterHostTransport` of `MpiMirrored`.
+class MpiTransport final : public InterHostTransport {
+ public:
+  MpiTransport(MpiLink& link, const Settings& settings) : link_{&link}, settings_{&settings} {}
+
+  [[nodiscard]] std::unique_ptr<Channel> open(const Topology& /*job*/, const std::vector<StreamName>& names,
+                                              std::size_t /*sockets*/) override {
+    return std::make_unique<MpiChannel>(*link_, link_->open_streams(names), *settings_);
+  }
+
+  [[nodiscard]] std::unique_ptr<InterHostOperation> connect_leader(const InterHostContext& context,
+                                                                   const Tuning& tuning) override {
+    return make_inter_host_exchange(*this, context, tuning);
+  }
+
+ private:
+  MpiLink* link_;
+  const Settings* settings_;
 };
 
 [[nodiscard]] inline std::unique_ptr<GroupResources> make_mpi_group(MpiLink& link, const Settings& settings,
@@ -104,22 +109,12 @@ class MpiExchange final : public InterHostOperation {
   for (const MpiRankInfo& member : link.roster().members) {
     if (member.host == link.own().host) on_this_host += member.replicas;
   }
-  const auto members = static_cast<std::size_t>(settings.replicas);
-  const Tuning tuning = tune(
-      {.members = members,
-       .hosts = ranks,
-       .crowded = settings.replicas > cores || on_this_host > static_cast<int>(std::thread::hardware_concurrency()),
-       .segment = settings.segment_bytes,
-       .algorithm = settings.algorithm});
+  const bool is_crowded =
+      settings.replicas > cores || on_this_host > static_cast<int>(std::thread::hardware_concurrency());
   auto group = std::make_unique<GroupResources>(
-      GroupResources{.topology = link.topology(),
-                     .worker = link.roster().self,
-                     .tuning = tuning,
-                     .workspace = allocate_private(SharedWorkspace::bytes_for(members, tuning, true))});
-  for (std::size_t rank = 0; rank < ranks; ++rank) {
-    if (link.roster().members[rank].host == link.own().host) group->colocated.push_back(rank);
-  }
-  group->inter_host = std::make_unique<MpiExchange>(link, group->tuning, settings, health);
+      link.topology(), link.roster().self,
+      TuningInputs{.crowded = is_crowded, .segment = settings.segment_bytes, .algorithm = settings.algorithm});
+  group->complete(std::make_shared<MpiTransport>(link, settings), health);
   return group;
 }
 

@@ -5,15 +5,22 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <list>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/settings.hpp>
 #include <lockstep/core/detail/topology.hpp>
+#include <lockstep/core/error.hpp>
 #include <lockstep/interop/detail/mpi/calls.hpp>
 #include <lockstep/interop/detail/mpi/join.hpp>
 #include <lockstep/interop/detail/mpi/notices.hpp>
 #include <lockstep/interop/detail/mpi/streams.hpp>
+#include <map>
+#include <mutex>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -28,7 +35,6 @@ class MpiLink {
       : roster_{join_mpi(communicator, settings)},
         topology_{topology_of(roster_)},
         health_{&health},
-        streams_{roster_.communicator, topology_, health},
         notices_{roster_.communicator, topology_, roster_.self, health} {
     // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, so a strategy that outlives it still says
     // goodbye.
@@ -55,8 +61,18 @@ class MpiLink {
   [[nodiscard]] const MpiRankInfo& own() const noexcept { return roster_.members[roster_.self]; }
   [[nodiscard]] const Topology& topology() const noexcept { return topology_; }
   [[nodiscard]] bool is_open() const noexcept { return is_open_; }
-  [[nodiscard]] MpiStreams& streams() noexcept { return streams_; }
   [[nodiscard]] MpiNotices& notices() noexcept { return notices_; }
+
+  /// New streams, which last until this closes. @throws Error if MPI has too few tags for them.
+  [[nodiscard]] MpiStreams& open_streams(const std::vector<StreamName>& names) {
+    for (const StreamName& name : names) {
+      if (name.number <= static_cast<std::uint64_t>(largest_tag_ - kFirstMpiDataTag)) continue;
+      throw Error{
+          text("this MPI has tags only up to ", largest_tag_, "; use fewer groups, or fewer replicas on each rank")};
+    }
+    const std::scoped_lock lock{streams_mutex_};
+    return streams_.emplace_back(roster_.communicator, topology_, names, *health_);
+  }
 
   /// Whether MPI's thread level lets the calling thread make calls.
   [[nodiscard]] bool allows_this_thread() const noexcept {
@@ -86,9 +102,19 @@ class MpiLink {
   [[nodiscard]] static Topology topology_of(const MpiRoster& roster) {
     std::vector<Topology::Worker> workers;
     workers.reserve(roster.members.size());
-    for (const MpiRankInfo& member : roster.members)
-      workers.push_back({member.host.data(), member.replicas, workers.size()});
+    std::map<std::string, std::size_t> computers;
+    for (const MpiRankInfo& member : roster.members) {
+      const std::size_t computer = computers.try_emplace(member.host.data(), computers.size()).first->second;
+      workers.push_back({member.host.data(), member.replicas, workers.size(), computer});
+    }
     return Topology{std::move(workers)};
+  }
+
+  [[nodiscard]] static int find_largest_tag() {
+    int* tag = nullptr;
+    int is_set = 0;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&tag), &is_set);
+    return is_set != 0 ? *tag : 32'767;  // the least that the standard allows
   }
 
   [[nodiscard]] bool may_call_mpi() const noexcept {
@@ -104,15 +130,18 @@ class MpiLink {
     note_caller();
     if (before_finalize_) health_->fail_if_out_of_memory(before_finalize_);
     is_open_ = false;
-    const bool all_have_left = notices_.close();
+    bool is_clean = notices_.close();
+    for (MpiStreams& streams : streams_) is_clean &= streams.close();
     // MPI gives a freed communicator's identity to a later one, and with it any message that was never received.
-    if (streams_.close() && all_have_left && !health_->failed()) MPI_Comm_free(&roster_.communicator);
+    if (is_clean && !health_->failed()) MPI_Comm_free(&roster_.communicator);
   }
 
   MpiRoster roster_;
   Topology topology_;
   Health* health_;
-  MpiStreams streams_;
+  int largest_tag_ = find_largest_tag();
+  std::mutex streams_mutex_;
+  std::list<MpiStreams> streams_;
   MpiNotices notices_;
   bool is_funneled_ = is_mpi_funneled();
   std::thread::id first_thread_ = std::this_thread::get_id();

@@ -5,16 +5,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/config.hpp>
+#include <lockstep/core/detail/communicator.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/cpu/detail/best_kernels.hpp>
-#include <lockstep/strategy/detail/worker.hpp>
+#include <lockstep/cpu/detail/private_memory.hpp>
 #include <memory>
 #include <type_traits>
 
 namespace lockstep::detail {
 
-/// A handle to a `GroupEndpoint`.
+/// A handle to a `Communicator`, which picks the kernels. A group of a replica that is alone in its job has none.
 class GroupHost {
  public:
   explicit GroupHost(const ReplicaSlot& slot) noexcept : slot_{&slot} {}
@@ -32,26 +33,27 @@ class GroupHost {
   /// Takes a request that reduces elements of type `T`, or with `void`, one that reduces nothing.
   template <class T>
   void execute_as(const Request& request) const {
+    if (slot_->communicator == nullptr) return;
     if constexpr (std::is_void_v<T>) {
-      run(request);
+      slot_->communicator->execute(request);
     } else if constexpr (OneOf<T, long long, unsigned long long>) {
-      run(request, best_kernels<std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>());
+      slot_->communicator->run(request,
+                               best_kernels<std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>());
     } else {
-      run(request, best_kernels<T>());
+      slot_->communicator->run(request, best_kernels<T>());
     }
   }
 
-  [[nodiscard]] LOCKSTEP_DECL std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) const;
+  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) const {
+    return slot_->communicator != nullptr ? slot_->communicator->allocate_bytes(bytes) : allocate_private(bytes);
+  }
 
  private:
-  LOCKSTEP_DECL void run(const Request& request) const;
-  LOCKSTEP_DECL void run(const Request& request, const KernelSet& kernels) const;
-
   const ReplicaSlot* slot_;
 };
 
 }  // namespace lockstep::detail
 
 #ifndef LOCKSTEP_SEPARATE_COMPILATION
-#include <lockstep/strategy/impl/group_host.ipp>
+#include <lockstep/cpu/impl/group_host.ipp>
 #endif

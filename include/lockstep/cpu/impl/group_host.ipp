@@ -1,19 +1,10 @@
-// The bodies of strategy/detail/group_host.hpp.
+// The kernels that cpu/detail/group_host.hpp passes on.
 #pragma once
 
-#include <lockstep/collectives/endpoint.hpp>
+#include <lockstep/cpu/detail/group_host.hpp>
 #include <lockstep/cpu/detail/kernels/reducer.hpp>
-#include <lockstep/strategy/detail/group_host.hpp>
 
 namespace lockstep::detail {
-
-std::shared_ptr<std::byte> GroupHost::allocate_bytes(std::size_t bytes) const {
-  return slot_->endpoint->allocate_bytes(bytes);
-}
-
-void GroupHost::run(const Request& request) const { slot_->endpoint->execute(request); }
-
-void GroupHost::run(const Request& request, const KernelSet& kernels) const { slot_->endpoint->run(request, kernels); }
 
 #ifdef LOCKSTEP_SEPARATE_COMPILATION
 template const KernelSet& best_kernels<float>();

@@ -14,7 +14,7 @@ namespace lockstep::detail {
 /// A thread-safe owner of an `ncclComm_t`. NCCL allows one thread at a time on a communicator, and abort frees it. So
 /// every call is made under one lock, and the handle is taken away under that lock before it is ended. After that, all
 /// calls give `ncclInvalidUsage`.
-class Communicator {
+class NcclCommunicator {
  public:
   /// Starts joining, on the current GPU. Like `launch`, it is complete only once `status` is `ncclSuccess`.
   [[nodiscard]] ncclResult_t open(const ncclUniqueId& id, int rank, int size) {
