@@ -79,6 +79,10 @@ def check(folder, load_fast):
         with killed_at_the_end(peer, **pipes) as process:
             write(process, resumed)
             expect(address, first[:6] + resumed)
+        # An evaluator's curve hides no other, however early it starts.
+        subprocess.run(peer, input=b"2 0.5 accuracy\n", stdout=subprocess.DEVNULL, check=True)
+        eventually(lambda: curve(address, "accuracy"), lambda seen: seen == [(2, 0.5)])
+        expect(address, first[:6] + resumed)
     print(f"TensorBoard with --load_fast={load_fast} follows a growing, killed and resumed run")
 
 

@@ -23,8 +23,9 @@ namespace lockstep {
 ///     board.scalar("loss", loss, step);
 ///
 /// Only the chief's writer writes, so every replica can run the same code. Nothing here is collective. Each writer adds
-/// a file to the folder, and a resumed run's curves replace the earlier ones from its first step on; so give a folder
-/// one writer at a time, and all its scalars one step counter. It can be moved, and one thread at a time may use it.
+/// a file to the folder, and each of its curves replaces the earlier points of that tag from its first step on. If an
+/// earlier writer of that tag is still writing, it warns and moves to a subfolder. It can be moved, and one thread at a
+/// time may use it.
 class TensorBoardWriter {
  public:
   /// Creates `folder`, a string or a `std::filesystem::path`, and its parents. It keeps no reference to `replica`.
@@ -33,7 +34,8 @@ class TensorBoardWriter {
   TensorBoardWriter(R& replica, const FileName& folder) {
     if (!replica.is_chief()) return;
     const Context* const context = detail::context_of(replica);
-    file_ = std::make_unique<detail::EventFile>(folder, context != nullptr ? context->sink : LogSink{});
+    file_ = std::make_unique<detail::EventFile>(folder, context != nullptr ? context->sink : LogSink{},
+                                                context != nullptr ? context->elastic : nullptr);
   }
 
   /// Adds a point to the curve `tag`, as a `float`. On return a TensorBoard on this machine can read it, and killing

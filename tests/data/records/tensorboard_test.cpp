@@ -2,14 +2,17 @@
 #include <doctest/doctest.h>
 #include <sys/resource.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
+#include <lockstep/core/detail/elastic_state.hpp>
 #include <lockstep/data/tfrecord_reader.hpp>
 #include <lockstep/train/tensorboard.hpp>
 #include <protozero/pbf_reader.hpp>
 #include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "support/checks.hpp"
@@ -29,10 +32,8 @@ std::string event_line(const std::string& record) {
   const std::int64_t step = event.get_int64();
   REQUIRE(event.next());
   if (event.tag() == 3) return event.get_string();
-  const bool is_session = event.tag() == 7;
   protozero::pbf_reader inner = event.get_message();
-  REQUIRE(inner.next(1));
-  if (is_session) return detail::text(step, " status ", inner.get_enum());
+  if (!inner.next(1)) return detail::text(step, " empty");
   protozero::pbf_reader value = inner.get_message();
   REQUIRE(value.next(1));
   const std::string tag = value.get_string();
@@ -45,12 +46,16 @@ EventLines events_in(const std::string& folder) {
   EventLines lines;
   const std::set<std::filesystem::path> files{std::filesystem::directory_iterator{folder}, {}};
   for (const auto& file : files) {
+    if (std::filesystem::is_directory(file)) continue;
     for (const auto record : TfRecordReader{file}) {
       lines.push_back(event_line({reinterpret_cast<const char*>(record.data()), record.size()}));
     }
   }
   return lines;
 }
+
+/// A writer looks for others once in 100 ms.
+void let_writers_look() { std::this_thread::sleep_for(std::chrono::milliseconds{101}); }
 
 }  // namespace
 
@@ -66,8 +71,8 @@ TEST_CASE("the chief alone writes scalars, in a new folder, whatever their tags 
             return "ok";
           }};
   check_all(job.finish(), 3, "ok");
-  CHECK(events_in(folder) == EventLines{"brain.Event:2", "0 status 1", "0 loss=0.500000",
-                                        "1099511627776 \"損失\"\n=2.000000", "7 caf\\xe9=-3.000000"});
+  CHECK(events_in(folder) == EventLines{"brain.Event:1", "1 empty", "0 loss=0.500000", "1099511627777 empty",
+                                        "1099511627776 \"損失\"\n=2.000000", "8 empty", "7 caf\\xe9=-3.000000"});
 }
 
 TEST_CASE("scalars outlast SIGKILL, and a resumed run's come last even if the clock has gone back") {
@@ -85,7 +90,7 @@ TEST_CASE("scalars outlast SIGKILL, and a resumed run's come last even if the cl
   }
   CHECK(std::filesystem::exists(scratch.path("events.out.tfevents.4000000002.lockstep")));
   CHECK(events_in(scratch.folder()) ==
-        EventLines{"brain.Event:2", "9 status 1", "9 loss=1.000000", "brain.Event:2", "5 status 1", "5 loss=1.000000"});
+        EventLines{"brain.Event:1", "10 empty", "9 loss=1.000000", "brain.Event:1", "6 empty", "5 loss=1.000000"});
 }
 
 TEST_CASE("scalars that the disk refuses cause one warning, and are written once there is room") {
@@ -110,7 +115,65 @@ TEST_CASE("scalars that the disk refuses cause one warning, and are written once
   REQUIRE(lines.size() == 2);
   check_message(lines[0], {"lockstep: warning: cannot write TensorBoard events", "File too large", "goes on"});
   check_message(lines[1], {"DataError", scratch.folder(), "File too large"});
-  CHECK(events_in(scratch.folder()) == EventLines{"brain.Event:2", "1 status 1", "1 loss=1.000000", "2 loss=2.000000"});
+  CHECK(events_in(scratch.folder()) == EventLines{"brain.Event:1", "2 empty", "1 loss=1.000000", "2 loss=2.000000"});
+}
+
+TEST_CASE("writers share a folder, and one whose curve a later writer takes moves out with all its points") {
+  const Scratch scratch;
+  scratch.write("events.out.tfevents.4000000000.other-host", "");
+  std::vector<std::string> warnings;
+  const auto log = [&](LogLevel level, std::string_view line) {
+    if (level == LogLevel::warning) warnings.emplace_back(line);
+  };
+  static_cast<void>(run_named("single", {.log = log}, [&](CpuReplica& replica) {
+    TensorBoardWriter trainer{replica, scratch.folder()};
+    TensorBoardWriter{replica, scratch.folder()}.scalar("accuracy", 1, 0);
+    trainer.scalar("loss", 1, 8);
+    CHECK(warnings.empty());
+    TensorBoardWriter second{replica, scratch.folder()};
+    second.scalar("loss", 2, 0);
+    scratch.write("events.out.tfevents.4000000009.junk", "this is no event file");
+    let_writers_look();
+    trainer.scalar("loss", 1, 9);
+    second.scalar("loss", 2, 1);
+    std::filesystem::remove(scratch.path("events.out.tfevents.4000000009.junk"));
+    return "";
+  }));
+  const std::string moved = scratch.path("writer-4000000001.lockstep");
+  REQUIRE(warnings.size() == 1);
+  check_message(warnings[0], {"lockstep: warning", "has the curve \"loss\"", moved});
+  CHECK(events_in(moved) == EventLines{"brain.Event:1", "9 empty", "8 loss=1.000000", "9 loss=1.000000"});
+  CHECK(events_in(scratch.folder()) == EventLines{"brain.Event:1", "9 empty", "8 loss=1.000000", "brain.Event:1",
+                                                  "1 empty", "0 accuracy=1.000000", "brain.Event:1", "1 empty",
+                                                  "0 loss=2.000000", "1 loss=2.000000"});
+}
+
+TEST_CASE("a frozen elastic chief keeps no later one from its folder, and adds nothing when it wakes") {
+  const Scratch scratch;
+  const Body body = [&](CpuReplica& replica) -> std::string {
+    TensorBoardWriter board{replica, scratch.folder()};
+    const auto group = replica.context()->elastic->generation;
+    board.scalar("loss", group > 1 ? 2 : 1, 0);
+    replica.barrier();
+    if (group == 1 && replica.is_chief()) {
+      static_cast<void>(::raise(SIGSTOP));
+      board.scalar("loss", 1, 1);
+      Process::say("woken");
+      wait_for_ever();
+    }
+    replica.barrier();
+    return "done";
+  };
+  Job job{3, [&](const std::vector<std::string>& addresses, std::size_t rank) {
+            const Options options{.liveness_timeout = std::chrono::seconds{2}, .log = ignore_log};
+            return run_elastic(addresses, rank, true, {1, 256}, options, body);
+          }};
+  check_all(lines_of(job.worker(1).finish()), 1, "done");
+  job.worker(0).signal(SIGCONT);
+  REQUIRE(job.worker(0).next_line() == "woken");
+  CHECK(std::distance(std::filesystem::directory_iterator{scratch.folder()}, {}) == 2);
+  CHECK(events_in(scratch.folder()) ==
+        EventLines{"brain.Event:1", "1 empty", "0 loss=1.000000", "brain.Event:1", "1 empty", "0 loss=2.000000"});
 }
 
 TEST_CASE("a bad folder, tag or step for TensorBoard is named") {
