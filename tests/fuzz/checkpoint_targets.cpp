@@ -39,7 +39,10 @@ void check_as_checkpoint(detail::TensorFile file) {
   const detail::CheckpointMetadata metadata = detail::parse_metadata(header, file.quoted());
   for (const auto& [name, lines] : detail::entries_under(header, detail::kOrderKeys)) {
     const auto order = detail::parse_order(lines, 6);
-    if (order) static_cast<void>(detail::match_orders(*order, *order));
+    if (!order) continue;
+    static_cast<void>(detail::match_orders(*order, *order));
+    const auto pairing = detail::pair_runs(*order, *order);
+    require(pairing && std::ranges::is_sorted(pairing->partners), "each run of an order is paired with itself");
   }
   detail::TensorSet saved{file.quoted()};
   const detail::TensorFile& added = saved.add(std::move(file));

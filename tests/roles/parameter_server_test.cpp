@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstddef>
 #include <filesystem>
+#include <fstream>
 #include <functional>
 #include <lockstep/roles/parameter_server.hpp>
 #include <numeric>
@@ -172,20 +173,95 @@ TEST_CASE("the loss of a ps or of the chief is named everywhere, and the job res
   }
 }
 
-TEST_CASE("a job whose chief lacks the checkpoint that another worker has says where it is") {
+TEST_CASE("a job goes on from the newest sound checkpoint on any worker's disk, and says which") {
   const Scratch scratch;
   Counting counting;
-  counting.training.checkpoints = scratch.path("first");
-  Tasks job{1, 1, counting};
-  check_finished(job.start_all(), {"worker 0", "ps 0"});
+  counting.training.checkpoints = scratch.path("2");
+  counting.training.checkpoint_options = {.keep_last = 4, .settings = {{"seed", 3}}};
+  Tasks first{1, 1, counting};
+  check_finished(first.start_all(), {"worker 0", "ps 0"});
+  const auto file = [](const std::string& disk, int epoch) {
+    return detail::text(disk, "/checkpoint-00000", epoch, "-step-", 12 * epoch, ".safetensors");
+  };
+  std::filesystem::create_directory(scratch.path("1"));
+  std::filesystem::rename(scratch.path(file("2", 4)), scratch.path(file("1", 4)));
+  std::filesystem::rename(scratch.path(file("2", 2)), scratch.path(file("1", 2)));
+  std::fstream{scratch.path(file("1", 4))}.seekp(-1, std::ios::end).put('x');
 
-  Tasks again{2, 1, [&](const Cluster& cluster) {
-                if (cluster.rank() == 0) counting.training.checkpoints = scratch.path("other");
-                counting.before_push = [&](Servers& /*servers*/) { await_file(scratch, "never"); };
-                return counting(cluster);
-              }};
-  check_message(again.start_all()["worker 1"].finish(),
-                {"ConfigError", "the chief is at step 0", "has the later checkpoint \"" + scratch.path("first")});
+  counting.options.log = [](LogLevel /*level*/, std::string_view line) {
+    if (has(line, "restored") || has(line, "damaged")) Process::say(std::string{line});
+  };
+  const auto on_own_disk = [&](const Cluster& cluster) {
+    counting.training.checkpoints = scratch.path(std::to_string(cluster.rank()));
+    return counting(cluster);
+  };
+  counting.training.checkpoint_options.settings = {{"seed", 4}};
+  Tasks reseeded{3, 1, on_own_disk};
+  check_message(reseeded.start_all()["worker 0"].finish(), {"ConfigError", reseeded.in_full(1), "other settings"});
+  check_message(reseeded["worker 2"].finish(), {"ReplicaFailed", "other settings"});
+
+  counting.training.checkpoint_options.settings = {{"seed", 3}};
+  counting.before_push = [](Servers& servers) { expect(servers.first_step() == 36); };
+  Tasks again{3, 2, on_own_disk};
+  const auto lines = lines_of(again.start_all()["worker 0"].finish());
+  REQUIRE(lines.size() == 3);
+  check_message(lines[0], {"lockstep: warning", "(worker 1)", file("1", 4), "is damaged", "Going back to step 36"});
+  check_message(lines[1], {"lockstep: restored step 36", file("2", 3), "on host", "(worker 2)"});
+  CHECK(lines[2] == "each once an epoch");
+  check_finished(again, {"worker 1", "worker 2", "ps 0", "ps 1"});
+
+  Tasks same_run{3, 1, on_own_disk};
+  check_message(same_run.start_all()["worker 0"].finish(),
+                {"lockstep: restored step 48", file("0", 4), "each once an epoch"});
+}
+
+TEST_CASE("a job whose workers have checkpoints of different runs lists them, and does not go on without a disk") {
+  const Scratch scratch;
+  Counting counting;
+  for (const char* const disk : {"0", "1"}) {
+    counting.training.checkpoints = scratch.path(disk);
+    Tasks job{1, 1, counting};
+    check_finished(job.start_all(), {"worker 0", "ps 0"});
+  }
+  bool ends_early = false;
+  const auto on_own_disk = [&](const Cluster& cluster) -> std::string {
+    counting.training.checkpoints = scratch.path(std::to_string(cluster.rank()));
+    if (!ends_early || cluster.rank() != 1) return counting(cluster);
+    const ParameterServer<Cpu> never_run{cluster, counting.training, counting.options};
+    await_file(scratch, "0");
+    static_cast<void>(::raise(SIGKILL));
+    return "";
+  };
+  Tasks both{2, 1, on_own_disk};
+  check_message(both.start_all()["worker 0"].finish(),
+                {"ConfigError", "different runs", scratch.path("0"), "(worker 0)", scratch.path("1"), "(worker 1)"});
+
+  std::filesystem::remove_all(scratch.path("0"));
+  ends_early = true;
+  counting.options.liveness_timeout = 3s;
+  Tasks lost{2, 1, on_own_disk};
+  check_message(lost.start_all()["worker 0"].finish(), {"PeerLost", lost.in_full(1), "its newest checkpoint"});
+}
+
+TEST_CASE("slots follow their weights when the tensors change places") {
+  const Scratch scratch;
+  for (const int epochs : {1, 2}) {
+    const auto program = [&](const Cluster& cluster) -> std::string {
+      ServerOptions training{.tensors = {{"a", {1}}, {"b", {1}}}, .slots = {"sum"}, .update = count};
+      training.checkpoints = scratch.path("saved");
+      if (epochs == 2) std::ranges::reverse(training.tensors);
+      std::vector<float> a{1};
+      std::vector<float> b{10};
+      ParameterServer<Cpu>{cluster, training, {.log = ignore_log}}.run([&](Servers& servers) {
+        const TensorParts parts = TensorParts{}.whole("a", a).whole("b", b);
+        for ([[maybe_unused]] const Batch& batch : servers.batches({.size = 1, .global_batch = 1}, epochs))
+          servers.push(parts);
+        servers.pull(parts);
+      });
+      return detail::text(static_cast<int>(a[0]), " ", static_cast<int>(b[0]));
+    };
+    CHECK(Tasks{1, 1, program}.start_all()["worker 0"].finish() == (epochs == 1 ? "1 10" : "2 20"));
+  }
 }
 
 TEST_CASE("a job that one worker stops saves, and goes on inside the epoch") {

@@ -4,13 +4,13 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
-#include <lockstep/core/replica_interface.hpp>
 #include <lockstep/train/recovery.hpp>
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "support/forwarding_replica.hpp"
 #include "support/scratch.hpp"
 #include "train/checkpoint_files.hpp"
 #include "train/trials.hpp"
@@ -55,28 +55,17 @@ Job elastic_job(std::size_t workers, const Body& body) {
 }
 
 /// Counts the bytes of the calls that pass through it.
-class CountingReplica : public ReplicaInterface<CountingReplica> {
+class CountingReplica : public ForwardingReplica<CountingReplica> {
  public:
-  using device_type = Cpu;
+  using ForwardingReplica::ForwardingReplica;
 
-  explicit CountingReplica(CpuReplica& inner) : inner_{&inner} {}
-
-  [[nodiscard]] int rank() const { return inner_->rank(); }
-  [[nodiscard]] int size() const { return inner_->size(); }
-  [[nodiscard]] int local_rank() const { return inner_->local_rank(); }
-  [[nodiscard]] int local_size() const { return inner_->local_size(); }
-  [[nodiscard]] Cpu& device() { return inner_->device(); }
-  [[nodiscard]] Context* context() const { return inner_->context(); }
-  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t count) { return inner_->allocate_bytes(count); }
+  [[nodiscard]] Context* context() const { return inner().context(); }
   void execute(const Request& request) {
     bytes += request.count * size_of(request.type);
-    inner_->execute(request);
+    inner().execute(request);
   }
 
   std::size_t bytes = 0;
-
- private:
-  CpuReplica* inner_;
 };
 
 }  // namespace
@@ -132,6 +121,23 @@ TEST_CASE("an elastic job that gives up saves its last commit, unless a checkpoi
       Job{Layout::threads(2), [&](CpuReplica& replica) { return count_to_thirty(replica, later.folder(), nothing); }}
           .finish(),
       2, "20 to 30");
+}
+
+TEST_CASE("a later group leaves alone a folder that was replaced, whoever its chief is") {
+  for (const int lost : {0, 2}) {
+    const Scratch scratch;
+    const std::string folder = scratch.path("a");
+    Job job = elastic_job(3, [&](CpuReplica& replica) {
+      return count_to_thirty(replica, folder, [&](int count) {
+        if (count != 17 || replica.size() != 3 || replica.rank() != lost) return;
+        std::filesystem::remove_all(folder);
+        std::filesystem::create_directory(folder);
+        static_cast<void>(::raise(SIGKILL));
+      });
+    });
+    CHECK(has(job.worker(1).finish(), "has been replaced"));
+    CHECK(steps_in(folder).empty());
+  }
 }
 
 TEST_CASE("a new group of workers that hold the commit sends under 1% of the state") {

@@ -56,6 +56,40 @@ Trial with_moments(const Scratch& scratch, std::array<std::size_t, 3> order, boo
   };
 }
 
+/// Two tensors of one size, which start as zeroes, under a sharded update.
+struct TwoTensors {
+  TwoTensors(CpuReplica& replica, bool is_swapped)
+      : buckets{replica, {5, 5}},
+        update{replica, std::vector<std::span<float>>{is_swapped ? b : a, is_swapped ? a : b}, buckets} {}
+
+  [[nodiscard]] State optimiser(CpuReplica& replica) {
+    return {replica, TensorList{}.sliced("m", moments, update.slice())};
+  }
+
+  [[nodiscard]] Floats right_moments() const {
+    Floats right;
+    for (const auto& part : update.parts())
+      right.insert(right.end(), part.weights.size(), part.weights.data() == &a[part.offset] ? 3.0F : 4.0F);
+    return right;
+  }
+
+  void set_weights() {
+    std::ranges::fill(a, 1.0F);
+    std::ranges::fill(b, 2.0F);
+  }
+
+  void train() {
+    set_weights();
+    moments = right_moments();
+  }
+
+  Floats a = Floats(5);
+  Floats b = Floats(5);
+  GradientBuckets<float> buckets;
+  ShardedUpdate<float> update;
+  Floats moments = Floats(update.shard_size());
+};
+
 /// Takes steps `first` to `last` with int8 gradients.
 void add_int8_sums(CpuReplica& replica, GradientBuckets<float>& buckets, Floats& weights, std::size_t first,
                    std::size_t last) {
@@ -119,12 +153,77 @@ TEST_CASE("optimiser state goes to its own weights, in whatever order the update
   check_passes(Layout::processes(2), with_moments(scratch, {2, 1, 0}, true));
 }
 
-TEST_CASE("optimiser state of weights that are not listed is refused in another order") {
+TEST_CASE("optimiser state of weights that are not listed follows their values") {
   const Scratch scratch;
-  check_passes(Layout::threads(2), with_moments(scratch, {0, 1, 2}, false, false));
+  check_passes(Layout::threads(2), with_moments(scratch, {0, 1, 2}, true, false));
   check_passes(Layout::threads(3), with_moments(scratch, {0, 1, 2}, false, false));
-  check_refused(Layout::threads(2), with_moments(scratch, {2, 0, 1}, false, false),
-                {"DataError", R"(optimiser state "m")", "another order"});
+  check_passes(Layout::threads(2), with_moments(scratch, {1, 0, 2}, true, false));
+  check_passes(Layout::processes(2), with_moments(scratch, {2, 1, 0}, false, false));
+}
+
+TEST_CASE("optimiser state follows the names that another State has for its weights, whatever their values") {
+  const Scratch scratch;
+  for (const bool is_swapped : {false, true}) {
+    check_passes(Layout::threads(2), [&](CpuReplica& replica) {
+      TwoTensors model{replica, is_swapped};
+      Checkpoints optimiser{model.optimiser(replica), scratch.folder()};
+      const State weights{replica, TensorList{}.replicated("a", model.a).replicated("b", model.b)};
+      if (optimiser.restore()) return expect(model.moments == model.right_moments());
+      model.train();
+      optimiser.save(1);
+    });
+  }
+}
+
+TEST_CASE("optimiser state that is restored before its unlisted weights is checked once they are there") {
+  const Scratch scratch;
+  check_passes(Layout::threads(2), [&](CpuReplica& replica) {
+    TwoTensors model{replica, false};
+    model.train();
+    Checkpoints{model.optimiser(replica), scratch.folder()}.save(1);
+  });
+  std::string warnings;
+  const auto resuming = [&](bool is_swapped, bool loads_weights, bool saves) {
+    return [&, is_swapped, loads_weights, saves](CpuReplica& replica) {
+      TwoTensors model{replica, is_swapped};
+      Checkpoints checkpoints{model.optimiser(replica), scratch.folder()};
+      expect(checkpoints.restore().has_value());
+      if (loads_weights) model.set_weights();
+      if (saves) return checkpoints.save(2);
+      model.buckets.ready(0);
+      model.buckets.ready(1);
+      model.update.reduce();
+      expect(model.moments == model.right_moments());
+      expect(!replica.is_chief() || has(warnings, "neither names nor values") == !loads_weights);
+    };
+  };
+  for (const bool loads_weights : {true, false})
+    check_passes(Layout::threads(3), resuming(false, loads_weights, false), noting_warnings(warnings));
+  for (const bool saves : {false, true}) {
+    check_refused(Layout::threads(2), resuming(true, true, saves),
+                  {"DataError", R"(optimiser state "m")", "another order", "Load the weights first"});
+  }
+}
+
+TEST_CASE("optimiser state restores into tensors that are cut finer or coarser, but not into other ones") {
+  const Scratch scratch;
+  const auto cut_into = [&](const std::vector<std::size_t>& sizes) {
+    return [&, sizes](CpuReplica& replica) {
+      Floats weights(6);
+      GradientBuckets<float> buckets{replica, sizes};
+      const ShardedUpdate<float> update{replica, weights, buckets};
+      const Floats expected{1, 2, 3, 4, 5, 6};
+      Floats moments(6);
+      Checkpoints checkpoints{{replica, TensorList{}.sliced("m", moments, update.slice())}, scratch.folder()};
+      if (checkpoints.restore()) return expect(moments == expected);
+      moments = expected;
+      checkpoints.save(1);
+    };
+  };
+  check_passes(Layout::threads(1), cut_into({2, 4}));
+  check_passes(Layout::threads(1), cut_into({6}));
+  check_passes(Layout::threads(1), cut_into({2, 1, 3}));
+  check_refused(Layout::threads(1), cut_into({3, 3}), {"DataError", "is of other weights"});
 }
 
 TEST_CASE("a resumed int8 run has the bits of an unbroken one, whenever its buckets are made") {

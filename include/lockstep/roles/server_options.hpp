@@ -31,7 +31,8 @@ struct ParameterUpdate {
   std::uint64_t step = 0;                     ///< How many steps came before this one, over restarts too.
 };
 
-/// The model, and how it is trained. All tasks give the same; of the last four, only the chief's count.
+/// The model, and how it is trained. All tasks give the same; of the last four, only the chief's count,
+/// but that each worker looks for the newest checkpoint in its own folder.
 struct ServerOptions {
   /// 1 or more. Where one flat array stands for the model, they lie in it in this order.
   std::vector<ServedTensor> tensors{};

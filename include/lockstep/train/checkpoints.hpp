@@ -19,6 +19,8 @@ struct CheckpointSetup;
 class CheckpointStore;
 template <class T>
 class LeakedInChild;
+class OtherDisks;
+class PsCheckpointer;
 
 }  // namespace detail
 
@@ -88,6 +90,10 @@ class Checkpoints {
   LOCKSTEP_DECL void wait();
 
  private:
+  friend class detail::PsCheckpointer;
+
+  /// `others` may be null.
+  [[nodiscard]] LOCKSTEP_DECL std::optional<Restored> restore_with(detail::OtherDisks* others);
   [[nodiscard]] LOCKSTEP_DECL detail::CheckpointStore& store();
 
   std::shared_ptr<const detail::StateCore> state_;

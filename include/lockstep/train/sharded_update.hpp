@@ -92,11 +92,12 @@ class ShardedUpdate {
 
   /// For `TensorList::sliced`: where `shard_size()` elements of optimiser state belong in a tensor of one axis that has
   /// those of all weights, end to end. That tensor depends neither on the replicas nor on the buckets. A checkpoint
-  /// notes which listed weights each element belongs to, so it also restores when they come in another order.
+  /// notes which weights each element belongs to, so it also restores when they come in another order.
   [[nodiscard]] Slice slice() const { return erased_.slice(); }
 
   /// Collective: after it, the gradients of `parts()` are reduced, and all others are unspecified.
-  /// @throws what `GradientBuckets::wait` throws.
+  /// @throws what `GradientBuckets::wait` throws; DataError if optimiser state was restored before its weights, and
+  /// those turn out to be in another order.
   void reduce() {
     if (own_buckets_) own_buckets_->ready(0);
     erased_.reduce();

@@ -9,6 +9,7 @@
 #include <lockstep/data/count.hpp>
 #include <lockstep/train/detail/state/slice_layout.hpp>
 #include <lockstep/train/detail/watched_span.hpp>
+#include <memory>
 #include <ranges>
 #include <vector>
 
@@ -17,11 +18,15 @@ namespace lockstep {
 namespace detail {
 
 class ErasedUpdate;
+class PsModel;
+struct UpdateLink;
 
-/// The weights that a sharded update's optimiser state has an element for, in that state's order.
+/// The weights that a tensor of optimiser state has an element for, in that state's order.
 struct UpdatedWeights {
   std::vector<RawSpan> tensors{};
   std::size_t element_bytes = 0;
+  bool is_on_device = false;
+  std::weak_ptr<UpdateLink> link{};
 };
 
 }  // namespace detail
@@ -64,6 +69,7 @@ class Slice {
  private:
   friend class TensorList;
   friend class detail::ErasedUpdate;
+  friend class detail::PsModel;
   LOCKSTEP_DECL explicit Slice(detail::SliceLayout layout);
 
   detail::SliceLayout layout_;

@@ -22,6 +22,7 @@ struct SaveOptions;
 
 namespace detail {
 
+class PsModel;
 struct StateCore;
 
 }  // namespace detail
@@ -54,6 +55,7 @@ class State {
   friend class Commits;
   friend class Evaluator;
   friend class Recovery;
+  friend class detail::PsModel;
   friend void save_tensors(const State& state, const FileName& path, const SaveOptions& options);
   friend std::vector<std::string> load_tensors(const State& state, const FileName& path, const LoadOptions& options);
 

@@ -7,6 +7,7 @@
 #include <lockstep/core/detail/call_guard.hpp>
 #include <lockstep/core/log.hpp>
 #include <memory>
+#include <vector>
 
 namespace lockstep {
 
@@ -19,10 +20,13 @@ class Communicator;
 struct ElasticState;
 class GroupFactory;
 class Health;
+struct Listing;
 class Recorder;
 class Residuals;
 class SamplerLedger;
 struct StepCounter;
+
+using Listings = std::vector<std::weak_ptr<const Listing>>;
 
 /// The parts of a `Context`. Whoever makes it fills them in before the replica runs.
 struct ContextState {
@@ -40,6 +44,7 @@ struct ContextState {
   Communicator* communicator = nullptr;  ///< Null under `OneDevice`, and in a user's own `Context`; like the next.
   GroupFactory* groups = nullptr;
   std::shared_ptr<const void> preemption{};  ///< Keeps the signal handlers of a `Recovery`.
+  Listings listings{};                       ///< Those of the replica's states.
 };
 
 template <class R>

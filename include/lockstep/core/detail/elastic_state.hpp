@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <functional>
 #include <lockstep/base/config.hpp>
+#include <lockstep/base/file.hpp>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -24,6 +26,14 @@ struct ElasticState {
   std::vector<std::byte> snapshot;
   std::vector<std::byte> spare;  ///< For a snapshot that may be cut short.
   std::atomic<bool> has_joiners{false};
+
+  /// A folder in which this worker has seen the job's checkpoints. While it is open, no other gets its inode.
+  struct OwnFolder {
+    std::shared_ptr<const File> open;
+    std::uint64_t job = 0;
+    std::uint64_t generation = 0;  ///< The last that has made `Checkpoints` there.
+  };
+  std::map<std::string, OwnFolder> folders;  ///< By path.
 
   /// @name Set by a `Recovery`. The function returns a line for the log, and throws no `Error`.
   /// @{

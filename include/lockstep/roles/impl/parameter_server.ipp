@@ -10,6 +10,7 @@
 #include <lockstep/roles/detail/ps/dispatcher.hpp>
 #include <lockstep/roles/detail/ps/job.hpp>
 #include <lockstep/roles/detail/ps/server.hpp>
+#include <lockstep/roles/detail/ps/worker_disk.hpp>
 #include <lockstep/roles/parameter_server.hpp>
 #include <lockstep/strategy/detail/lone_replica.hpp>
 #include <lockstep/strategy/detail/strategy_state.hpp>
@@ -37,6 +38,7 @@ struct ServedParts {
       if (cluster.is_chief()) dispatcher.emplace(job);
       links.emplace(job, dispatcher ? &dispatcher->transport() : nullptr);
       if (dispatcher) dispatcher->start();
+      if (!dispatcher) disk.emplace(job, *links);
     }
     write_log(job.settings.log, LogLevel::info, "ParameterServer: " + describe(cluster));
   }
@@ -65,6 +67,7 @@ struct ServedParts {
   std::optional<PsServer> server;
   std::optional<Dispatcher> dispatcher;
   std::optional<WorkerLinks> links;
+  std::optional<WorkerDisk> disk;  ///< On the other workers, until the job has started.
 };
 
 /// The `ServedTask`. It reports to the other tasks what its role throws.
@@ -95,6 +98,8 @@ class ParameterServerTask final : public ServedTask {
     auto& replica = parts_->replica;
     auto& links = parts_->links;
     if (!replica || !links) return false;
+    if (parts_->disk) parts_->disk->serve();
+    parts_->disk.reset();
     replica->run([&] {
       LeakedInChild<PsClient> client{std::in_place, parts_->job, *links};
       work(*client, replica->slot().device);

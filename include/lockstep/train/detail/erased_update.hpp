@@ -56,6 +56,7 @@ class ErasedUpdate {
 
   std::unique_ptr<ErasedDevice> device_;
   std::vector<WatchedSpan> weights_;
+  std::shared_ptr<UpdateLink> link_;
   ErasedBuckets* buckets_;
   std::vector<Part> parts_;
   std::vector<std::size_t> part_ends_;  // for each bucket

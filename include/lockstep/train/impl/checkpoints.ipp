@@ -1,20 +1,23 @@
 // The bodies of train/checkpoints.hpp.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <lockstep/base/codec.hpp>
 #include <lockstep/base/fork.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/detail/checkpoint/contents.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
-#include <lockstep/train/detail/checkpoint/restore.hpp>
+#include <lockstep/train/detail/checkpoint/own_disk.hpp>
 #include <lockstep/train/detail/checkpoint/search.hpp>
 #include <lockstep/train/detail/checkpoint/store.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/progress_check.hpp>
+#include <lockstep/train/detail/state/unlisted_weights.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,6 +33,11 @@ struct CheckpointSetup {
   std::optional<CheckpointFolder> folder;  ///< On each worker's first replica, if it is there.
   Descriptions settings;
   bool allows_other_settings = false;
+
+  /// After a save or a restore.
+  void note_use(const StateCore& state) const {
+    if (folder && state.elastic() != nullptr) remember_folder(*state.elastic(), *folder, state.replica.is_chief());
+  }
 };
 
 }  // namespace detail
@@ -62,17 +70,30 @@ Checkpoints::Checkpoints(Checkpoints&& other) noexcept = default;
 Checkpoints& Checkpoints::operator=(Checkpoints&& other) noexcept = default;
 Checkpoints::~Checkpoints() = default;
 
-std::optional<Restored> Checkpoints::restore() {
+std::optional<Restored> Checkpoints::restore() { return restore_with(nullptr); }
+
+std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
+  constexpr auto kPurpose = detail::Purpose::restore;
   const detail::ErasedReplica& replica = state_->replica;
-  replica.on_chief(detail::Purpose::restore, [&] { store().wait(); });
-  const auto require_match = [&](const detail::LocalSearch& found) {
-    if (!setup_->allows_other_settings) detail::require_same_settings(setup_->settings, found.tensors());
-    detail::require_match(*state_, found.tensors(), found.metadata().replicas);
+  replica.on_chief(kPurpose, [&] { store().wait(); });
+  const detail::Descriptions settings = setup_->allows_other_settings ? detail::Descriptions{} : setup_->settings;
+  std::optional<detail::LocalSearch> local;
+  const auto round = [&](const std::vector<std::size_t>& verifiers) {
+    replica.together(kPurpose, [&] {
+      if (!local && setup_->folder) local.emplace(*setup_->folder);
+      if (std::ranges::count(verifiers, replica.rank()) != 0) detail::verify_candidate(*local, *state_, settings);
+    });
+    std::vector<detail::Findings> all =
+        others != nullptr ? others->search(verifiers, settings) : std::vector<detail::Findings>(replica.size());
+    const std::string own = detail::encode(local ? local->findings() : detail::Findings{});
+    for (std::size_t rank = 0; const std::string& bytes : replica.gather_uneven(own, SIZE_MAX, "bytes", kPurpose))
+      all[rank++] = detail::decode<detail::Findings>(bytes).value();
+    return all;
   };
-  const detail::CheckpointSearch search{replica, setup_->folder ? &*setup_->folder : nullptr, require_match};
+  const detail::CheckpointSearch search{round, others != nullptr ? "worker" : "replica"};
   if (!search.holder()) {
     if (replica.is_chief()) {
-      state_->folders[setup_->folder->path()] = search.local()->known();
+      state_->folders[setup_->folder->path()] = local->known();
       replica.log(LogLevel::info,
                   detail::text("no worker has a checkpoint in ", detail::path_in_quotes(setup_->folder->path()),
                                ", so nothing was restored"));
@@ -81,19 +102,18 @@ std::optional<Restored> Checkpoints::restore() {
   }
 
   const std::size_t holder = *search.holder();
-  const bool is_holder = replica.rank() == holder;
-  detail::CheckpointMetadata metadata = is_holder ? search.local()->metadata() : detail::CheckpointMetadata{};
-  replica.broadcast(std::span{&metadata, 1}, holder, detail::Purpose::restore);
-  detail::scatter_checkpoint(*state_, is_holder ? &search.local()->tensors() : nullptr, holder, metadata);
+  const Restored restored =
+      others != nullptr && holder != 0 ? others->load(holder) : detail::restore_candidate(local, *state_, holder);
   state_->lineage = search.lineage();
   if (replica.is_chief()) {
-    detail::KnownFolder& known = state_->folders[setup_->folder->path()] = search.local()->known();
+    detail::KnownFolder& known = state_->folders[setup_->folder->path()] = local->known();
     known.run = state_->lineage.run;
     known.restored = search.found().number;
     if (!known.checkpoints.empty()) known.open = setup_->folder->open();
   }
-  search.log_outcome();
-  return Restored{.step = metadata.step, .position = metadata.position};
+  setup_->note_use(*state_);
+  search.log_outcome(replica);
+  return restored;
 }
 
 void Checkpoints::save(Count step, const DataPosition& position) {
@@ -107,10 +127,13 @@ void Checkpoints::save(Count step, const DataPosition& position) {
       .writer = elastic == nullptr ? detail::WriterId{} : detail::WriterId{elastic->job, elastic->generation}};
   state_->memory.synchronize();
   const detail::CheckpointContents contents{*state_, progress.step};
+  const detail::Differences drift = contents.digests().drift();
   std::exception_ptr earlier_error;
   replica.on_chief(detail::Purpose::save, [&] {
     detail::attempt(earlier_error, [&] { store().wait(); });
-    store().begin(contents.described_with(setup_->settings), metadata, contents.digests().drift().empty());
+    detail::confirm_weights(*state_);
+    detail::identify_weights(*state_);
+    store().begin(contents.described_with(setup_->settings), metadata, drift.empty());
   });
 
   std::exception_ptr error;
@@ -120,7 +143,9 @@ void Checkpoints::save(Count step, const DataPosition& position) {
     if (error) store().abandon();
   }
   replica.agree(error ? error : earlier_error, detail::Purpose::save);
-  contents.digests().require_no_drift("The chief's were saved, and no earlier checkpoint was removed. ");
+  setup_->note_use(*state_);
+  if (!drift.empty())
+    contents.digests().require_no_drift("The chief's were saved, and no earlier checkpoint was removed. ");
 }
 
 void Checkpoints::wait() {

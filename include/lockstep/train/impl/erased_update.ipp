@@ -10,6 +10,7 @@
 #include <lockstep/train/detail/buckets/host_calls.hpp>
 #include <lockstep/train/detail/buckets/layout.hpp>
 #include <lockstep/train/detail/erased_update.hpp>
+#include <lockstep/train/detail/update_link.hpp>
 #include <string>
 #include <utility>
 
@@ -18,6 +19,7 @@ namespace lockstep::detail {
 ErasedUpdate::ErasedUpdate(std::unique_ptr<ErasedDevice> device, std::vector<WatchedSpan> given, ErasedBuckets& buckets)
     : device_{std::move(device)}, weights_{std::move(given)}, buckets_{&buckets} {
   const std::vector<RawSpan> weights = weights_per_tensor(as_given(weights_));
+  link_ = std::make_shared<UpdateLink>(UpdateLink{weights_});
   device_->is_host() ? plan_on_host(weights) : plan_on_device(weights);
 }
 
@@ -76,12 +78,13 @@ ErasedUpdate::~ErasedUpdate() = default;
 Slice ErasedUpdate::slice() const {
   require_unmoved(weights_, 0, "the weights");
   Slice slice = Slice::runs({total_}, runs_);
-  slice.weights_ = {.tensors = as_given(weights_), .element_bytes = device_->element_size()};
+  slice.weights_ = {weights_per_tensor(as_given(weights_)), device_->element_size(), !device_->is_host(), link_};
   return slice;
 }
 
 void ErasedUpdate::reduce() {
   buckets_->end_step();
+  link_->check_before_step();
   is_reduced_ = true;
 }
 

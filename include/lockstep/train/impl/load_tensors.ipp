@@ -6,6 +6,7 @@
 #include <lockstep/train/detail/checkpoint/scatter.hpp>
 #include <lockstep/train/detail/checkpoint/selection.hpp>
 #include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/detail/state/unlisted_weights.hpp>
 #include <lockstep/train/load_tensors.hpp>
 #include <optional>
 
@@ -17,6 +18,7 @@ std::vector<std::string> load_tensors(const State& state, const FileName& path, 
   detail::TensorSources sources;
   core.replica.on_chief(detail::Purpose::load_tensors, [&] {
     stored = detail::open_model(detail::local_path(path));
+    detail::identify_weights(core);
     sources = detail::choose_tensors(core.listing, *stored, options);
     for (const auto& entry : sources) {
       const detail::TensorSource& source = entry.second;

@@ -25,7 +25,12 @@ std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedRe
     if (!tensor.is_sliced && !digests.minority_in(name).empty()) core.memory.broadcast(replica, tensor);
   }
   core.memory.synchronize();
-  return std::make_shared<const detail::StateCore>(std::move(core));
+  auto shared = std::make_shared<const detail::StateCore>(std::move(core));
+  if (Context* const context = replica.context()) {
+    std::erase_if(context->listings, [](const auto& each) { return each.expired(); });
+    context->listings.emplace_back(std::shared_ptr<const detail::Listing>{shared, &shared->listing});
+  }
+  return shared;
 }
 
 void State::check_drift() const {

@@ -4,15 +4,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/cpu/cpu.hpp>
 #include <lockstep/data/data_options.hpp>
 #include <lockstep/roles/detail/ps/job.hpp>
+#include <lockstep/roles/detail/ps/model.hpp>
 #include <lockstep/roles/detail/ps/protocol.hpp>
 #include <lockstep/roles/detail/ps/worker_links.hpp>
-#include <lockstep/strategy/detail/device_replica.hpp>
-#include <lockstep/strategy/detail/lone_replica.hpp>
 #include <lockstep/train/checkpoints.hpp>
-#include <lockstep/train/state.hpp>
+#include <lockstep/train/detail/checkpoint/search.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -22,13 +20,9 @@
 namespace lockstep::detail {
 
 /// The chief's copy of all weights and slots, which it restores, sends to the ps tasks, fetches and saves.
-class PsCheckpointer {
+class PsCheckpointer final : private OtherDisks {
  public:
-  PsCheckpointer(PsJob& job, WorkerLinks& links)
-      : job_{&job},
-        links_{&links},
-        layers_(job.map.size() * job.map.layers()),
-        alone_{nullptr, job.settings_for_replica({}), kind_of<Cpu>()} {}
+  PsCheckpointer(PsJob& job, WorkerLinks& links) : job_{&job}, links_{&links}, model_{job} {}
 
   /// Sends the newest checkpoint, or else the first weights, and returns where training goes on.
   [[nodiscard]] DataPosition start() {
@@ -36,9 +30,10 @@ class PsCheckpointer {
     std::optional<Restored> restored;
     if (!training.checkpoints.empty()) {
       restored =
-          checkpoints_.emplace(State{replica_, tensors()}, training.checkpoints, training.checkpoint_options).restore();
+          checkpoints_.emplace(model_.state(), training.checkpoints, training.checkpoint_options).restore_with(this);
+      links_->tell_chief(make_message(PsMessageType::search_ended));
     }
-    if (!restored && training.initialize) training.initialize(layer(0));
+    if (!restored && training.initialize) training.initialize(model_.layer(0));
     DataPosition position = restored ? restored->position : DataPosition{};
     position.global_step = restored ? restored->step : 0;
     WorkerLinks::ByTask shares;
@@ -78,29 +73,45 @@ class PsCheckpointer {
   }
 
  private:
-  [[nodiscard]] std::span<float> layer(std::size_t number) {
-    return std::span{layers_}.subspan(number * job_->map.size(), job_->map.size());
+  [[nodiscard]] std::vector<Findings> search(const std::vector<std::size_t>& verifiers,
+                                             const Descriptions& settings) override {
+    DiskRequest request{.workers = verifiers};
+    for (const auto& [name, value] : settings) request.settings.push_back({name, value});
+    std::vector<Findings> all;
+    for (DiskReport& report : reports_in(links_->ask_chief(make_message(PsMessageType::search, request))))
+      all.push_back(std::move(report.findings));
+    return all;
+  }
+
+  [[nodiscard]] Restored load(std::size_t holder) override {
+    const PsMessage answer =
+        links_->ask_chief(make_message(PsMessageType::search, DiskRequest{.workers = {holder}, .loads = true}));
+    const std::optional<TrainingProgress> loaded = reports_in(answer).at(holder).loaded;
+    if (!loaded) job_->fail_for_lost_link(holder, "it was started anew before it had sent its checkpoint");
+    if (answer.values.size() != model_.layers().size()) job_->fail_for_other_model(holder);
+    std::ranges::copy(answer.values, model_.layers().begin());
+    return {.step = loaded->first_step, .position = loaded->position};
+  }
+
+  /// @throws what a worker has failed with.
+  [[nodiscard]] std::vector<DiskReport> reports_in(const PsMessage& answer) const {
+    auto reports = record_of<std::vector<DiskReport>>(answer);
+    for (std::size_t worker = 0; worker < reports.size(); ++worker) {
+      if (const auto& failure = reports[worker].failure)
+        Failure{failure->kind, text(job_->plan().name(worker), ": ", failure->message)}.raise();
+    }
+    return reports;
   }
 
   void for_each_layer(std::size_t server, const auto& visit) {
     const Shard share = job_->map.share_of(server);
     for (std::size_t number = 0; number < job_->map.layers(); ++number)
-      visit(layer(number).subspan(share.offset, share.count));
-  }
-
-  [[nodiscard]] TensorList tensors() {
-    TensorList list;
-    for (const ModelMap::Tensor& tensor : job_->map.tensors())
-      list.replicated(tensor.name, layer(0).subspan(tensor.offset, tensor.size()), tensor.shape);
-    for (std::size_t number = 1; const std::string& slot : job_->map.slots()) list.replicated(slot, layer(number++));
-    return list;
+      visit(model_.layer(number).subspan(share.offset, share.count));
   }
 
   PsJob* job_;
   WorkerLinks* links_;
-  std::vector<float> layers_;
-  LoneReplica alone_;
-  DeviceReplica<Cpu, LoneHost> replica_{alone_.slot()};  // for the checkpoints
+  PsModel model_;
   std::optional<Checkpoints> checkpoints_;
 };
 

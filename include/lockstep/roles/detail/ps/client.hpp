@@ -14,7 +14,6 @@
 #include <lockstep/roles/detail/ps/batch_scheduler.hpp>
 #include <lockstep/roles/detail/ps/checkpointer.hpp>
 #include <lockstep/roles/detail/ps/job.hpp>
-#include <lockstep/roles/detail/ps/other_disk.hpp>
 #include <lockstep/roles/detail/ps/protocol.hpp>
 #include <lockstep/roles/detail/ps/routing.hpp>
 #include <lockstep/roles/detail/ps/worker_links.hpp>
@@ -31,10 +30,7 @@ namespace lockstep::detail {
 class PsClient final : public ServerSession {
  public:
   PsClient(PsJob& job, WorkerLinks& links) : job_{&job}, links_{&links} {
-    if (job.self() != 0) {
-      if (!job.training.checkpoints.empty()) other_disk_.emplace(job.training.checkpoints);
-      return;
-    }
+    if (job.self() != 0) return;
     position_ = checkpointer_.emplace(job, links).start();
     if (job.training.checkpoints.empty()) checkpointer_.reset();
   }
@@ -67,7 +63,6 @@ class PsClient final : public ServerSession {
     assignment_.reset();
     while (data_ && !is_done_) {
       const PsMessage answer = links_->ask_chief(make_message(PsMessageType::next_batch, Digest{data_->digest}));
-      if (other_disk_) check_other_disk(answer);
       if (is(answer, PsMessageType::batch)) {
         batch = batch_of(*data_, assignment_.emplace(record_of<BatchAssignment>(answer)));
         return true;
@@ -168,14 +163,6 @@ class PsClient final : public ServerSession {
     links_->tell_chief(make_message(PsMessageType::start, plan));
   }
 
-  void check_other_disk(const PsMessage& first_answer) {
-    const TrainingProgress progress = is(first_answer, PsMessageType::batch)
-                                          ? record_of<BatchAssignment>(first_answer).progress
-                                          : record_of<TrainingProgress>(first_answer);
-    other_disk_->require_not_ahead_of(progress.position.global_step);
-    other_disk_.reset();
-  }
-
   /// The others go on while the file is written.
   void save(PsCheckpointer& checkpointer) {
     checkpointer.fetch(position_.global_step);
@@ -224,7 +211,6 @@ class PsClient final : public ServerSession {
   PsJob* job_;
   WorkerLinks* links_;
   std::optional<PsCheckpointer> checkpointer_;  // on a chief that saves
-  std::optional<OtherDisk> other_disk_;         // on the others, until their first batch
   std::optional<Data> data_;
   DataPosition position_;
   std::uint64_t first_step_ = 0;

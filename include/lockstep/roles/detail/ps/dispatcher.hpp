@@ -15,6 +15,7 @@
 #include <lockstep/roles/detail/ps/batch_scheduler.hpp>
 #include <lockstep/roles/detail/ps/job.hpp>
 #include <lockstep/roles/detail/ps/protocol.hpp>
+#include <lockstep/roles/detail/ps/search_relay.hpp>
 #include <map>
 #include <new>
 #include <optional>
@@ -89,7 +90,7 @@ class Dispatcher {
   }
 
   void turn() {
-    if (const auto event = transport_.receive(kHealthCheckInterval)) {
+    if (auto event = transport_.receive(kHealthCheckInterval)) {
       try {
         if (!event->message) {
           handle_disconnect(event->from, event->why);
@@ -104,6 +105,7 @@ class Dispatcher {
     }
     if (job_->health.failed()) return;
     expire_disconnected();
+    require_disks();
     for (const BatchScheduler::Action& action : scheduler_.take_actions(running_time()))
       std::visit([this](const auto& each) { perform(each); }, action);
     if (!active_.empty() && *active_.begin() >= job_->workers() && !std::exchange(has_ended_, true))
@@ -111,8 +113,9 @@ class Dispatcher {
     keep_deadline();
   }
 
-  void handle(std::size_t worker, const PsMessage& message) {
+  void handle(std::size_t worker, PsMessage& message) {
     if (worker >= job_->workers()) throw MalformedMessage{};
+    if (relay_.handle(worker, message)) return note_progress();
     if (is(message, PsMessageType::hello)) {
       if (!job_->agrees_with(message)) transport_.send(worker, make_message(PsMessageType::other_model));
       disconnected_.erase(worker);
@@ -138,6 +141,15 @@ class Dispatcher {
     } else {
       throw MalformedMessage{};
     }
+  }
+
+  /// To go on without a worker's disk might be to start behind the newest checkpoint.
+  void require_disks() const {
+    const auto lost = relay_.awaited([this](std::size_t worker) { return active_.contains(worker); });
+    if (!lost) return;
+    job_->fail(Failure::Kind::peer_lost,
+               text(job_->plan().name(*lost), " was lost while the job looked for its newest checkpoint, which that ",
+                    "worker may have. Start the job again."));
   }
 
   void check_digests() {
@@ -216,7 +228,7 @@ class Dispatcher {
   void note_progress() { stall_.restart(Clock::now()); }
 
   void keep_deadline() {
-    const bool keeps_waiting = scheduler_.is_anyone_idle() || !active_.contains(0);
+    const bool keeps_waiting = scheduler_.is_anyone_idle() || relay_.awaited() || !active_.contains(0);
     if (!keeps_waiting && scheduler_.phase() != BatchScheduler::Phase::running) return note_progress();
     const Deadline::Status status = stall_.tick(Clock::now(), tick_interval());
     if (status == Deadline::Status::expired) {
@@ -229,6 +241,8 @@ class Dispatcher {
 
   [[nodiscard]] std::string obstacle() const {
     const ControlPlan& plan = job_->plan();
+    if (const auto worker = relay_.awaited())
+      return text(plan.name(*worker), " is reading its checkpoints, or has the newest and has not called run()");
     switch (scheduler_.phase()) {
       case BatchScheduler::Phase::starting:
         return text("the chief, ", plan.name(0), ", has not begun its loop over the batches");
@@ -245,6 +259,7 @@ class Dispatcher {
   PsJob* job_;
   BatchScheduler scheduler_;
   PsTransport transport_;
+  SearchRelay relay_{transport_, job_->workers(), !job_->training.checkpoints.empty()};
   std::set<std::size_t> active_;                  // the tasks that have not finished
   std::map<std::size_t, Deadline> disconnected_;  // workers among them whose link has ended, and how long they count
   std::map<std::size_t, std::uint64_t> digests_;  // of the batches asked for, until compared with the chief's

@@ -4,10 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/codec.hpp>
+#include <lockstep/core/detail/differences.hpp>
+#include <lockstep/core/detail/failure.hpp>
 #include <lockstep/data/detail/position_fields.hpp>
 #include <lockstep/net/message.hpp>
 #include <lockstep/roles/detail/ps/batch_scheduler.hpp>
+#include <lockstep/train/detail/checkpoint/local_search.hpp>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -32,7 +36,10 @@ enum class PsMessageType : std::uint8_t {
   pushed,      ///< A `PushReport`. The reply is a `PushResult`.
   saved,
   stop,
-  finished,  ///< The last from a task that has not failed. A ps sends it too, after `end`.
+  disk,          ///< From another worker, after its `hello` and after each `search`: a `DiskReport`.
+  search,        ///< From the chief: a `DiskRequest`, which is passed on. The reply has every worker's `DiskReport`.
+  search_ended,  ///< From the chief. It is passed on too.
+  finished,      ///< The last from a task that has not failed. A ps sends it too, after `end`.
 
   // To a worker.
   reply,
@@ -95,6 +102,34 @@ struct PushResult {
   bool is_accepted = false;
 };
 
+/// What the chief wants done with the candidates of some workers' searches for a checkpoint.
+struct DiskRequest {
+  struct NamedValue {
+    std::string name;
+    std::string value;
+  };
+
+  std::vector<std::size_t> workers{};
+  bool loads = false;  ///< Otherwise it verifies.
+  std::vector<NamedValue> settings{};
+
+  [[nodiscard]] Descriptions descriptions() const {
+    Descriptions all;
+    for (const auto& [name, value] : settings) all[name] = value;
+    return all;
+  }
+};
+
+struct DiskReport {
+  Findings findings{};
+  std::optional<Failure> failure{};
+  std::optional<TrainingProgress>
+      loaded{};  ///< Its checkpoint's step is the first. Then the message has the weights and slots.
+
+  /// Whether its worker waits for a `search` or a `search_ended`.
+  [[nodiscard]] bool awaits_request() const noexcept { return findings.candidate && !loaded; }
+};
+
 // The fields of each record, in their order on the wire. A change needs a new `Greeting::kVersion`.
 // clang-format off
 inline auto fields(Digest& m) { return std::tie(m.value); }
@@ -106,6 +141,9 @@ inline auto fields(ApplyRequest::Term& m) { return std::tie(m.serial, m.examples
 inline auto fields(ApplyRequest& m) { return std::tie(m.version, m.last_serial, m.terms, m.outstanding); }
 inline auto fields(PushReport& m) { return std::tie(m.serial, m.pulled_version); }
 inline auto fields(PushResult& m) { return std::tie(m.is_accepted); }
+inline auto fields(DiskRequest::NamedValue& m) { return std::tie(m.name, m.value); }
+inline auto fields(DiskRequest& m) { return std::tie(m.workers, m.loads, m.settings); }
+inline auto fields(DiskReport& m) { return std::tie(m.findings, m.failure, m.loaded); }
 inline auto fields(TrainingProgress& m) { return std::tuple_cat(fields(m.position), std::tie(m.first_step)); }
 inline auto fields(TrainingPlan& m) {
   return std::tuple_cat(std::tie(m.examples, m.global_batch, m.epochs, m.digest), fields(m.start));

@@ -48,21 +48,29 @@ class WorkerLinks {
       transport_.send(task, std::move(request));
       awaited.insert(task);
     }
-    // The chief's own deadline comes first, since it can say more.
-    Deadline deadline{Clock::now(), job_->settings.progress_timeout + kSilenceWarning,
-                      job_->settings.first_stall_warning() + kSilenceWarning};
-    const auto warn = [&] { job_->warn(describe_wait(*awaited.begin(), deadline.warned_at()) + "; see its output"); };
-    if (!poll_until(deadline, [&] { return receive_answers(awaited, requests); }, warn)) {
-      job_->fail(Failure::Kind::timeout, describe_wait(*awaited.begin(), deadline.limit()) +
-                                             ", which is past LOCKSTEP_PROGRESS_TIMEOUT. See its output.");
-    }
-    return requests;
+    return await(std::move(awaited));
   }
+
+  /// The chief's answer to what it was last told.
+  [[nodiscard]] PsMessage hear_chief() { return std::move(await({0}).at(0)); }
 
   /// Tells the others that this worker has finished.
   void close() { job_->finish(transport_, 0); }
 
  private:
+  [[nodiscard]] ByTask await(std::set<std::size_t> awaited) {
+    ByTask answers;
+    // The chief's own deadline comes first, since it can say more.
+    Deadline deadline{Clock::now(), job_->settings.progress_timeout + kSilenceWarning,
+                      job_->settings.first_stall_warning() + kSilenceWarning};
+    const auto warn = [&] { job_->warn(describe_wait(*awaited.begin(), deadline.warned_at()) + "; see its output"); };
+    if (!poll_until(deadline, [&] { return receive_answers(awaited, answers); }, warn)) {
+      job_->fail(Failure::Kind::timeout, describe_wait(*awaited.begin(), deadline.limit()) +
+                                             ", which is past LOCKSTEP_PROGRESS_TIMEOUT. See its output.");
+    }
+    return answers;
+  }
+
   /// Takes answers for as long as they keep coming, and returns whether all have.
   [[nodiscard]] bool receive_answers(std::set<std::size_t>& awaited, ByTask& answers) {
     while (!awaited.empty()) {

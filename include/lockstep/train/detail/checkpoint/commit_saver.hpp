@@ -9,6 +9,7 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/train/detail/checkpoint/contents.hpp>
+#include <lockstep/train/detail/checkpoint/fencing.hpp>
 #include <lockstep/train/detail/checkpoint/folder.hpp>
 #include <lockstep/train/detail/checkpoint/saved.hpp>
 #include <lockstep/train/detail/checkpoint/writer.hpp>
@@ -58,8 +59,7 @@ class CommitSaver {
       std::optional<CheckpointSummary> last = name == own ? std::nullopt : CheckpointSummary::read(folder, name);
       if (!last) continue;
       const CheckpointMetadata& saved = last->metadata;
-      const bool is_ancestor =
-          saved.writer.job == writer.job || (saved.run == commit.lineage.run && saved.step <= commit.lineage.newest);
+      const bool is_ancestor = saved.writer.job == writer.job || descends_from(commit.lineage, saved);
       const char* const obstacle = !is_ancestor                         ? "is another job's"
                                    : saved.writer.supersedes(writer)    ? "is a later group's"
                                    : saved.step >= commit.progress.step ? "is no older"
@@ -102,10 +102,13 @@ class CommitSaver {
     const CheckpointFolder folder{folder_};
     const WriterId writer{elastic.job, elastic.stored_in};
     const std::optional<CheckpointSummary> last = require_behind(folder, commit, writer, {});
+    const auto own = elastic.folders.find(folder.path());
+    if (!last && own != elastic.folders.end() && own->second.job == elastic.job && own->second.open)
+      require_not_replaced(folder, *own->second.open);
 
     std::vector<Bytes> pieces;
     SafetensorsHeader header = describe(commit, Bytes{elastic.snapshot}.last(unread.size()), pieces);
-    const std::uint64_t run = last ? last->metadata.run : commit.lineage.run != 0 ? commit.lineage.run : writer.job;
+    const std::uint64_t run = run_after(last, commit.lineage, writer);
     seal_header(header, {commit.replicas, commit.progress.step, commit.progress.position, writer, run});
     const std::vector<CheckpointName> taken = folder.newest_first();
     const CheckpointName name{taken.empty() ? 1 : taken.front().number + 1, commit.progress.step};

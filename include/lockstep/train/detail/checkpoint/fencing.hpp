@@ -2,17 +2,63 @@
 #pragma once
 
 #include <cstdint>
+#include <lockstep/base/file.hpp>
+#include <lockstep/base/random_token.hpp>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/elastic_state.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/detail/checkpoint/folder.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
 #include <lockstep/train/detail/checkpoint/saved.hpp>
 #include <lockstep/train/detail/state/lineage.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
 namespace lockstep::detail {
+
+/// Whether `saved` was among its run's checkpoints when a state of that `lineage` was restored.
+[[nodiscard]] inline bool descends_from(const Lineage& lineage, const CheckpointMetadata& saved) noexcept {
+  return saved.run == lineage.run && saved.step <= lineage.newest;
+}
+
+/// The run of the checkpoint after `last`. An elastic job's identity serves as its run's, so that a later group has it
+/// without a commit.
+[[nodiscard]] inline std::uint64_t run_after(const std::optional<CheckpointSummary>& last, const Lineage& lineage,
+                                             const WriterId& writer) {
+  for (const std::uint64_t run : {last ? last->metadata.run : 0, lineage.run, writer.job}) {
+    if (run != 0) return run;
+  }
+  return random_token() | 1U;
+}
+
+/// For a `folder` without checkpoints. @throws ConfigError if it is not the one that was opened as `earlier`.
+inline void require_not_replaced(const CheckpointFolder& folder, const File& earlier) {
+  if (!folder.has_replaced(earlier)) return;
+  throw ConfigError{text(
+      "cannot save in ", path_in_quotes(folder.path()), ": the folder with this job's checkpoints ",
+      "has been replaced by a new one, which may be another run's. If it is this job's, make the Checkpoints anew")};
+}
+
+/// Notes for later groups that `folder` is the job's. A worker other than the chief may not share it, and so looks.
+inline void remember_folder(ElasticState& elastic, const CheckpointFolder& folder, bool is_chief) {
+  ElasticState::OwnFolder& own = elastic.folders[folder.path()];
+  if (own.job == elastic.job && own.open && !folder.has_replaced(*own.open)) return;
+  try {
+    if (is_chief || !folder.newest_first().empty()) own = {folder.open(), elastic.job, elastic.generation};
+  } catch (const DataError&) {
+    own = {};  // it is gone, and this worker does not need it yet
+  }
+}
+
+/// What an earlier group has had at the place of `folder`, or null. A group that asks twice has made its `Checkpoints`
+/// anew, and so takes the folder that is there now.
+[[nodiscard]] inline std::shared_ptr<const File> inherit_folder(ElasticState& elastic, const CheckpointFolder& folder) {
+  ElasticState::OwnFolder& own = elastic.folders[folder.path()];
+  if (own.job != elastic.job || std::exchange(own.generation, elastic.generation) == elastic.generation) own = {};
+  return own.open;
+}
 
 /// Decides whether a save may follow a folder's checkpoints. Saving removes old ones, so it must never follow those of
 /// another run, nor those of another job that has gone on from the same one.
@@ -40,10 +86,8 @@ class Fence {
       require_may_follow(*last, known != nullptr, path);
       return last;
     }
-    if (!known_.open || !folder.has_replaced(*known_.open)) return std::nullopt;
-    throw ConfigError{text(
-        "cannot save in ", path_in_quotes(folder.path()), ": the folder with this job's checkpoints ",
-        "has been replaced by a new one, which may be another run's. If it is this job's, make the Checkpoints anew")};
+    if (known_.open) require_not_replaced(folder, *known_.open);
+    return std::nullopt;
   }
 
  private:
@@ -64,7 +108,7 @@ class Fence {
     }
     // In these two cases the step may go back, being that of a commit.
     if (writer_.supersedes(saved.writer)) return;
-    if (is_later_group() && !is_known && saved.run == lineage_.run && saved.step <= lineage_.newest) return;
+    if (is_later_group() && !is_known && descends_from(lineage_, saved)) return;
     if (!is_known) refuse(path);
     if (last.name.step <= step_) return;
     throw ConfigError{text("cannot save step ", step_, " after ", path_in_quotes(path),

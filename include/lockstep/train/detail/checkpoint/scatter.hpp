@@ -12,6 +12,7 @@
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/dtype.hpp>
 #include <lockstep/train/detail/state/own_bytes.hpp>
+#include <lockstep/train/detail/state/unlisted_weights.hpp>
 #include <lockstep/train/detail/state/windowed_transfer.hpp>
 #include <span>
 #include <string>
@@ -63,6 +64,18 @@ inline void read_source(const TensorSource& source, const ListedTensor& tensor, 
   }
 }
 
+/// Collective: tells all replicas which of the tensors `names` were matched with their weights by a guess.
+inline void share_unconfirmed(const StateCore& state, const std::vector<std::string>& names,
+                              const TensorSources& sources, std::size_t root, Purpose purpose) {
+  for (const std::string& name : names) {
+    const ListedTensor& tensor = state.listing.tensors.at(name);
+    if (!tensor.is_sliced) continue;
+    std::string lines = state.replica.rank() == root ? order_text(sources.at(name).unconfirmed) : "";
+    state.replica.share(lines, root, purpose);
+    confirm_weights_later(state, name, parse_order(lines, tensor.layout.total).value_or(std::vector<WeightRun>{}));
+  }
+}
+
 /// Collective: sets the state's tensors that the replica `root` has `sources` for, and returns their names.
 inline std::vector<std::string> scatter_tensors(const StateCore& state, const TensorSources& sources, std::size_t root,
                                                 Purpose purpose) {
@@ -89,6 +102,7 @@ inline std::vector<std::string> scatter_tensors(const StateCore& state, const Te
     });
   }
   state.replica.agree(error, purpose);
+  share_unconfirmed(state, names, sources, root, purpose);
   return names;
 }
 

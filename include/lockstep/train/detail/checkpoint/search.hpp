@@ -4,54 +4,60 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/base/codec.hpp>
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
-#include <lockstep/train/detail/checkpoint/folder.hpp>
 #include <lockstep/train/detail/checkpoint/local_search.hpp>
 #include <lockstep/train/detail/state/lineage.hpp>
+#include <lockstep/train/state/place.hpp>
 #include <optional>
 #include <set>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace lockstep::detail {
 
+/// The disks of workers that are no replicas of a state, which then has only one. They count from 1.
+class OtherDisks {
+ public:
+  OtherDisks() = default;
+  OtherDisks(const OtherDisks&) = delete;
+  OtherDisks& operator=(const OtherDisks&) = delete;
+  virtual ~OtherDisks() = default;
+
+  /// As a `CheckpointSearch::Round`, with an empty first entry. A candidate must have these `settings`, if any.
+  [[nodiscard]] virtual std::vector<Findings> search(const std::vector<std::size_t>& verifiers,
+                                                     const Descriptions& settings) = 0;
+
+  /// Sets the state's memory from that worker's verified candidate.
+  [[nodiscard]] virtual Restored load(std::size_t holder) = 0;
+};
+
 /// The search of all workers. It goes in rounds: each tells its candidate, and one that holds the newest verifies it.
 class CheckpointSearch {
  public:
-  /// Collective. `folder` is null on a replica that does not look. `require_match` sees a candidate before its data is
-  /// read. @throws ConfigError if there are several runs; DataError if there are only damaged checkpoints.
-  CheckpointSearch(const ErasedReplica& replica, const CheckpointFolder* folder,
-                   FunctionRef<void(const LocalSearch&)> require_match)
-      : replica_{&replica} {
-    replica.together(Purpose::restore, [&] {
-      if (folder != nullptr) local_.emplace(*folder);
-    });
+  /// Has the searchers with these ranks verify their candidates, and then returns the findings of all, by rank.
+  using Round = FunctionRef<std::vector<Findings>(const std::vector<std::size_t>& verifiers)>;
+
+  /// `searcher` is what the ranks count: "replica" or "worker".
+  /// @throws ConfigError if there are several runs; DataError if there are only damaged checkpoints.
+  CheckpointSearch(Round round, const char* searcher) : searcher_{searcher} {
     std::set<std::string> tried;
-    for (exchange(); holder_ && !all_[*holder_].is_verified; exchange()) {
-      const std::string checksum = all_[*holder_].candidate->checksum;
+    for (choose(round({})); holder_ && !all_[*holder_].is_verified;) {
       // Where one copy is damaged another may be sound. They are read side by side, since they may all be one file.
-      const bool is_retry = !tried.insert(checksum).second;
-      const std::optional<FoundCheckpoint>& own = all_[replica.rank()].candidate;
-      replica.together(Purpose::restore, [&] {
-        if (is_retry ? !own || own->checksum != checksum : replica.rank() != *holder_) return;
-        require_match(*local_);
-        local_->verify();
-      });
+      const bool is_retry = !tried.insert(found().checksum).second;
+      choose(round(is_retry ? holders_of(found().checksum) : std::vector{*holder_}));
     }
     if (!holder_) require_no_faults();
   }
 
-  /// The replica that has the checkpoint open. Nothing if no worker has any.
+  /// The searcher that has the checkpoint open. Nothing if no worker has any.
   [[nodiscard]] const std::optional<std::size_t>& holder() const noexcept { return holder_; }
-
-  /// Nothing on a replica that does not look.
-  [[nodiscard]] const std::optional<LocalSearch>& local() const noexcept { return local_; }
 
   /// @name These need a holder.
   /// @{
@@ -65,25 +71,30 @@ class CheckpointSearch {
     return lineage;
   }
 
-  void log_outcome() const {
+  void log_outcome(const ErasedReplica& replica) const {
     for (const std::string& fault : faults())
-      replica_->log(LogLevel::warning, text(fault, ". Going back to step ", found().step, "."));
-    replica_->log(LogLevel::info, text("restored step ", found().step, " from ", path_in_quotes(found().path), " ",
-                                       place_of(*holder_)));
-    if (const auto& warning = all_[*holder_].warning) replica_->log(LogLevel::warning, *warning);
+      replica.log(LogLevel::warning, text(fault, ". Going back to step ", found().step, "."));
+    replica.log(LogLevel::info,
+                text("restored step ", found().step, " from ", path_in_quotes(found().path), " ", place_of(*holder_)));
+    if (const auto& warning = all_[*holder_].warning) replica.log(LogLevel::warning, *warning);
   }
   /// @}
 
  private:
   [[nodiscard]] std::string place_of(std::size_t rank) const {
-    return text("on host ", in_quotes(all_[rank].host), " (replica ", rank, ")");
+    return text("on host ", in_quotes(all_[rank].host), " (", searcher_, " ", rank, ")");
   }
 
-  void exchange() {
-    all_.clear();
-    const std::string own = encode(local_ ? local_->findings() : Findings{});
-    for (const std::string& bytes : replica_->gather_uneven(own, SIZE_MAX, "bytes", Purpose::restore))
-      all_.push_back(decode<Findings>(bytes).value());
+  [[nodiscard]] std::vector<std::size_t> holders_of(const std::string& checksum) const {
+    std::vector<std::size_t> ranks;
+    for (std::size_t rank = 0; rank < all_.size(); ++rank) {
+      if (all_[rank].candidate && all_[rank].candidate->checksum == checksum) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  void choose(std::vector<Findings> all) {
+    all_ = std::move(all);
     require_one_run();
     // The step comes first: two hosts that did not see each other's disks may have counted differently.
     const auto merit = [&](std::size_t rank) {
@@ -131,8 +142,7 @@ class CheckpointSearch {
                          ". To start anew, move them away")};
   }
 
-  const ErasedReplica* replica_;
-  std::optional<LocalSearch> local_;
+  const char* searcher_;
   std::vector<Findings> all_;  // by rank
   std::optional<std::size_t> holder_;
 };

@@ -27,7 +27,8 @@ struct TensorSource {
   std::string name{};             ///< In the file.
   std::vector<MovedRun> moves{};  ///< Empty if its elements are in the same order.
   bool is_transposed = false;
-  bool is_rearranged = false;  ///< Transposed or padded.
+  bool is_rearranged = false;            ///< Transposed or padded.
+  std::vector<WeightRun> unconfirmed{};  ///< The stored run for each of its own, if that is partly a guess.
 };
 
 /// By the state's names.
@@ -61,22 +62,34 @@ using TensorSources = std::map<std::string, TensorSource>;
          (stored.dtype == tensor.dtype || (is_float_type(stored.dtype) && is_float_type(tensor.dtype)));
 }
 
-/// For optimiser state whose weights were in another order when it was saved as `source`.
-/// @throws DataError if they cannot be matched by name.
-[[nodiscard]] inline std::vector<MovedRun> moves_for(const ListedTensor& tensor, const TensorSet& stored,
-                                                     const std::string& source, const LoadOptions& options) {
-  const auto lines = stored.header().metadata.find(text(kOrderKeys, source));
-  if (tensor.order.empty() || lines == stored.header().metadata.end()) return {};
+/// Gives the `source` of optimiser state its `moves` and `unconfirmed`. @throws DataError if it is of other weights.
+inline void match_weights(const ListedTensor& tensor, const TensorSet& stored, const LoadOptions& options,
+                          TensorSource& source) {
+  const auto lines = stored.header().metadata.find(text(kOrderKeys, source.name));
+  if (tensor.order.empty() || lines == stored.header().metadata.end()) return;
+  const auto other_weights = [&] {
+    return DataError{text("the optimiser state ", name_in_quotes(source.name), " in ", stored.quoted(),
+                          " is of other weights. Give it the tensors that it had when it was saved")};
+  };
   std::vector<WeightRun> wanted = tensor.order;
   for (WeightRun& run : wanted) {
-    if (options.name_in_file && !run.name.empty()) run.name = options.name_in_file(run.name);
+    if (options.name_in_file && run.is_listed) run.name = options.name_in_file(run.name);
   }
   const auto saved = parse_order(lines->second, tensor.layout.total);
-  if (saved == wanted) return {};
-  if (auto moves = saved ? match_orders(wanted, *saved) : std::nullopt) return std::move(*moves);
-  throw DataError{text("the optimiser state ", name_in_quotes(source), " in ", stored.quoted(),
-                       " is of other weights, or of weights in another order that the State does not list. Give the ",
-                       "ShardedUpdate the same tensors in the same order as when it was saved")};
+  if (!saved) throw other_weights();
+  if (auto moves = match_orders(wanted, *saved)) {
+    source.moves = std::move(*moves);
+  } else if (const std::optional<RunPairing> pairing = pair_runs(wanted, *saved)) {
+    source.moves = pairing->moves(*saved);
+    for (std::size_t index = 0; pairing->is_guess && index < wanted.size(); ++index) {
+      const WeightRun& partner = (*saved)[pairing->partners[index]];
+      source.unconfirmed.push_back(partner.is_listed && wanted[index].is_listed ? tensor.order[index] : partner);
+    }
+  } else if (!is_cut_finer(wanted, *saved) && !is_cut_finer(*saved, wanted)) {
+    throw other_weights();
+  }
+  if (std::ranges::all_of(source.moves, [](const MovedRun& move) { return move.to == move.from; }))
+    source.moves.clear();
 }
 
 /// The names of the tensors that `options` choose. @throws ConfigError for a name in `options` that the state lacks.
@@ -120,8 +133,8 @@ using TensorSources = std::map<std::string, TensorSource>;
     const std::string& source = *used.insert(form.name).first;
     const StoredTensor* const found = stored.find(source);
     if (found != nullptr && can_load(*found, form, tensor)) {
-      chosen[name] = {stored.holders().at(source), source, moves_for(tensor, stored, source, options), form.transposed,
-                      is_rearranged(form, tensor)};
+      chosen[name] = {stored.holders().at(source), source, {}, form.transposed, is_rearranged(form, tensor)};
+      match_weights(tensor, stored, options, chosen[name]);
       continue;
     }
     lacks_some = lacks_some || found == nullptr;

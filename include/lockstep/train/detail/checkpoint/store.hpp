@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <exception>
 #include <lockstep/base/out_of_memory.hpp>
-#include <lockstep/base/random_token.hpp>
 #include <lockstep/base/signals.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/library_thread.hpp>
@@ -55,6 +54,7 @@ class CheckpointStore {
         known_{&state.folders[folder_.path()]} {
     if (known_->open && folder_.has_replaced(*known_->open))
       known_->open = folder_.open();  // this job has asked for it
+    if (state.elastic() != nullptr) inherited_ = inherit_folder(*state.elastic(), folder_);
     if (policy_.in_background) reserve_copy(bytes);
     try {
       naming_ = probe_folder(folder_.path());
@@ -85,6 +85,7 @@ class CheckpointStore {
       folder_ = CheckpointFolder{folder_.path()};  // in a mounted bucket, a folder ends with its last file
       known_->open.reset();
     }
+    if (!known_->open) known_->open = inherited_;
     const Fence fence{*known_, *lineage_, metadata.writer, metadata.step};
     const std::optional<CheckpointSummary> last = fence.require_open(folder_);
     remove_partial_files(metadata.writer, false);
@@ -92,7 +93,7 @@ class CheckpointStore {
     if (!naming_) naming_ = probe_folder(folder_.path());
     if (policy_.in_background) reserve_copy(contents.data_bytes());
 
-    metadata.run = run_after(last, metadata.writer);
+    metadata.run = known_->run != 0 ? known_->run : run_after(last, *lineage_, metadata.writer);
     SafetensorsHeader header = contents.header();
     seal_header(header, metadata);
     save_.emplace(Save{CheckpointSummary::of(name, header, {}), fence, prunes});
@@ -164,14 +165,6 @@ class CheckpointStore {
     return highest;
   }
 
-  /// An elastic job's identity serves as its run's, so that a later group has it without a commit.
-  [[nodiscard]] std::uint64_t run_after(const std::optional<CheckpointSummary>& last, const WriterId& writer) const {
-    for (const std::uint64_t run : {known_->run, last ? last->metadata.run : 0, lineage_->run, writer.job}) {
-      if (run != 0) return run;
-    }
-    return random_token() | 1U;
-  }
-
   /// The copy is kept between saves, since fresh pages would take longer than copying does.
   void reserve_copy(std::size_t bytes) {
     copied_ = 0;
@@ -220,7 +213,8 @@ class CheckpointStore {
   ErasedReplica replica_;
   const Lineage* lineage_;
   KnownFolder* known_;
-  std::optional<Naming> naming_;  // not known while the folder cannot be written
+  std::shared_ptr<const File> inherited_;  // from an earlier group
+  std::optional<Naming> naming_;           // not known while the folder cannot be written
   std::optional<Save> save_;
   bool has_saved_ = false;
   std::optional<CheckpointWriter> writer_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/train/detail/state/dtype.hpp>
 #include <lockstep/train/detail/state/slice_layout.hpp>
 #include <lockstep/train/detail/watched_span.hpp>
@@ -20,11 +21,14 @@ namespace lockstep::detail {
 inline constexpr std::string_view kOwnBytesPrefix = "lockstep.own/";
 inline constexpr std::string_view kMetadataName = "__metadata__";
 
-/// Neighbouring elements of one listed tensor. Without a name, of weights that are not listed.
+/// Neighbouring weights that optimiser state has elements for: of one tensor that its `State` lists, or else of one of
+/// the update's tensors.
 struct WeightRun {
-  std::string name;
+  std::string name{};  ///< Unless it is listed, that in another `State`, or none.
   std::size_t offset = 0;
   std::size_t count = 0;
+  bool is_listed = false;
+  std::uint32_t checksum = 0;  ///< The CRC-32C of the weights, if it was taken.
 
   friend bool operator==(const WeightRun&, const WeightRun&) = default;
 };
@@ -36,10 +40,10 @@ struct ListedTensor {
   WatchedSpan memory;
   bool is_on_device = false;
   bool is_sliced = false;
-  UpdatedWeights weights{};        ///< If it is a sharded update's optimiser state.
-  std::vector<WeightRun> order{};  ///< The same, by name. Empty if nothing is known of them.
-  std::size_t first_holder = 0;    ///< The lowest rank that holds the same elements, and so saves them.
-  bool has_copies = true;          ///< Whether any two replicas hold the same elements.
+  UpdatedWeights weights{};                ///< If it is optimiser state.
+  mutable std::vector<WeightRun> order{};  ///< The same, as `identify_weights` last found them.
+  std::size_t first_holder = 0;            ///< The lowest rank that holds the same elements, and so saves them.
+  bool has_copies = true;                  ///< Whether any two replicas hold the same elements.
 
   [[nodiscard]] std::byte* data() const { return memory.now().data; }
   [[nodiscard]] std::size_t element_bytes() const noexcept { return bits_of(dtype) / 8; }
