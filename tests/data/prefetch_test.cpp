@@ -16,6 +16,7 @@
 
 #include "data/loops.hpp"
 #include "support/checks.hpp"
+#include "support/forwarding_replica.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -42,24 +43,16 @@ struct LivingThreads {
 };
 
 /// A replica that notes a call from any thread but its own.
-class OneThreadReplica : public ReplicaInterface<OneThreadReplica> {
+class OneThreadReplica : public ForwardingReplica<OneThreadReplica> {
  public:
-  using device_type = Cpu;
+  using ForwardingReplica::ForwardingReplica;
 
-  explicit OneThreadReplica(CpuReplica& inner) : inner_{&inner} {}
-  [[nodiscard]] int rank() const { return inner_->rank(); }
-  [[nodiscard]] int size() const { return inner_->size(); }
-  [[nodiscard]] int local_rank() const { return inner_->local_rank(); }
-  [[nodiscard]] int local_size() const { return inner_->local_size(); }
-  [[nodiscard]] Cpu& device() { return inner_->device(); }
-  [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) { return inner_->allocate_bytes(bytes); }
   void execute(const Request& request) {
     if (std::this_thread::get_id() != own_thread_) Process::say("a collective on another thread");
-    inner_->execute(request);
+    inner().execute(request);
   }
 
  private:
-  CpuReplica* inner_;
   std::thread::id own_thread_ = std::this_thread::get_id();
 };
 

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "support/forwarding_replica.hpp"
 #include "train/shard_terms.hpp"
 #include "train/trials.hpp"
 
@@ -43,29 +44,19 @@ void check_shard_counts(CpuReplica& replica) {
 }
 
 /// A user's own model, which knows nothing of lockstep's private fields.
-class PlainReplica : public ReplicaInterface<PlainReplica> {
+class PlainReplica : public ForwardingReplica<PlainReplica> {
  public:
-  using device_type = Cpu;
+  using ForwardingReplica::ForwardingReplica;
 
-  explicit PlainReplica(CpuReplica& inner) : inner_{&inner} {}
-
-  [[nodiscard]] int rank() const { return inner_->rank(); }
-  [[nodiscard]] int size() const { return inner_->size(); }
-  [[nodiscard]] int local_rank() const { return inner_->local_rank(); }
-  [[nodiscard]] int local_size() const { return inner_->local_size(); }
-  [[nodiscard]] Cpu& device() { return inner_->device(); }
   [[nodiscard]] static std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
     return detail::allocate_private(bytes);
   }
   void execute(Request request) {
     if (!keeps_scripts) request.script = nullptr;
-    inner_->execute(request);
+    inner().execute(request);
   }
 
   bool keeps_scripts = false;
-
- private:
-  CpuReplica* inner_;
 };
 
 /// Five replicas, of which ranks 0, 1 and 3 share a host.
