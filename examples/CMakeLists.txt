@@ -1,4 +1,5 @@
 lockstep_add_program(hello_all_reduce hello_all_reduce.cpp)
+lockstep_add_program(model_parallel model_parallel.cpp)
 find_package(ZLIB REQUIRED)
 lockstep_add_program(first_trainer first_trainer.cpp)
 target_link_libraries(first_trainer PRIVATE ZLIB::ZLIB)

@@ -29,6 +29,7 @@ lockstep_example_test(servers "examples;training" servers_test.sh fashion_mnist)
 set_tests_properties(examples.training_streams examples.training_wire examples.elastic examples.servers
                      PROPERTIES PROCESSORS 2)
 
+lockstep_example_test(model_parallel examples model_parallel_test.sh model_parallel)
 lockstep_example_test(recommender "examples;training" recommender_test.sh recommender)
 lockstep_example_test(gpt_bad_input examples gpt_bad_input_test.sh gpt)
 lockstep_example_test(gpt_runs examples gpt_runs_test.sh gpt)

@@ -10,8 +10,10 @@
 #include <future>
 #include <lockstep/base/text.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/train/commits.hpp>
 #include <lockstep/train/group.hpp>
 #include <lockstep/train/sharded_update.hpp>
+#include <lockstep/train/state.hpp>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -200,6 +202,21 @@ TEST_CASE("a worker that leaves without its message is named") {
           }};
   check_message(job.worker(0).finish(),
                 {"Mismatch", job.worker_name(1) + " left the job", "receive(int32 x 1, from 1)"});
+}
+
+TEST_CASE("an elastic job does not commit the state of a group") {
+  const auto body = [](CpuReplica& replica) {
+    auto group = replica.split(replica.rank());
+    std::vector<float> weights(1);
+    TensorList tensors;
+    tensors.replicated("weights", weights);
+    const State state{group, tensors};
+    return refusal_of([&] { const Commits commits{state}; });
+  };
+  Job job{2, [&](const std::vector<std::string>& addresses, std::size_t rank) {
+            return run_elastic(addresses, rank, true, {2, 2}, {.log = ignore_log}, body);
+          }};
+  for (const std::string& line : job.finish()) check_message(line, {"lockstep: an elastic job commits as a whole"});
 }
 
 TEST_CASE("two threads in a replica's groups at once are an error") {
