@@ -147,6 +147,40 @@ TEST_CASE("optimiser state that GPUs have saved holds no padding, and is restore
   run(GpuLayout::mirror({.devices = {0, 0}}), 2, 0, false);
 }
 
+TEST_CASE("optimiser state follows the values of unlisted weights on a GPU, and its first step can be captured") {
+  const Scratch scratch;
+  check_ok(GpuLayout::single(), 1, [&](GpuReplica& replica) {
+    const auto stream = detail::make_priority_stream();
+    GradientBuckets<float, Cuda> buckets{replica, {2, 2}, {}, stream.get()};
+    auto weights = upload<float>(replica, {1, 2, 3, 4});
+    ShardedUpdate<float, Cuda> update{replica, weights, buckets};
+    auto momentum = upload<float>(replica, {5, 6, 7, 8});
+    Checkpoints checkpoints{State{replica, TensorList{}.sliced("m", momentum, update.slice()), stream.get()},
+                            scratch.folder()};
+    checkpoints.save(1);
+    const auto set_weights = [&](const std::vector<float>& values) {
+      replica.device().copy(values, weights, stream.get());
+    };
+    const auto reduce = [&] {
+      for (const std::size_t tensor : {0U, 1U}) buckets.ready(tensor);
+      update.reduce();
+    };
+    set_weights({3, 4, 1, 2});
+    must(checkpoints.restore() && download(replica, momentum) == std::vector<float>{7, 8, 5, 6});
+
+    set_weights({0, 0, 0, 0});
+    must(checkpoints.restore() && download(replica, momentum) == std::vector<float>{5, 6, 7, 8});
+    set_weights({3, 4, 1, 2});
+    must(outcome_of([&] { return reduce(), ""; }).find("another order") != std::string::npos);
+
+    set_weights({0, 0, 0, 0});
+    must(checkpoints.restore().has_value());
+    replica.device().capture(stream.get(), reduce).replay(stream.get());
+    replica.synchronize(stream.get());
+    return "ok";
+  });
+}
+
 TEST_CASE("the norm and the clipping of many tensors stay on the GPU, and match the forms that wait") {
   for (const GpuLayout& layout : pairs()) {
     check_ok(layout, 2, [](GpuReplica& replica) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/function_ref.hpp>
 #include <lockstep/base/numbers.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/train/detail/state/listing.hpp>
@@ -147,27 +148,31 @@ struct RunPairing {
   }
 };
 
+/// Pairs the runs that are left by their size and `key_of`. Unless it `guesses`, only by keys that one run on each side
+/// has, and that are not empty.
+inline void pair_by_key(const std::vector<WeightRun>& wanted, const std::vector<WeightRun>& stored, RunPairing& pairing,
+                        bool guesses, FunctionRef<std::string(const WeightRun&)> key_of) {
+  const std::set<std::size_t> taken{pairing.partners.begin(), pairing.partners.end()};
+  std::map<std::pair<std::string, std::size_t>, std::array<std::vector<std::size_t>, 2>> groups;
+  for (std::size_t index = 0; index < wanted.size(); ++index) {
+    if (pairing.partners[index] == SIZE_MAX) groups[{key_of(wanted[index]), wanted[index].count}][0].push_back(index);
+    if (!taken.contains(index)) groups[{key_of(stored[index]), stored[index].count}][1].push_back(index);
+  }
+  for (const auto& [key, sides] : groups) {
+    const auto& [ours, theirs] = sides;
+    if (ours.size() != theirs.size() || (!guesses && (key.first.empty() || ours.size() > 1))) continue;
+    pairing.is_guess = pairing.is_guess || ours.size() > 1;
+    for (std::size_t at = 0; at < ours.size(); ++at) pairing.partners[ours[at]] = theirs[at];
+  }
+}
+
 /// Pairs whole runs of equal size: by their listed names, then by their checksums, then by any names, and the rest in
 /// their order. Nothing if they are other weights.
 [[nodiscard]] inline std::optional<RunPairing> pair_runs(const std::vector<WeightRun>& wanted,
                                                          const std::vector<WeightRun>& stored) {
   if (wanted.size() != stored.size()) return std::nullopt;
   RunPairing pairing{std::vector<std::size_t>(wanted.size(), SIZE_MAX)};
-  std::vector<bool> is_taken(stored.size());
-  // An empty key says nothing.
-  const auto pair_by = [&](bool guesses, const auto& key_of) {
-    std::map<std::pair<std::string, std::size_t>, std::array<std::vector<std::size_t>, 2>> groups;
-    for (std::size_t index = 0; index < wanted.size(); ++index) {
-      if (pairing.partners[index] == SIZE_MAX) groups[{key_of(wanted[index]), wanted[index].count}][0].push_back(index);
-      if (!is_taken[index]) groups[{key_of(stored[index]), stored[index].count}][1].push_back(index);
-    }
-    for (const auto& [key, sides] : groups) {
-      const auto& [ours, theirs] = sides;
-      if (ours.size() != theirs.size() || (!guesses && (key.first.empty() || ours.size() > 1))) continue;
-      pairing.is_guess = pairing.is_guess || ours.size() > 1;
-      for (std::size_t at = 0; at < ours.size(); ++at) is_taken[pairing.partners[ours[at]] = theirs[at]] = true;
-    }
-  };
+  const auto pair_by = [&](bool guesses, const auto& key_of) { pair_by_key(wanted, stored, pairing, guesses, key_of); };
   const auto name_of = [](const WeightRun& run) { return run.name.empty() ? "" : text(run.offset, " ", run.name); };
   pair_by(false, [&](const WeightRun& run) { return run.is_listed ? name_of(run) : ""; });
   pair_by(false, [](const WeightRun& run) { return run.checksum != 0 ? text(run.checksum) : ""; });
