@@ -9,6 +9,7 @@
 #include <lockstep/base/file.hpp>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,7 @@ struct ElasticState {
     std::uint64_t generation = 0;  ///< The last that has made `Checkpoints` there.
   };
   std::map<std::string, OwnFolder> folders;  ///< By path.
+  std::mutex folders_mutex;                  ///< After a `split`, several replicas of a worker may each have a folder.
 
   /// @name Set by a `Recovery`. The function returns a line for the log, and throws no `Error`.
   /// @{

@@ -12,6 +12,7 @@
 #include <lockstep/train/detail/checkpoint/saved.hpp>
 #include <lockstep/train/detail/state/lineage.hpp>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -43,6 +44,7 @@ inline void require_not_replaced(const CheckpointFolder& folder, const File& ear
 
 /// Notes for later groups that `folder` is the job's. A worker other than the chief may not share it, and so looks.
 inline void remember_folder(ElasticState& elastic, const CheckpointFolder& folder, bool is_chief) {
+  const std::scoped_lock lock{elastic.folders_mutex};
   ElasticState::OwnFolder& own = elastic.folders[folder.path()];
   if (own.job == elastic.job && own.open && !folder.has_replaced(*own.open)) return;
   try {
@@ -55,6 +57,7 @@ inline void remember_folder(ElasticState& elastic, const CheckpointFolder& folde
 /// What an earlier group has had at the place of `folder`, or null. A group that asks twice has made its `Checkpoints`
 /// anew, and so takes the folder that is there now.
 [[nodiscard]] inline std::shared_ptr<const File> inherit_folder(ElasticState& elastic, const CheckpointFolder& folder) {
+  const std::scoped_lock lock{elastic.folders_mutex};
   ElasticState::OwnFolder& own = elastic.folders[folder.path()];
   if (own.job != elastic.job || std::exchange(own.generation, elastic.generation) == elastic.generation) own = {};
   return own.open;
