@@ -15,8 +15,8 @@ endif()
 if(NOT LOCKSTEP_INSTALL OR NOT TARGET lockstep-run)
   return()
 endif()
-# Each way in is tried in one mode, and by `tests/run --full` in the other too. The archive is left to that.
-set(usual find_package:header-only pkg_config:header-only fetch:header-only subdirectory:compiled bare:compiled)
+# Each of these compiles the whole library, so `tests/run` tries one way in for each mode, and --full all the rest.
+set(usual find_package:header-only subdirectory:compiled)
 foreach(route find_package archive pkg_config fetch subdirectory bare)
   foreach(mode header-only compiled)
     set(when CONFIGURATIONS full)
