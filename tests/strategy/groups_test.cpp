@@ -10,6 +10,7 @@
 #include <future>
 #include <lockstep/base/text.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/commits.hpp>
 #include <lockstep/train/group.hpp>
 #include <lockstep/train/sharded_update.hpp>
@@ -18,6 +19,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -204,19 +206,50 @@ TEST_CASE("a worker that leaves without its message is named") {
                 {"Mismatch", job.worker_name(1) + " left the job", "receive(int32 x 1, from 1)"});
 }
 
-TEST_CASE("an elastic job does not commit the state of a group") {
+TEST_CASE("the state of a group is neither saved nor committed") {
   const auto body = [](CpuReplica& replica) {
     auto group = replica.split(replica.rank());
     std::vector<float> weights(1);
     TensorList tensors;
     tensors.replicated("weights", weights);
     const State state{group, tensors};
-    return refusal_of([&] { const Commits commits{state}; });
+    return refusal_of([&] { const Commits commits{state}; }) +
+           refusal_of([&] { const Checkpoints saved{state, "none"}; });
   };
   Job job{2, [&](const std::vector<std::string>& addresses, std::size_t rank) {
             return run_elastic(addresses, rank, true, {2, 2}, {.log = ignore_log}, body);
           }};
-  for (const std::string& line : job.finish()) check_message(line, {"lockstep: an elastic job commits as a whole"});
+  for (const std::string& line : job.finish())
+    check_message(line, {"lockstep: a job is stored as a whole, so Commits", "so Checkpoints"});
+}
+
+TEST_CASE("an exception that waits for a started call is not hidden by the deadlock that follows") {
+  const auto say = [](LogLevel level, std::string_view line) {
+    if (level == LogLevel::warning) Process::say(std::string{line});
+  };
+  const auto body = [](CpuReplica& replica) {
+    auto other = replica.split(0);
+    std::array<int, 1> value{};
+    if (!replica.is_chief()) return other.receive(value, 0), "ok";
+    const auto pending = replica.start(CallGroup{}.receive(value, 1));
+    throw std::runtime_error{"out of coffee"};
+  };
+  const auto worker = [&](const std::vector<std::string>& addresses, std::size_t rank) {
+    return run_worker(addresses, rank, {.log = say}, body);
+  };
+  Job job{2, worker};
+  check_message(job.worker(0).next_line(), {"lockstep:", "out of coffee", "may be why the job has failed"});
+  check_message(job.worker(1).finish(), {"Mismatch", "in a cycle"});
+}
+
+TEST_CASE("all_to_all opens more links than a worker takes handshakes at once") {
+  const auto body = [](CpuReplica& replica) {
+    const std::vector source(static_cast<std::size_t>(replica.size()), replica.rank());
+    std::vector<int> result(source.size());
+    replica.all_to_all(source, result);
+    return result == replica.all_gather(replica.rank()) ? "ok" : "wrong";
+  };
+  check_all(Job{{"multi", {{9, Transport::tcp}, {9, Transport::tcp}}}, body}.finish(), 18, "ok");
 }
 
 TEST_CASE("two threads in a replica's groups at once are an error") {

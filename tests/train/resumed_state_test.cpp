@@ -11,6 +11,7 @@
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/commits.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
+#include <lockstep/train/group.hpp>
 #include <lockstep/train/load_tensors.hpp>
 #include <lockstep/train/sharded_update.hpp>
 #include <numeric>
@@ -253,6 +254,25 @@ TEST_CASE("a resumed int8 run has the bits of an unbroken one, whenever its buck
     check_passes(Layout::mixed(), train_to(3, false));  // with no step, and so perhaps no buckets
     check_passes(Layout::mixed(), train_to(6, true));
     check_passes(Layout::tcp(2), train_to(7, false));
+  }
+}
+
+TEST_CASE("a job's checkpoint has the residuals of buckets on a group, also one without the chief") {
+  const Scratch scratch;
+  for (const std::size_t last : {3U, 6U}) {
+    check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
+      auto split = replica.split(replica.is_chief() ? 0 : 1);
+      CpuReplica group{split};
+      const Floats expected = unbroken_int8_run(group);
+      Floats weights(4096);
+      Checkpoints checkpoints{{replica, TensorList{}.own("w", weights)}, scratch.folder()};
+      const std::size_t first = checkpoints.restore().value_or(Restored{}).step;
+      if (replica.is_chief()) return checkpoints.save(last);
+      auto buckets = int8_buckets(group);
+      add_int8_sums(group, buckets, weights, first, last);
+      checkpoints.save(last);
+      expect(last == 3 || weights == expected);
+    });
   }
 }
 

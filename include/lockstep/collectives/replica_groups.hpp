@@ -189,7 +189,8 @@ class ReplicaGroups final : public GroupFactory {
                                                             .steps = context_->steps,
                                                             .elastic = context_->elastic,
                                                             .caller = context_->caller,
-                                                            .groups = this},
+                                                            .groups = this,
+                                                            .job = context_},
                                                ledger_);
     groups_.push_back(group);
     if (context_->queue == nullptr) group->context.queue = nullptr;

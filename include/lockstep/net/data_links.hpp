@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <deque>
 #include <lockstep/base/text.hpp>
 #include <lockstep/collectives/inter_host_transport.hpp>
 #include <lockstep/core/detail/health.hpp>
@@ -68,7 +69,7 @@ class DataLinks {
   [[nodiscard]] Stream* stream_of(Lane& lane) {
     Stream* const stream = lane.stream.load(std::memory_order_acquire);
     if (stream == nullptr && lane.worker < self_ && !std::exchange(lane.is_requested, true)) {
-      network_->call([&] { dial(lane.worker, lane.number); });
+      network_->call([&] { request(lane); });
     }
     return stream;
   }
@@ -86,6 +87,15 @@ class DataLinks {
   }
 
  private:
+  /// Of all workers together to one, beside one each. It is less than what a `LinkManager` keeps.
+  static constexpr std::size_t kMaxHandshakes = 96;
+
+  /// The dials to one worker.
+  struct Dialling {
+    std::size_t under_way = 0;
+    std::deque<std::size_t> waiting;
+  };
+
   [[nodiscard]] const ControlPlan& plan() const noexcept { return node_->plan(); }
 
   [[nodiscard]] Lane& lane_of(std::size_t worker, std::size_t number) {
@@ -103,6 +113,21 @@ class DataLinks {
            (known == lanes_.end() || !known->second.link);
   }
 
+  /// A worker takes only so many handshakes at once, and the first `all_to_all` wants a link for each pair of replicas.
+  void request(const Lane& lane) {
+    Dialling& dialling = dialling_[lane.worker];
+    if (dialling.under_way > kMaxHandshakes / plan().addresses.size()) return dialling.waiting.push_back(lane.number);
+    ++dialling.under_way;
+    dial(lane.worker, lane.number);
+  }
+
+  void dial_next(std::size_t worker) {
+    Dialling& dialling = dialling_[worker];
+    if (dialling.waiting.empty()) return static_cast<void>(--dialling.under_way);
+    dial(worker, dialling.waiting.front());
+    dialling.waiting.pop_front();
+  }
+
   void dial(std::size_t worker, std::size_t lane) {
     Hello hello = plan().hello(Intent::data, worker);
     hello.lane = lane;
@@ -110,7 +135,11 @@ class DataLinks {
     dials_.push_back(std::make_unique<PeerDial>(
         network_->links(), plan(), hello,
         PeerDial::Handlers{
-            .on_link = [this, worker, lane](const auto& link) { open(worker, lane, link); },
+            .on_link =
+                [this, worker, lane](const auto& link) {
+                  open(worker, lane, link);
+                  dial_next(worker);
+                },
             .on_unreachable = [this, worker](const std::string& last_seen) { give_up(worker, last_seen); }}));
   }
 
@@ -155,6 +184,7 @@ class DataLinks {
   std::size_t self_;
   std::map<std::pair<std::size_t, std::size_t>, Lane> lanes_;  // by worker and number
   std::map<std::size_t, Lane*> off_the_star_;  // the first lane to each worker whose links no heartbeat crosses
+  std::map<std::size_t, Dialling> dialling_;
   std::vector<std::unique_ptr<PeerDial>> dials_;
   Handle service_;
   Ticker ticker_;

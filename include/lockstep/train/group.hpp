@@ -18,7 +18,7 @@
 namespace lockstep {
 
 /// A `Replica` among only some of the job's replicas, from `split`, `split_by_host` or `mesh`. Whatever takes a replica
-/// takes a group. A failure in any group is the whole job's.
+/// takes a group, but only the whole job can be saved or committed. A failure in any group is the whole job's.
 ///
 /// It has its own sequence of calls, and its own queue for started ones, so those overlap with other groups'. Memory
 /// from `allocate` is on the fast path only in the group that made it.

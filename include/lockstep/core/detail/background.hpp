@@ -112,11 +112,8 @@ class Background {
 
   [[nodiscard]] std::exception_ptr settle(Ticket ticket) noexcept {
     std::unique_lock lock{mutex_};
-    const Timed timed{finished_ < ticket ? recorder_ : nullptr,
-                      Timed::Thread::blocked,
-                      TraceEvent::Kind::wait,
-                      {},
-                      "wait for background calls"};
+    if (finished_ >= ticket) return error_;  // or a later job would seem to be awaited
+    const Timed timed{recorder_, Timed::Thread::blocked, TraceEvent::Kind::wait, {}, "wait for background calls"};
     is_awaited_.store(true);
     while (finished_ < ticket) is_running() ? has_finished_.wait(lock) : run_next(lock);
     is_awaited_.store(false);

@@ -43,6 +43,7 @@ struct ContextState {
   std::shared_ptr<Caller> caller = std::make_shared<Caller>();  ///< Shared with the replica's groups.
   Communicator* communicator = nullptr;  ///< Null under `OneDevice`, and in a user's own `Context`; like the next.
   GroupFactory* groups = nullptr;
+  Context* job = nullptr;                    ///< In a group, the same replica's in the whole job.
   std::shared_ptr<const void> preemption{};  ///< Keeps the signal handlers of a `Recovery`.
   Listings listings{};                       ///< Those of the replica's states.
 };

@@ -60,11 +60,11 @@ struct Wait {
   [[nodiscard]] const Need* need_of(const Wait& other) const {
     const auto there = std::ranges::find(other.entered, group, &Entered::group);
     if (other.rank == rank || there == other.entered.end()) return nullptr;
-    const auto found = std::ranges::find(there->pairs, rank, &Pair::peer);
-    const Pair pair = found == there->pairs.end() ? Pair{} : *found;
     const auto unmet = std::ranges::find_if(needs, [&](const Need& need) {
       if (need.kind == Need::Kind::collective) return there->collectives < need.number;
-      return need.peer == other.rank && (need.kind == Need::Kind::send ? pair.sends : pair.receives) < need.number;
+      if (need.peer != other.rank) return false;
+      const auto pair = std::ranges::find(there->pairs, rank, &Pair::peer);
+      return pair == there->pairs.end() || (need.kind == Need::Kind::send ? pair->sends : pair->receives) < need.number;
     });
     return unmet == needs.end() ? nullptr : &*unmet;
   }

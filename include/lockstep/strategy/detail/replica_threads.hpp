@@ -74,6 +74,7 @@ class ReplicaThreads {
     const auto message = [&] { return text(name(local_rank), " ", what_was_thrown()); };
     if (!health_->in_child()) {
       any_threw_ = true;
+      if (is_hidden_by_wait()) try_allocating([&] { warn_of_hidden(message()); });
       health_->fail_if_out_of_memory(
           [&] { health_->report({Failure::Kind::replica_failed, message()}, std::current_exception()); });
     } else if (settings_->replicas == 1) {
@@ -84,6 +85,26 @@ class ReplicaThreads {
         write_log(settings_->log, LogLevel::warning, text("a forked child ends, because its copy of ", message()));
       });
     }
+  }
+
+  /// An exception that waits for a started call on its way out can leave the others waiting for calls that it has
+  /// skipped. The job then fails with that wait first.
+  [[nodiscard]] bool is_hidden_by_wait() const {
+    if (!health_->failed()) return false;
+    const Failure::Kind kind = health_->cause().kind;
+    try {
+      throw;
+    } catch (const Mismatch&) {
+      return false;
+    } catch (const Timeout&) {
+      return false;
+    } catch (...) {
+      return kind == Failure::Kind::mismatch || kind == Failure::Kind::timeout;
+    }
+  }
+
+  void warn_of_hidden(const std::string& thrown) const {
+    write_log(settings_->log, LogLevel::warning, thrown + ", which may be why the job has failed");
   }
 
   void run_on_threads(const Task& task) {

@@ -26,10 +26,12 @@ inline constexpr std::string_view kResidualsPrefix = "lockstep.residuals/";
 /// be made before or after a state is restored, so what is restored waits here for them.
 class Residuals {
  public:
-  /// A replica without a `Context` gets a set that nobody else sees.
+  /// A replica's groups share its own, since a job is stored as a whole. One without a `Context` gets a set that nobody
+  /// else sees.
   [[nodiscard]] static std::shared_ptr<Residuals> of(const ErasedReplica& replica) {
     if (replica.context() == nullptr) return std::make_shared<Residuals>();
-    std::shared_ptr<Residuals>& kept = replica.context()->residuals;
+    std::shared_ptr<Residuals>& kept =
+        (replica.context()->job != nullptr ? replica.context()->job : replica.context())->residuals;
     if (!kept) kept = std::make_shared<Residuals>();
     return kept;
   }

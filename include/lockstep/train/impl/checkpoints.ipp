@@ -46,6 +46,7 @@ Checkpoints::Checkpoints(const State& state, const FileName& folder, const Check
     : state_{state.core_} {
   constexpr auto kPurpose = detail::Purpose::open_checkpoints;
   const detail::ErasedReplica& replica = state_->replica;
+  state_->require_whole_job("Checkpoints");
   std::vector<Setting> settings = options.settings;
   detail::CheckpointSetup setup{{}, detail::stored_settings(settings), options.allow_other_settings};
   settings.emplace_back("allow_other_settings", options.allow_other_settings);

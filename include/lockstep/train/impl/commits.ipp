@@ -46,10 +46,7 @@ inline void broadcast_snapshot(const ErasedReplica& replica, ElasticState& elast
 
 Commits::Commits(const State& state) : state_{state.core_}, elastic_{state_->elastic()} {
   if (elastic_ == nullptr) return;
-  if (!state_->replica.context()->communicator->is_job()) {
-    throw ConfigError{
-        "an elastic job commits as a whole; make its State from the strategy's replica, not from a group"};
-  }
+  state_->require_whole_job("Commits");
   for (const auto& [name, tensor] : state_->listing.tensors) {
     if (!tensor.is_sliced) continue;
     throw ConfigError{detail::text("an elastic job cannot have the sliced tensor ", detail::name_in_quotes(name),

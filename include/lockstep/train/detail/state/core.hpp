@@ -14,6 +14,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace lockstep::detail {
 
@@ -29,6 +30,14 @@ struct StateCore {
   /// Null unless the job is elastic.
   [[nodiscard]] ElasticState* elastic() const noexcept {
     return replica.context() != nullptr ? replica.context()->elastic : nullptr;
+  }
+
+  /// Groups that stored their parts one by one could resume from different steps.
+  void require_whole_job(std::string_view user) const {
+    if (replica.context() == nullptr || replica.context()->job == nullptr) return;
+    throw ConfigError{text("a job is stored as a whole, so ", user,
+                           " needs a State of the strategy's replica, not of "
+                           "a group. List each replica's part of a tensor as sliced")};
   }
 
   /// Every use begins with this. @throws ConfigError if a listed container has another size now.

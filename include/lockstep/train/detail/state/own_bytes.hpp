@@ -7,11 +7,13 @@
 #include <lockstep/base/codec.hpp>
 #include <lockstep/base/out_of_memory.hpp>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/layout_check.hpp>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -53,10 +55,17 @@ using OwnValues = std::map<std::string, OwnValue>;
           own.object ? OwnValue{.lent = own.bytes(), .dtype = own.object->dtype} : OwnValue{own.access.save()};
     }
   });
-  std::vector<std::string> residuals = state.residuals->names_at(step);
-  if (state.replica.gather_or_throw(residuals.size(), error, purpose).front() == 0) return values;
-  residuals = share_encoded(state.replica, residuals, 0, purpose);
-  for (const std::string& name : residuals) values[name] = {.lent = state.residuals->values(name)};
+  const std::vector<std::string> residuals = state.residuals->names_at(step);
+  const std::string own = residuals.empty() ? "" : encode(residuals);
+  const auto digests = state.replica.gather_or_throw(own.empty() ? 0 : digest_of(own), error, purpose);
+  // Replicas in different groups may have different buckets. The first with each list of names sends it.
+  std::set<std::uint64_t> known{0};
+  for (std::size_t rank = 0; rank < digests.size(); ++rank) {
+    if (!known.insert(digests[rank]).second) continue;
+    for (const std::string& name : share_encoded(state.replica, residuals, rank, purpose)) {
+      values[name] = {.lent = state.residuals->values(name)};
+    }
+  }
   return values;
 }
 
