@@ -32,6 +32,9 @@ void add_mode_flags(const Program& program, common::Flags& flags, Options& optio
                    "Train with dropout, to the same bits on any number of replicas");
   flags.add_number("--shards", options.shards, 1, 4096, "Micro-batches that each global batch is cut into");
   flags.needs("--shards", "--reproducible");
+  if (!program.uses_gpus) {
+    flags.add_switch("--balance", options.balance, "Give each replica a part of the batch that suits its speed");
+  }
   flags.add_switch("--elastic", options.layout.elastic,
                    "Go on when workers are lost, and take new ones; implies --distribute multi");
   add_choice(flags, "--input", options.input, {"idx", "tfrecord", "generator"},
@@ -52,6 +55,8 @@ void require_fit_for_servers(const Options& options) {
   } else if (options.reproducible || options.wire != lockstep::Wire::exact || options.input != Input::idx ||
              options.layout.replicas.value_or(1) != 1) {
     throw common::UsageError{"--distribute ps takes no --reproducible, --wire, --input or --replicas"};
+  } else if (options.balance) {
+    throw common::UsageError{"--distribute ps needs no --balance, since each worker takes batches at its own pace"};
   } else if (options.layout.devices.size() > 1) {
     throw common::UsageError{"--distribute ps takes one GPU in --devices; start a worker for each"};
   }

@@ -32,6 +32,7 @@ struct Options {
   lockstep::Wire wire = lockstep::Wire::exact;
   bool reproducible = false;
   std::size_t shards = 8;  ///< Logical shards, if `reproducible`.
+  bool balance = false;
   Input input = Input::idx;
   std::string write_tfrecords{};     ///< A folder to write, in place of training.
   int files = 8;                     ///< How many files the training set is written to.

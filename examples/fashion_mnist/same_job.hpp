@@ -19,6 +19,7 @@ void require_same_job(R& replica, const Dataset& dataset, const Options& options
                                    {"--wire (0 for exact, 1 for bf16, 2 for int8)", options.wire},
                                    {"--reproducible", options.reproducible},
                                    {"--shards", options.shards},
+                                   {"--balance", options.balance},
                                    {"--checkpoint", !options.checkpoint.empty()},
                                    {"--checkpoint-every", options.checkpoint_every},
                                    {"the number of training examples", dataset.train.size()},

@@ -1,35 +1,32 @@
 // What --reproducible changes in a step.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <lockstep/data/data_batch.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
 #include <span>
-#include <vector>
 
 #include "model.hpp"
 #include "replica.hpp"
 
 namespace fashion_mnist {
 
-/// Gradients and losses by logical shard, so that their bits do not depend on the replicas. All calls are collective.
+/// Gradients and losses by logical shard, so that their bits do not depend on the replicas.
 class ShardGradients {
  public:
+  /// Collective, like the next.
   ShardGradients(Replica& replica, lockstep::LogicalShards shards, std::uint64_t seed);
 
   /// The gradient of the whole batch's mean loss, with dropout. It lasts until the next call.
   [[nodiscard]] std::span<const float> of(Model& model, const lockstep::DataBatch<Example>& batch, double slow_down);
 
-  /// The summed loss of all batches since the last call.
+  /// The summed loss of this replica's shards since the last call. The replicas' add up without rounding.
   [[nodiscard]] double take_loss();
 
  private:
   std::uint64_t seed_;
   lockstep::ReproducibleSum<float> gradients_;
-  lockstep::ReproducibleSum<double> loss_;
-  lockstep::Shard own_shards_;
-  std::vector<double> own_losses_;
+  double loss_ = 0;
 };
 
 }  // namespace fashion_mnist

@@ -51,9 +51,11 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   if (shards) by_shard.emplace(replica, *shards, options.seed);
 
   // Deals out each batch. A replica's part may be short or empty, but all take the same number of steps.
-  Batches training_set =
-      distribute_split(replica, Split::train, dataset, options,
-                       {.global_batch = options.global_batch, .shuffle_seed = options.seed, .reproducible = shards});
+  Batches training_set = distribute_split(replica, Split::train, dataset, options,
+                                          {.global_batch = options.global_batch,
+                                           .shuffle_seed = options.seed,
+                                           .reproducible = shards,
+                                           .balance = options.balance});
   Batches test_set = distribute_split(replica, Split::test, dataset, options, {.global_batch = 4096});
 
   // Goes on from the last commit of an elastic job, or else from the newest checkpoint.
@@ -80,7 +82,7 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
         return {.steps = position.global_step, .was_preempted = true};
     }
     if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
-    progress.end_epoch(by_shard ? by_shard->take_loss() : replica.all_reduce(loss));
+    progress.end_epoch(replica.all_reduce(by_shard ? by_shard->take_loss() : loss));
     recovery.save(training_set.position().global_step, training_set.position());
   }
 

@@ -59,7 +59,7 @@ endif()
 if(TARGET fashion_mnist)
   add_test(NAME straggler_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/run" straggler --epochs 1)
   set_tests_properties(straggler_bench PROPERTIES LABELS "bench;training" ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;ROUNDS=1"
-                       PASS_REGULAR_EXPRESSION "1x +[1-9][0-9]+ +[1-9][0-9]+ .*5x +[1-9][0-9]+ +[1-9][0-9]+ +[0-9.]+x")
+                       PASS_REGULAR_EXPRESSION "1x +[1-9][0-9]+ +[1-9][0-9]+ .*5x +[1-9][0-9]+ +[1-9][0-9]+ +[0-9.]+x +[1-9][0-9]+")
 endif()
 
 add_test(NAME compile_bench COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/compile_test.sh")

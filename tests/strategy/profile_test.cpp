@@ -211,7 +211,7 @@ TEST_CASE("the summary names the replica that the others wait for") {
   };
   const auto lines = Job{Layout::mixed(), body, {.summary = true, .log = say_all_but_start}}.finish();
   REQUIRE(lines.size() == 6 + 4);
-  check_message(lines[5], {"lockstep: the straggler is replica 2 (worker 1"});
+  check_message(lines[5], {"lockstep: the straggler is replica 2 (worker 1", "option balance, could save up to"});
   for (std::size_t rank = 0; rank < 4; ++rank) {
     CAPTURE(lines[1 + rank]);
     CHECK(seconds_after(rank == 2 ? "compute " : "waiting for others ", lines[1 + rank]) > 0.3);

@@ -18,12 +18,23 @@
 namespace lockstep::test {
 namespace {
 
-/// Only the chief works out what to expect, and tells the others.
+/// Only the chief works out what to expect, and tells the others. If it `moves` the shards, that is at every other
+/// step.
 template <class T, class R>
-void check_tree_sum(R& replica, std::size_t shards, std::size_t count, std::size_t steps = 2) {
+void check_tree_sum(R& replica, std::size_t shards, std::size_t count, std::size_t steps = 2, bool moves = false) {
   ReproducibleSum<T> total{replica, count, {shards}};
-  const Shard own = replica.shard_of(shards);
+  Shard own = replica.shard_of(shards);
   for (std::size_t step = 0; step < steps; ++step) {
+    if (moves) {
+      std::vector<std::size_t> bounds{0, shards};
+      while (std::ssize(bounds) <= replica.size()) {
+        bounds.push_back(detail::split_mix(step / 2, bounds.size()) % (shards + 1));
+      }
+      std::ranges::sort(bounds);
+      total.assign(bounds);
+      const auto rank = static_cast<std::size_t>(replica.rank());
+      own = {.offset = bounds[rank], .count = bounds[rank + 1] - bounds[rank]};
+    }
     for (std::size_t shard = own.offset; shard < own.offset + own.count; ++shard) {
       const std::span<T> term = total.term(shard);
       expect(same_bits<T>(term, std::vector<T>(count)));
@@ -91,6 +102,16 @@ TEST_CASE("a reproducible sum has them with every algorithm and segment size") {
   check_passes(Layout::processes(3), check_shard_counts, {.segment_bytes = 1024});
 }
 
+TEST_CASE("a reproducible sum has them whichever replica is assigned which shards") {
+  for (const Layout& layout : {Layout::threads(3), Layout::tcp(3), kScattered}) {
+    check_passes(layout, [](CpuReplica& replica) {
+      for (const std::size_t shards : {3U, 29U}) check_tree_sum<float>(replica, shards, 601, 12, true);
+      PlainReplica plain{replica};
+      check_tree_sum<float>(plain, 5, 601, 8, true);
+    });
+  }
+}
+
 TEST_CASE("a reproducible sum goes through several windows") {
   check_passes(Layout::mixed(), [](CpuReplica& replica) { check_tree_sum<double>(replica, 5, 70'001); });
   check_passes(Layout::tcp(3), [](CpuReplica& replica) { check_tree_sum<double>(replica, 8, 70'001, 1); });
@@ -112,7 +133,8 @@ TEST_CASE("a replica keeps a logarithmic number of buffers") {
   CHECK(detail::ReductionTree::of_run(8, {0, 8}).depth() == 4);
   CHECK(detail::ReductionTree::of_run(8, {4, 2}).depth() == 2);
   CHECK(detail::ReductionTree::of_run(4096, {0, 4096}).depth() == 13);
-  CHECK(detail::nodes_by_rank(8, 3) == std::vector<std::vector<Shard>>{{{0, 2}, {2, 1}}, {{3, 1}, {4, 2}}, {{6, 2}}});
+  CHECK(detail::nodes_by_rank(std::vector<std::size_t>{0, 3, 6, 8}) ==
+        std::vector<std::vector<Shard>>{{{0, 2}, {2, 1}}, {{3, 1}, {4, 2}}, {{6, 2}}});
 }
 
 TEST_CASE("replicas that disagree on a reproducible sum, or misuse it, are told") {
@@ -127,6 +149,14 @@ TEST_CASE("replicas that disagree on a reproducible sum, or misuse it, are told"
                 {"ConfigError", "asked for term(1), but term(", "has 4 of its 8 shards"});
   check_refused(pair, [](CpuReplica& replica) { static_cast<void>(ReproducibleSum<float>{replica, 5}.all_reduce()); },
                 {"ConfigError", "asked for all_reduce(), but term("});
+  const auto assigning = [](const std::vector<std::size_t>& chiefs, const std::vector<std::size_t>& others) {
+    return
+        [=](CpuReplica& replica) { ReproducibleSum<float>{replica, 5}.assign(replica.is_chief() ? chiefs : others); };
+  };
+  check_refused(pair, assigning({0, 1, 8}, {0, 2, 8}), {"ConfigError", "shard bounds", "0 1 8", "0 2 8"});
+  for (const auto& bad : {std::vector<std::size_t>{0, 8}, {1, 2, 8}, {0, 2, 9}, {0, 9, 8}}) {
+    check_refused(pair, assigning(bad, bad), {"ConfigError", "it needs 3 that rise from 0 to 8"});
+  }
 
   const auto diverge = [](CpuReplica& replica) {
     ReproducibleSum<float> total{replica, 5, {2}};

@@ -76,7 +76,7 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
     begin_call();
     published_calls_->store(++counters_.collectives, std::memory_order_relaxed);
     const std::uint64_t number = counters_.collectives | (samplers_->has_news() ? kNewsFlag : 0);
-    if (recorder_ != nullptr) [[unlikely]] {
+    if (recorder_ != nullptr && recorder_->is_on()) [[unlikely]] {
       run_recorded(request, kernels, number);
     } else {
       operation_.start(request, kernels, number);

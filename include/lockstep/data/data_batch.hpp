@@ -67,8 +67,12 @@ class DataBatch {
   std::size_t step = 0;         ///< Within the epoch, from 0.
   std::size_t global_step = 0;  ///< Over all epochs, from 0.
 
-  /// A range of `accumulation_steps()` `MicroBatch` values: as many in every step, and on every replica unless
-  /// they are logical shards.
+  /// For `ReproducibleSum::assign`, where the option `balance` moves logical shards: each replica's first shard in this
+  /// step, and at last their number. Otherwise empty.
+  std::vector<std::size_t> shard_bounds;
+
+  /// A range of `accumulation_steps()` `MicroBatch` values: as many in every step unless the option `balance` is set,
+  /// and on every replica unless they are logical shards.
   [[nodiscard]] auto micro_batches() const& {
     return std::views::transform(std::views::iota(std::size_t{0}, cut_.numbers.count),
                                  [this](std::size_t number) { return micro_batch(number); });

@@ -23,7 +23,8 @@ enum class Ending : std::uint8_t {
   shortest  ///< At the first step for which one has nothing left. The others' remaining examples are not seen.
 };
 
-/// How `distribute` batches a source. All but the last two are the same on all replicas. Counts take any integer type.
+/// How `distribute` batches a source. All but `prefetch` and `map_threads` are the same on all replicas. Counts take
+/// any integer type.
 struct DataOptions {
   /// Examples in one step over all replicas, 1 to 2^31 - 1. It must be set, and need not divide by the replicas.
   Count global_batch = 0;
@@ -55,6 +56,10 @@ struct DataOptions {
 
   /// Background threads that share the mapping, 1 to 256. More than one implies a `prefetch` of at least 1.
   Count map_threads = 1;
+
+  /// Whether a replica's part of a batch, or its run of logical shards, follows its measured speed. The global batches
+  /// stay the same. It implies `Sharding::data`, and rules out a per-replica function and a replica on a GPU.
+  bool balance = false;
 };
 
 /// What a per-replica function is told. It returns that part of the data, and no other replica's.

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/data/data_batch.hpp>
 #include <lockstep/data/data_options.hpp>
 #include <lockstep/data/detail/dataset/dataset.hpp>
@@ -18,7 +19,8 @@ namespace lockstep {
 namespace detail {
 
 template <class Given, class Map>
-[[nodiscard]] auto distribute_from(const ErasedReplica& replica, Given&& given, const DataOptions& options, Map map) {
+[[nodiscard]] auto distribute_from(const ErasedReplica& replica, bool has_streams, Given&& given,
+                                   const DataOptions& options, Map map) {
   using Source = SourceFor<Given>;
   using E = typename Source::Example;
   constexpr bool can_map = std::invocable<Map&, MapInput<Map, E>>;
@@ -27,7 +29,7 @@ template <class Given, class Map>
                 "or std::string if they show char");
   if constexpr (can_map) {
     std::unique_ptr<Pipeline> pipeline{new PipelineOf<Source, Map>{std::forward<Given>(given), std::move(map)}};
-    return DistributedDataset<Mapped<Map, E>>{Dataset{replica, options, std::move(pipeline)}};
+    return DistributedDataset<Mapped<Map, E>>{Dataset{replica, has_streams, options, std::move(pipeline)}};
   }
 }
 
@@ -61,8 +63,8 @@ template <Replica R, class Source, class Map = detail::Unmapped>
                 "lockstep: distribute takes a range, a function that returns std::optional examples, record_files(), "
                 "or a function of nothing or of an InputShard that returns one of the first two");
   if constexpr (detail::DataSource<Source>) {
-    return detail::distribute_from(detail::ErasedReplica::of(replica), std::forward<Source>(source), options,
-                                   std::move(map));
+    return detail::distribute_from(detail::ErasedReplica::of(replica), detail::HasStreams<R>,
+                                   std::forward<Source>(source), options, std::move(map));
   }
 }
 

@@ -90,11 +90,12 @@ class DistributedDataset {
   [[nodiscard]] std::optional<std::size_t> steps_per_epoch() const { return dataset_.steps_per_epoch(); }
 
   /// The micro-batches in every batch: as many as the largest part of a global batch needs, or this replica's
-  /// logical shards.
+  /// logical shards. With the option `balance` it changes, and is that of the latest batch.
   [[nodiscard]] std::size_t accumulation_steps() const { return dataset_.accumulation_steps(); }
 
   /// Fills every batch, empty ones too, with copies of `filler`, so that all its micro-batches have the full size.
-  /// Padding counts in neither `valid` nor `global_size`. @throws ConfigError after the first batch.
+  /// Padding counts in neither `valid` nor `global_size`.
+  /// @throws ConfigError after the first batch, or with the option `balance` but not `reproducible`.
   void pad_with(T filler) { dataset_.pad_with(std::make_unique<detail::PaddingOf<T>>(std::move(filler))); }
 
   /// Collective, for a replica on `Cuda`: from now on each batch has its examples `on_device` too, copied ahead of the

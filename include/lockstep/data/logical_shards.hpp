@@ -13,7 +13,8 @@ namespace lockstep {
 /// Give the same to `distribute` or the `Sampler`, and to each `ReproducibleSum`.
 ///
 /// With `m = ceil(global_batch / count)`, shard `s` is examples `s m` to `(s + 1) m - 1` of the batch, as far as there
-/// are any. A replica owns the shards `replica.shard_of(count)`, so those past the first `count` replicas have none.
+/// are any. A replica owns the shards `replica.shard_of(count)`, so those past the first `count` replicas have none,
+/// unless the data option `balance` moves them.
 struct LogicalShards {
   Count count = 8;  ///< 1 to 4096. It is the most replicas that can share the work.
 };

@@ -88,7 +88,7 @@ class Summary {
       verdict = text("the straggler is ", topology.replica_name(static_cast<int>(slowest)), ": it computed for ",
                      std::chrono::nanoseconds{lead}, " longer than the median replica");
     }
-    write_log(sink, LogLevel::info, verdict);
+    write_log(sink, LogLevel::info, count > 1 ? verdict + advice_on_balance(ranked) : verdict);
   }
 
  private:
@@ -105,6 +105,16 @@ class Summary {
     std::iota(ranks.begin(), ranks.end(), 0);
     std::ranges::sort(ranks, {}, [this](std::size_t rank) { return std::pair{-compute(rank), rank}; });
     return ranks;
+  }
+
+  /// If all had the same work, and all of it could move, each would compute for the harmonic mean of their times.
+  [[nodiscard, gnu::cold]] std::string advice_on_balance(const std::vector<std::size_t>& ranked) const {
+    double speed = 0;
+    for (const std::size_t rank : ranked) speed += 1 / static_cast<double>(std::max<Nanos>(compute(rank), 1));
+    const Nanos saved = compute(ranked[0]) - static_cast<Nanos>(static_cast<double>(ranked.size()) / speed);
+    if (saved < std::max<Nanos>(wall_ / 20, 1'000'000)) return ". Moving work between replicas would not pay";
+    return text(". Sharing work by speed, with the data option balance, could save up to ", saved * 100 / wall_,
+                "% of the run");
   }
 
   [[nodiscard, gnu::cold]] std::string row(std::string line, std::size_t rank, const Topology& topology) const {

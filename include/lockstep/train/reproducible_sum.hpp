@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/cpu/detail/best_kernels.hpp>
@@ -9,6 +10,7 @@
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/logical_shards.hpp>
 #include <lockstep/train/detail/erased_sum.hpp>
+#include <span>
 
 namespace lockstep {
 
@@ -48,14 +50,20 @@ class ReproducibleSum {
   ReproducibleSum& operator=(const ReproducibleSum&) = delete;
   ~ReproducibleSum() = default;
 
-  /// Zeroes, for this shard's term to be added to or written over, until the next call of either member. A step asks
+  /// Collective, before a step's first term: from now on replica `r` has the shards from `bounds[r]` to before
+  /// `bounds[r + 1]`. Give it each batch's `shard_bounds`. It does nothing if they are empty or the same as before, and
+  /// otherwise allocates its buffers anew, up to `2 log2(shards)` of them.
+  /// @throws ConfigError if the replicas' bounds differ or are not of these shards, or if the step has begun.
+  void assign(std::span<const std::size_t> bounds) { erased_.assign(bounds); }
+
+  /// Zeroes, for this shard's term to be added to or written over, until the next call of any member. A step asks
   /// for each of the replica's shards once, in rising order, and for empty ones too. Every term is aligned to 64 bytes,
   /// and on a GPU to 256.
   /// @throws ConfigError if another shard is next.
   [[nodiscard]] Span term(Count shard) { return detail::typed_span<Span>(erased_.term(shard)); }
 
   /// Collective: ends the step, and returns the sum of all shards' terms. It may be changed, and lasts until the next
-  /// call of either member. A replica with no shards calls this too.
+  /// call of any member. A replica with no shards calls this too.
   /// @throws ConfigError if a term of this replica is missing; what a collective throws.
   [[nodiscard]] Span all_reduce() { return detail::typed_span<Span>(erased_.all_reduce()); }
 

@@ -37,6 +37,10 @@ void loop(Model& model, Buffer& gradients) {
   // block: data-sets
 }
 
+void balance() {
+  // block: unequal-machines
+}
+
 void resume(Data& data, lockstep::Checkpoints& checkpoints, const lockstep::DataPosition& saved, int steps_left) {
   // block: counting-steps-and-resuming
 }

@@ -34,7 +34,7 @@ struct ContextState {
   LogSink sink{};
   Duration progress_timeout{};
   Background* queue = nullptr;                ///< Null where a started call runs at once.
-  std::shared_ptr<Recorder> recorder{};       ///< Null without status lines, a trace or a summary.
+  std::shared_ptr<Recorder> recorder{};       ///< Null in a user's own `Context`.
   std::shared_ptr<StepCounter> steps{};       ///< Null unless this replica counts batches for the status lines.
   ElasticState* elastic = nullptr;            ///< Null unless the job is elastic.
   std::uint64_t hooked_gradients = 0;         ///< How many gradients its autograd hooks have handed on.

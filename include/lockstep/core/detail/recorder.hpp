@@ -1,4 +1,4 @@
-// What one replica notes of its own time, for the status lines, the trace and the summary.
+// What one replica notes of its own time, for the status lines, the trace, the summary and balancing.
 #pragma once
 
 #include <array>
@@ -77,7 +77,8 @@ class CallTimes {
   std::size_t stride_ = 1;
 };
 
-/// A replica has one only if somebody is looking. Any thread may use it, but only the replica's own may block.
+/// A replica's records, which are off until somebody looks. Any thread may use it, but only the replica's own may
+/// block.
 class alignas(128) Recorder {
  public:
   /// Zero turns each off.
@@ -95,6 +96,10 @@ class alignas(128) Recorder {
     CallTimes on_host;
     CallTimes on_gpu;
   };
+
+  /// From now on it adds up the time blocked.
+  void turn_on() noexcept { is_on_.store(true, kRelaxed); }
+  [[nodiscard]] bool is_on() const noexcept { return is_on_.load(kRelaxed); }
 
   /// Until this, it only adds up the time blocked. No other thread may be recording.
   void start(Limits limits) noexcept { limits_ = limits; }
@@ -182,6 +187,7 @@ class alignas(128) Recorder {
 
   /// Twice the total; or while blocked, one more than twice the total less the time at which that began.
   std::atomic<Nanos> blocked_{0};
+  std::atomic<bool> is_on_{false};
   int depth_ = 0;
   Limits limits_;
   std::mutex mutex_;
@@ -192,7 +198,7 @@ class alignas(128) Recorder {
   bool has_calls_ = false;
 };
 
-/// Records a scope of the library's own, also one that an exception ends. Without a recorder it does nothing.
+/// Records a scope of the library's own, also one that an exception ends. Unless a recorder is on, it does nothing.
 class Timed {
  public:
   enum class Thread : std::uint8_t {
@@ -203,7 +209,10 @@ class Timed {
 
   /// `name` must outlive it.
   Timed(Recorder* recorder, Thread thread, TraceEvent::Kind kind, const Descriptor& call, std::string_view name = {})
-      : recorder_{recorder}, thread_{thread}, event_{.call = call, .kind = kind}, name_{name} {
+      : recorder_{recorder != nullptr && recorder->is_on() ? recorder : nullptr},
+        thread_{thread},
+        event_{.call = call, .kind = kind},
+        name_{name} {
     if (recorder_ != nullptr) begin();
   }
   Timed(const Timed&) = delete;

@@ -276,7 +276,7 @@ class Engine {
 
   /// Only a call that `is_single` and is compared has a number, that of the next call on the host.
   [[nodiscard]] Timed time_enqueueing(Descriptor call, bool is_single) const {
-    if (recorder_ && is_single && compares() && replica_.size() > 1) {
+    if (recorder_ && recorder_->is_on() && is_single && compares() && replica_.size() > 1) {
       agreement_.settle();
       call.number = host_calls() + 1;
     }

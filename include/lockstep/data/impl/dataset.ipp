@@ -53,8 +53,9 @@ inline void release_dataset(LeakedInChild<DatasetState>* state) noexcept {
   delete state;
 }
 
-Dataset::Dataset(const ErasedReplica& replica, const DataOptions& options, std::unique_ptr<Pipeline> pipeline) {
-  DataPlan plan = agree_on_plan(replica, options, pipeline->source());
+Dataset::Dataset(const ErasedReplica& replica, bool has_streams, const DataOptions& options,
+                 std::unique_ptr<Pipeline> pipeline) {
+  DataPlan plan = agree_on_plan(replica, has_streams, options, pipeline->source());
   shared_ = {new LeakedInChild<DatasetState>{std::in_place, replica, std::move(plan), std::move(pipeline)},
              release_dataset};
 }
@@ -74,10 +75,15 @@ DataPosition Dataset::position() const { return state().cursor.position(); }
 void Dataset::restore(const DataPosition& saved) { state().cursor.restore(saved); }
 void Dataset::seek(Count global_step) { state().cursor.seek(global_step.checked("the step", 0, INT64_MAX)); }
 std::optional<std::size_t> Dataset::steps_per_epoch() const { return state().plan.steps_per_epoch(); }
-std::size_t Dataset::accumulation_steps() const { return state().plan.micro_count(); }
+std::size_t Dataset::accumulation_steps() const { return state().maker.latest_cut().numbers.count; }
 
 void Dataset::pad_with(std::unique_ptr<Padding> padding) {
   state().require_no_batch_yet("pad_with");
+  if (state().plan.options.balance && !state().plan.options.reproducible) {
+    throw ConfigError{
+        "pad_with gives all replicas as much work, which the data option balance would then move in vain; add the "
+        "option reproducible, whose logical shards have one size, or leave one of the two out"};
+  }
   state().maker.pad_with(std::move(padding));
 }
 

@@ -19,7 +19,8 @@ struct ReplicaContexts {
   ReplicaContexts(const WorkerContext& worker, ProfileOptions profile, StatusLines* status, ElasticState* elastic) {
     std::vector<std::shared_ptr<Recorder>> recorders(static_cast<std::size_t>(worker.settings->replicas));
     for (std::shared_ptr<Recorder>& recorder : recorders) {
-      if (profile.any() || status != nullptr) recorder = std::make_shared<Recorder>();
+      recorder = std::make_shared<Recorder>();
+      if (profile.any() || status != nullptr) recorder->turn_on();
       if (status != nullptr) status->watch(recorder);
       of.emplace_back(ContextState{.health = worker.health,
                                    .sink = worker.settings->log,

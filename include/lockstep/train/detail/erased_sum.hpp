@@ -9,6 +9,7 @@
 #include <lockstep/data/logical_shards.hpp>
 #include <lockstep/train/detail/erased_device.hpp>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -28,18 +29,23 @@ class ErasedSum {
   ErasedSum& operator=(const ErasedSum&) = delete;
   LOCKSTEP_DECL ~ErasedSum();
 
+  LOCKSTEP_DECL void assign(std::span<const std::size_t> bounds);
   [[nodiscard]] LOCKSTEP_DECL RawSpan term(Count shard);
   [[nodiscard]] LOCKSTEP_DECL RawSpan all_reduce();
 
  private:
+  /// Collective: plans the sum for `bounds_`, and allocates its buffers.
+  LOCKSTEP_DECL void arrange();
   [[nodiscard]] LOCKSTEP_DECL std::size_t buffers() const;
   [[nodiscard]] RawSpan buffer(std::size_t level) const { return {bytes_.get() + (level * stride_), count_}; }
   LOCKSTEP_DECL void add_latest();
   [[noreturn]] LOCKSTEP_DECL void refuse(const std::string& call) const;
 
   std::unique_ptr<ErasedDevice> device_;
+  const KernelSet* kernels_;
   std::size_t count_ = 0;
   std::size_t shards_ = 0;
+  std::vector<std::size_t> bounds_;  // each replica's first shard, and their number
   Shard own_;
   std::unique_ptr<ReductionTree> local_;
   std::unique_ptr<TreeExchange> exchange_;

@@ -15,16 +15,14 @@
 #include <lockstep/train/detail/reproducible/tree_exchange.hpp>
 #include <lockstep/train/detail/reproducible/tree_gather.hpp>
 #include <span>
+#include <string>
 #include <utility>
 
 namespace lockstep::detail {
 
 ErasedSum::ErasedSum(std::unique_ptr<ErasedDevice> device, const KernelSet* kernels, Count count, LogicalShards shards)
-    : device_{std::move(device)} {
+    : device_{std::move(device)}, kernels_{kernels} {
   const ErasedReplica& replica = device_->replica();
-  const std::size_t size = device_->element_size();
-  ScheduleProbe probe;
-  replica.execute({.purpose = Purpose::reproducible_sum, .script = &probe});
   const std::array<Setting, 4> settings{{{"count", static_cast<std::int64_t>(+count)},
                                          {"shards", static_cast<std::int64_t>(+shards.count)},
                                          {"element type", name_of(device_->type())},
@@ -33,18 +31,52 @@ ErasedSum::ErasedSum(std::unique_ptr<ErasedDevice> device, const KernelSet* kern
                "All need the same model and LogicalShards.");
   count_ = count.checked("the count of a ReproducibleSum", 0, std::size_t{1} << 40U);
   shards_ = checked_count(shards);
-  own_ = even_shard(shards_, replica.size(), replica.rank());
+  for (std::size_t rank = 0; rank < replica.size(); ++rank) {
+    bounds_.push_back(even_shard(shards_, replica.size(), rank).offset);
+  }
+  bounds_.push_back(shards_);
+  arrange();
+}
+
+ErasedSum::~ErasedSum() = default;
+
+void ErasedSum::assign(std::span<const std::size_t> bounds) {
+  if (bounds.empty() || std::ranges::equal(bounds, bounds_)) return;
+  if (given_ != 0) refuse("assign()");
+  std::string listed;
+  for (const std::size_t bound : bounds) listed += text(listed.empty() ? "" : " ", bound);
+  require_same(device_->replica(), std::array{Setting{"shard bounds", listed}}, Purpose::reproducible_sum,
+               "ReproducibleSums", "Give assign() the shard_bounds of the same batch everywhere.");
+  if (bounds.size() != bounds_.size() || bounds.front() != 0 || bounds.back() != shards_ ||
+      !std::ranges::is_sorted(bounds)) {
+    throw ConfigError{text("a ReproducibleSum cannot be assigned the bounds ", listed, ": it needs ", bounds_.size(),
+                           " that rise from 0 to ", shards_,
+                           ". Give the data set the same replica and the same LogicalShards.")};
+  }
+  bounds_.assign(bounds.begin(), bounds.end());
+  arrange();
+}
+
+void ErasedSum::arrange() {
+  const ErasedReplica& replica = device_->replica();
+  const std::size_t size = device_->element_size();
+  ScheduleProbe probe;
+  replica.execute({.purpose = Purpose::reproducible_sum, .script = &probe});
+  bytes_.reset();  // first, so that there are never two sets of buffers
+  exchange_.reset();
+  gather_.reset();
+  own_ = {.offset = bounds_[replica.rank()], .count = bounds_[replica.rank() + 1] - bounds_[replica.rank()]};
   local_ = std::make_unique<ReductionTree>(ReductionTree::of_run(shards_, own_));
 
   const bool can_exchange =
-      kernels != nullptr && probe.room() != 0 && std::cmp_equal(probe.topology->size(), replica.size());
+      kernels_ != nullptr && probe.room() != 0 && std::cmp_equal(probe.topology->size(), replica.size());
   const std::size_t room = std::ranges::min(replica.gather(can_exchange ? probe.room() : 0, Purpose::reproducible_sum));
   if (can_exchange && room != 0) {
-    const TreePlan plan{probe, shards_, room, size, count_};
-    const Reducer adder{*kernels, device_->type(), sum, ReduceStage::whole, 1};
+    const TreePlan plan{probe, bounds_, room, size, count_};
+    const Reducer adder{*kernels_, device_->type(), sum, ReduceStage::whole, 1};
     if (plan.block != 0) exchange_ = std::make_unique<TreeExchange>(probe, plan, adder, count_ * size);
   }
-  if (!exchange_ && replica.size() > 1) gather_ = std::make_unique<TreeGather>(*device_, shards_, count_);
+  if (!exchange_ && replica.size() > 1) gather_ = std::make_unique<TreeGather>(*device_, bounds_, count_);
 
   // Which buffer a shard gets depends on the replicas, and a BLAS may choose its code by a buffer's alignment.
   const std::size_t alignment = device_->is_host() ? kCacheLine : 256;
@@ -52,8 +84,6 @@ ErasedSum::ErasedSum(std::unique_ptr<ErasedDevice> device, const KernelSet* kern
   const std::size_t scratch = exchange_ ? exchange_->scratch_bytes() : gather_ ? gather_->scratch_bytes() : 0;
   bytes_ = device_->allocate_bytes((buffers() * stride_) + scratch);
 }
-
-ErasedSum::~ErasedSum() = default;
 
 RawSpan ErasedSum::term(Count shard) {
   if (given_ == own_.count || shard != own_.offset + given_)
@@ -103,7 +133,8 @@ void ErasedSum::refuse(const std::string& call) const {
   const std::string next = given_ == own_.count ? "all_reduce()" : text("term(", own_.offset + given_, ")");
   throw ConfigError{text("a ReproducibleSum was asked for ", call, ", but ", next, " is next: this replica has ",
                          own_.count, " of its ", shards_, " shards. Give the data set the same LogicalShards, ",
-                         "and give a term for every micro-batch, empty ones too.")};
+                         "and give a term for every micro-batch, empty ones too. With the data option balance, ",
+                         "begin each step with assign(batch.shard_bounds).")};
 }
 
 }  // namespace lockstep::detail

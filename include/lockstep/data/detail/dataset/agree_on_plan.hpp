@@ -13,12 +13,14 @@
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/require_same.hpp>
 #include <lockstep/data/data_options.hpp>
+#include <lockstep/data/detail/balance/balancer.hpp>
 #include <lockstep/data/detail/dataset/choose_split.hpp>
 #include <lockstep/data/detail/dataset/example_source.hpp>
 #include <lockstep/data/detail/dataset/plan.hpp>
 #include <lockstep/data/detail/dataset/source_deadline.hpp>
 #include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/data/paths.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,6 +44,7 @@ struct SourceReport {
   std::uint64_t local_rank;
   std::uint64_t size;
   std::uint64_t names;
+  std::uint64_t prefetch;
 };
 
 inline void require_in_range(const DataOptions& options) {
@@ -86,7 +89,8 @@ inline void require_same_options(const ErasedReplica& replica, const DataOptions
                               {"ending", enumerator_name(options.ending, {"drain", "shortest"})},
                               {"shuffle_buffer", +options.shuffle_buffer},
                               {"micro_batch", +options.micro_batch},
-                              {"the logical shards of the option reproducible", shards}};
+                              {"the logical shards of the option reproducible", shards},
+                              {"balance", options.balance}};
   require_same(replica, settings, Purpose::distribute, "data sets", kSameDataAdvice);
 }
 
@@ -138,6 +142,41 @@ inline void require_same_source(const std::vector<SourceReport>& all, SourceKind
            ", whose global batches depend on the number of workers; leave the option sharding out")};
 }
 
+inline void require_measurable(const ErasedReplica& replica, bool has_streams) {
+  if (has_streams) {
+    throw ConfigError{
+        "the data option balance times the loop on the host, and so cannot tell how fast a GPU is; leave it out"};
+  }
+  if (replica.size() > 1 && (replica.context() == nullptr || !replica.context()->recorder)) {
+    throw ConfigError{
+        "the data option balance needs a strategy's replica, which times its waits. A model of your own that wraps one "
+        "can pass on its context()"};
+  }
+}
+
+/// Only when all replicas read one stream can any of them take any example.
+[[nodiscard]] inline Sharding balanced_sharding(Sharding asked, const SourceFacts& source) {
+  if (source.kind == SourceKind::per_replica) {
+    throw ConfigError{
+        "the data option balance cannot take a function of an InputShard, whose examples belong to one replica; give "
+        "all replicas the same source"};
+  }
+  if (asked == Sharding::automatic || asked == Sharding::data) return Sharding::data;
+  throw ConfigError{text("the data option balance cannot take Sharding::", asked == Sharding::file ? "file" : "off",
+                         ", whose examples belong to one worker; leave the option sharding out")};
+}
+
+[[nodiscard]] inline std::shared_ptr<Balancer> make_balancer(const ErasedReplica& replica, const DataOptions& options,
+                                                             const std::vector<SourceReport>& all) {
+  if (!options.balance || replica.size() == 1) return nullptr;
+  const BatchShape shape{.global_batch = options.global_batch,
+                         .shards = options.reproducible ? +options.reproducible->count : 0,
+                         .micro_batch = options.micro_batch};
+  std::uint64_t lead = 1;  // which `map_threads` implies
+  for (const SourceReport& report : all) lead = std::max(lead, report.prefetch);
+  return std::make_shared<Balancer>(replica, shape, lead);
+}
+
 [[nodiscard]] inline std::uint64_t digest_of_order(const DataPlan& plan, const SourceReport& chief) {
   const DataOptions& options = plan.options;
   const bool uses_buffer = options.shuffle_seed && plan.source.kind != SourceKind::indexed;
@@ -169,7 +208,7 @@ inline void list_files(const ErasedReplica& replica, SourceFacts& source) {
 }
 
 /// Collective. What is wrong on any replica, with its source too, is thrown on all.
-[[nodiscard]] inline DataPlan agree_on_plan(const ErasedReplica& replica, const DataOptions& options,
+[[nodiscard]] inline DataPlan agree_on_plan(const ErasedReplica& replica, bool has_streams, const DataOptions& options,
                                             ExampleSource& source) {
   DataPlan plan;
   plan.options = options;
@@ -177,17 +216,20 @@ inline void list_files(const ErasedReplica& replica, SourceFacts& source) {
   std::exception_ptr error;
   attempt(error, [&] {
     require_in_range(options);
+    if (options.balance) require_measurable(replica, has_streams);
     source.examine(plan.source);
     if (plan.source.paths != nullptr) list_files(replica, plan.source);
   });
   plan.names = digest_of_names(plan.source.files);
-  const SourceReport own{.local_rank = replica.local_rank(), .size = plan.source.size, .names = plan.names};
+  const SourceReport own{
+      .local_rank = replica.local_rank(), .size = plan.source.size, .names = plan.names, .prefetch = options.prefetch};
   const std::vector<SourceReport> all = replica.gather_or_throw(own, error, Purpose::distribute);
   require_same_options(replica, options, plan.source.kind);
   require_same_source(all, plan.source.kind, options.sharding);
 
   const auto workers = static_cast<std::size_t>(std::ranges::count(all, 0U, &SourceReport::local_rank));
   plan.options.sharding = options.reproducible ? reproducible_sharding(options.sharding, plan.source)
+                          : options.balance    ? balanced_sharding(options.sharding, plan.source)
                                                : choose_sharding(replica, options.sharding, plan.source, workers);
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if (rank == 0 || plan.source.kind == SourceKind::per_replica ||
@@ -198,6 +240,7 @@ inline void list_files(const ErasedReplica& replica, SourceFacts& source) {
   plan.bounds.push_back(all.size());
   plan.order = digest_of_order(plan, all[0]);
   plan.split = split_of_new_epochs(plan, all, replica.context() != nullptr && replica.context()->elastic != nullptr);
+  plan.balancer = make_balancer(replica, options, all);
   return plan;
 }
 

@@ -9,6 +9,7 @@
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/uploader.hpp>
 #include <lockstep/data/data_options.hpp>
+#include <lockstep/data/detail/balance/shares.hpp>
 #include <lockstep/data/detail/dataset/plan.hpp>
 #include <lockstep/data/detail/dataset/round.hpp>
 #include <memory>
@@ -28,7 +29,7 @@ struct UploadLayout {
 /// The steps that turn a round into a batch. Its const members run on any thread, and the others on the loop's.
 class BatchMaker {
  public:
-  explicit BatchMaker(const DataPlan& plan) : plan_{&plan}, cut_{plan.micro_cut()} {}
+  explicit BatchMaker(const DataPlan& plan) : plan_{&plan}, latest_cut_{plan.micro_cut()} {}
 
   void pad_with(std::unique_ptr<Padding> padding) { padding_ = std::move(padding); }
 
@@ -38,6 +39,8 @@ class BatchMaker {
   }
 
   [[nodiscard]] bool uploads() const noexcept { return uploader_ != nullptr; }
+
+  [[nodiscard]] const MicroCut& latest_cut() const noexcept { return latest_cut_; }
 
   void map(Round& round, Shard part) const {
     std::size_t next = part.offset;
@@ -64,11 +67,13 @@ class BatchMaker {
   /// Makes a finished round the loop's batch, for the step that begins at `start`.
   void publish(Round& round, const DataPosition& start, std::size_t global_size) {
     if (uploader_) upload(round);
+    latest_cut_ = cut_of(round);
     round.publish({.global_size = global_size,
                    .epoch = start.epoch,
                    .step = start.step,
                    .global_step = start.global_step,
-                   .cut = cut_,
+                   .cut = latest_cut_,
+                   .shard_bounds = round.shares ? round.shares->shard_bounds() : std::span<const std::size_t>{},
                    .on_device = uploader_ ? uploader_->acquire(slot_of(round)) : nullptr,
                    .device_width = layout_.width});
   }
@@ -79,9 +84,14 @@ class BatchMaker {
   }
 
  private:
+  [[nodiscard]] MicroCut cut_of(const Round& round) const {
+    return round.shares ? round.shares->cut(plan_->rank) : plan_->micro_cut();
+  }
+
   /// Its examples, with any padding.
-  [[nodiscard]] std::size_t size_of(const Round& round) const noexcept {
-    return std::max(round.indices.size(), padding_ ? cut_.numbers.count * cut_.size : 0);
+  [[nodiscard]] std::size_t size_of(const Round& round) const {
+    const MicroCut cut = cut_of(round);
+    return std::max(round.indices.size(), padding_ ? cut.numbers.count * cut.size : 0);
   }
 
   [[nodiscard]] std::size_t slot_of(const Round& round) const noexcept { return round.number % layout_.slots; }
@@ -102,7 +112,7 @@ class BatchMaker {
   }
 
   const DataPlan* plan_;
-  MicroCut cut_;
+  MicroCut latest_cut_;  // of the loop's batch
   std::unique_ptr<Padding> padding_;
   std::unique_ptr<Uploader> uploader_;
   UploadLayout layout_;

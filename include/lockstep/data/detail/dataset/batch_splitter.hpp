@@ -7,6 +7,7 @@
 #include <lockstep/base/arithmetic.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/data/data_options.hpp>
+#include <lockstep/data/detail/balance/shares.hpp>
 #include <lockstep/data/detail/dataset/epoch_split.hpp>
 #include <lockstep/data/detail/dataset/example_reader.hpp>
 #include <lockstep/data/detail/dataset/plan.hpp>
@@ -43,11 +44,12 @@ class BatchSplitter {
   }
 
   /// Starts the next round, and returns this replica's part. Its examples are at the front of the reader until this is
-  /// called again.
-  [[nodiscard]] Shard next() {
+  /// called again. `shares` is null unless they follow speed.
+  [[nodiscard]] Shard next(const Shares* shares) {
     const std::uint64_t round = round_;
     const std::size_t first = advance(split_->stride());
     const DataOptions& options = plan_->options;
+    if (shares != nullptr) return shares->part(plan_->rank, count_);
     if (options.reproducible) return plan_->micro_cut().part_of_batch(count_);
     if (options.sharding == Sharding::data && split_->streams() == 1) {
       return part_of_batch(count_, plan_->replicas(), plan_->rank);

@@ -81,7 +81,8 @@ namespace lockstep::detail {
 [[nodiscard]] inline std::optional<EpochSplit> find_split(const DataPlan& plan, std::uint64_t layout) {
   if (layout == plan.split.layout) return plan.split;
   const DataOptions& options = plan.options;
-  if (plan.source.kind != SourceKind::files || options.sharding == Sharding::off || options.reproducible) {
+  if (plan.source.kind != SourceKind::files || options.sharding == Sharding::off || options.reproducible ||
+      options.balance) {
     return std::nullopt;
   }
   if (layout == 0) {

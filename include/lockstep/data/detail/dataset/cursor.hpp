@@ -63,8 +63,10 @@ class Cursor {
     is_restored_ = false;
     while (position_.epoch < end) {
       std::optional<Step> step = next_in_epoch([this] { return prefetcher_.take(); }, is_repeating);
-      if (step && counter_) counter_->count(step->start.global_step, step->global_size);
-      if (step) return step;
+      if (!step) continue;
+      if (counter_) counter_->count(step->start.global_step, step->global_size);
+      if (plan_->balancer) plan_->balancer->begin_step(step->start.global_step, step->round->indices.size());
+      return step;
     }
     return std::nullopt;
   }
@@ -91,6 +93,7 @@ class Cursor {
           "back, or restore {saved.epoch + 1, saved.global_step}. Sharding::data can go on with any of them."};
     }
     prefetcher_.close();
+    if (plan_->balancer) plan_->balancer->rewind();
     split_ = std::move(*split);
     is_restored_ = true;
     position_ = saved.examples == 0 ? DataPosition{.epoch = saved.epoch, .global_step = saved.global_step} : saved;

@@ -22,8 +22,9 @@ struct DatasetState;
 /// A shared handle to a data set. `DistributedDataset` has the contracts.
 class Dataset {
  public:
-  /// Collective.
-  LOCKSTEP_DECL Dataset(const ErasedReplica& replica, const DataOptions& options, std::unique_ptr<Pipeline> pipeline);
+  /// Collective. A replica that `has_streams` only enqueues its work.
+  LOCKSTEP_DECL Dataset(const ErasedReplica& replica, bool has_streams, const DataOptions& options,
+                        std::unique_ptr<Pipeline> pipeline);
 
   /// The epoch before which `repeat(epochs)` ends.
   [[nodiscard]] LOCKSTEP_DECL std::uint64_t end_epoch(Count epochs) const;

@@ -44,6 +44,7 @@ class RoundOf : public Round {
     batch.epoch = step.epoch;
     batch.step = step.step;
     batch.global_step = step.global_step;
+    batch.shard_bounds.assign(step.shard_bounds.begin(), step.shard_bounds.end());
     batch.cut_ = step.cut;
     batch.device_width_ = step.device_width;
     if (step.device_width != 0) {

@@ -6,10 +6,12 @@
 #include <lockstep/base/arithmetic.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/data/data_options.hpp>
+#include <lockstep/data/detail/balance/balancer.hpp>
 #include <lockstep/data/detail/dataset/epoch_split.hpp>
 #include <lockstep/data/detail/dataset/example_source.hpp>
 #include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/data/logical_shards.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -40,6 +42,7 @@ struct DataPlan {
   std::vector<std::size_t> bounds;  ///< The first rank of each new epoch's streams, and at last the number of replicas.
   std::uint64_t order = 0;          ///< A digest of all that decides the order of an epoch.
   EpochSplit split;                 ///< Of each epoch that these replicas begin.
+  std::shared_ptr<Balancer> balancer;  ///< Null without the option `balance`, and for a lone replica.
 
   [[nodiscard]] std::size_t replicas() const { return bounds.back(); }
   [[nodiscard]] std::size_t streams() const { return bounds.size() - 1; }

@@ -13,6 +13,8 @@
 
 namespace lockstep::detail {
 
+class Shares;
+
 /// How far the streams that a replica reports on advance in one round.
 struct RoundProgress {
   std::uint64_t before = 0;     ///< Examples handed out earlier in the epoch.
@@ -34,6 +36,7 @@ struct StepFacts {
   std::size_t step = 0;
   std::size_t global_step = 0;
   MicroCut cut;
+  std::span<const std::size_t> shard_bounds;
   const std::byte* on_device = nullptr;
   std::size_t device_width = 0;  ///< The values in an example, or 0 without `prefetch_to_device`.
 };
@@ -59,6 +62,7 @@ class Round {
   RoundProgress progress;
   UsedMappings mappings;  ///< Only if it was prefetched.
   std::vector<std::size_t> indices;
+  std::shared_ptr<const Shares> shares;  ///< Null unless they follow speed.
   std::exception_ptr error;
   std::size_t number = 0;  ///< Counts the rounds that were read, in all epochs.
   bool is_uploaded = false;

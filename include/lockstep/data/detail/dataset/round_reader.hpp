@@ -35,6 +35,7 @@ class RoundReader {
 
   void open(const DataPosition& start, const EpochSplit& split) {
     start_ = start;
+    step_ = start.global_step;
     split_ = split;
     is_open_ = true;
     monitor().note_skipped(0);
@@ -53,8 +54,9 @@ class RoundReader {
     RoundProgress progress;
     keys_.clear();
     std::vector<std::size_t> indices;
+    auto shares = plan_->balancer ? plan_->balancer->shares_at(step_++) : nullptr;
     for (BatchSplitter& stream : streams_) {
-      const Shard part = stream.next();
+      const Shard part = stream.next(shares.get());
       if (!is_skipped) stream.reader().select(part, keys_, indices);
       progress.check += split_.ranks.empty() ? balance_of(stream, part) : checksum_of_first(stream);
       if (!stream.is_reported()) continue;
@@ -65,6 +67,7 @@ class RoundReader {
     std::unique_ptr<Round> round = is_skipped ? std::make_unique<Round>() : pipeline_->take(keys_);
     round->progress = progress;
     round->indices = std::move(indices);
+    round->shares = std::move(shares);
     return round;
   }
 
@@ -108,6 +111,7 @@ class RoundReader {
   Pipeline* pipeline_;
   const DataPlan* plan_;
   DataPosition start_;
+  std::uint64_t step_ = 0;  // of the next round, where there is a balancer: with its one stream, each is a step
   EpochSplit split_;
   bool is_open_ = false;
   bool has_started_ = false;

@@ -88,11 +88,13 @@ class ReductionTree {
   std::size_t depth_ = 0;
 };
 
-/// For each replica, the nodes that its own shards add up to.
-[[nodiscard]] inline std::vector<std::vector<Shard>> nodes_by_rank(std::size_t shards, std::size_t replicas) {
-  std::vector<std::vector<Shard>> nodes(replicas);
-  for (std::size_t rank = 0; rank < replicas; ++rank) {
-    nodes[rank] = ReductionTree::of_run(shards, even_shard(shards, replicas, rank)).roots();
+/// For each replica, the nodes that its own shards add up to. `bounds` has each one's first shard, and at last their
+/// number.
+[[nodiscard]] inline std::vector<std::vector<Shard>> nodes_by_rank(std::span<const std::size_t> bounds) {
+  std::vector<std::vector<Shard>> nodes(bounds.size() - 1);
+  for (std::size_t rank = 0; rank < nodes.size(); ++rank) {
+    const Shard own{.offset = bounds[rank], .count = bounds[rank + 1] - bounds[rank]};
+    nodes[rank] = ReductionTree::of_run(bounds.back(), own).roots();
   }
   return nodes;
 }

@@ -49,11 +49,11 @@ struct TreePlan {
   std::size_t max_slots = 1;  ///< Of any party anywhere.
   std::size_t block = 0;      ///< In bytes; 0 if not even one value of each node fits in `room`.
 
-  /// `room` is the least of all replicas.
-  TreePlan(const ScheduleProbe& group, std::size_t shard_count, std::size_t room, std::size_t value_size,
+  /// `bounds` is as for `nodes_by_rank`, and `room` the least of all replicas.
+  TreePlan(const ScheduleProbe& group, std::span<const std::size_t> bounds, std::size_t room, std::size_t value_size,
            std::size_t count)
-      : shards{shard_count} {
-    const auto by_rank = nodes_by_rank(shards, static_cast<std::size_t>(group.topology->size()));
+      : shards{bounds.back()} {
+    const auto by_rank = nodes_by_rank(bounds);
     for (const Topology::Host& host : group.topology->hosts()) {
       std::vector<std::vector<Shard>> held;
       held.reserve(host.ranks.size());

@@ -17,9 +17,10 @@ namespace lockstep::detail {
 /// for itself. It is for GPUs, and for replicas that cannot run a `TreeExchange`.
 class TreeGather {
  public:
-  TreeGather(ErasedDevice& device, std::size_t shards, std::size_t count)
+  /// `bounds` is as for `nodes_by_rank`.
+  TreeGather(ErasedDevice& device, std::span<const std::size_t> bounds, std::size_t count)
       : device_{&device},
-        tree_{shards, nodes_by_rank(shards, device.replica().size())},
+        tree_{bounds.back(), nodes_by_rank(bounds)},
         count_{count},
         window_{round_up(std::min(count, kScratchBytes / device.element_size() / tree_.terms().size()), 16)},
         stack_(tree_.depth()) {}

@@ -1,0 +1,153 @@
+// Data sets with the option balance. No test depends on real speeds: each adds hours to its replicas' clocks.
+#include <doctest/doctest.h>
+
+#include <array>
+#include <cstddef>
+#include <lockstep/core/detail/recorder.hpp>
+#include <lockstep/data/distribute.hpp>
+#include <optional>
+#include <ranges>
+#include <vector>
+
+#include "data/loops.hpp"
+#include "support/forwarding_replica.hpp"
+#include "train/trials.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using Numbered = DistributedDataset<std::size_t>;
+
+constexpr std::size_t kBalancedSize = 1003;  // 45 batches of 22, and one of 13
+
+/// Makes it seem that this replica has computed for so many times ten seconds, by a wait of minus that length.
+void pretend_work(CpuReplica& replica, std::size_t amount) {
+  detail::Recorder& recorder = *replica.context()->recorder;
+  recorder.block(static_cast<detail::Nanos>(amount) * 10'000'000'000);
+  recorder.unblock(0);
+}
+
+[[nodiscard]] Numbered numbered(CpuReplica& replica, bool is_stream, DataOptions options) {
+  if (!is_stream) return distribute(replica, std::views::iota(std::size_t{0}, kBalancedSize), options);
+  const auto make_generator = [] {
+    return [next = std::size_t{0}]() mutable { return next < kBalancedSize ? std::optional{next++} : std::nullopt; };
+  };
+  return distribute(replica, make_generator, options);
+}
+
+/// Collective: the whole batch, in the order of the ranks.
+[[nodiscard]] std::vector<std::size_t> global_batch_of(CpuReplica& replica, const DataBatch<std::size_t>& batch) {
+  std::vector<std::size_t> own;
+  for (const auto& micro : batch.micro_batches()) {
+    own.insert(own.end(), micro.examples.begin(), micro.examples.begin() + static_cast<std::ptrdiff_t>(micro.valid));
+  }
+  std::vector<std::size_t> all;
+  for (const auto& part :
+       detail::ErasedReplica::of(replica).gather_uneven(own, 99, "examples", detail::Purpose::as_named)) {
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+/// Takes `steps` from both, while replica `slow` is five times as slow, and expects the same global batches. Returns
+/// this replica's examples in the last.
+std::size_t compare_steps(CpuReplica& replica, Numbered& balanced, Numbered& plain, int steps, int slow) {
+  std::size_t own = 0;
+  auto expected = plain.repeat().begin();
+  for (const auto& batch : balanced.repeat() | std::views::take(steps)) {
+    expect(global_batch_of(replica, batch) == global_batch_of(replica, *expected));
+    expect(balanced.position() == plain.position() && batch.global_size == expected->global_size);
+    expect(balanced.accumulation_steps() == batch.micro_batches().size());
+    pretend_work(replica, batch.valid * (replica.rank() == slow ? 5 : 1));
+    own = batch.valid;
+    ++expected;
+  }
+  return own;
+}
+
+void check_follows_speed(CpuReplica& replica, bool is_stream, DataOptions options) {
+  Numbered plain = numbered(replica, is_stream, options);
+  options.balance = true;
+  options.prefetch = 3 * replica.rank();
+  Numbered balanced = numbered(replica, is_stream, options);
+  if (options.reproducible) balanced.pad_with(0);
+  const auto check_steps = [&](int steps, int slow) {
+    expect(compare_steps(replica, balanced, plain, steps, slow) == (replica.rank() == slow ? 2 : 10));
+  };
+  check_steps(30, 2);
+  const DataPosition saved = balanced.position();
+  check_steps(30, 0);  // past the epoch's short batch
+
+  // Back, at a time when new shares are decided and not yet in use; and forward, over batches that were read ahead.
+  static_cast<void>(compare_steps(replica, balanced, plain, 14, 1));
+  for (Numbered* const data : {&balanced, &plain}) data->restore(saved);
+  check_steps(7, 1);
+  static_cast<void>(compare_steps(replica, balanced, plain, 9, 2));
+  for (Numbered* const data : {&balanced, &plain}) data->seek(50);
+  check_steps(20, 2);
+}
+
+class ReplicaWithoutContext : public ForwardingReplica<ReplicaWithoutContext> {
+ public:
+  using ForwardingReplica::ForwardingReplica;
+  void execute(const Request& request) { inner().execute(request); }
+};
+
+}  // namespace
+
+TEST_CASE("a balanced data set follows speed, and has the global batches and positions of any other") {
+  check_passes(Layout::threads(3), [](CpuReplica& replica) {
+    check_follows_speed(replica, false, {.global_batch = 22, .shuffle_seed = 1});
+    check_follows_speed(replica, true, {.global_batch = 22, .shuffle_seed = 1, .micro_batch = 3});
+  });
+  check_passes(Layout::tcp(3), [](CpuReplica& replica) {
+    check_follows_speed(replica, false, {.global_batch = 22, .reproducible = LogicalShards{13}});
+  });
+}
+
+TEST_CASE("a balanced data set tells each step's owners of the logical shards, and probes a replica without any") {
+  check_passes(Layout::threads(3), [](CpuReplica& replica) {
+    Numbered data = numbered(replica, false, {.global_batch = 8, .reproducible = LogicalShards{4}, .balance = true});
+    std::vector<std::vector<std::size_t>> seen;
+    for (const auto& batch : data) {
+      std::size_t shard = batch.shard_bounds[static_cast<std::size_t>(replica.rank())];
+      for (const auto& micro : batch.micro_batches()) expect(micro.shard == shard++);
+      expect(shard == batch.shard_bounds[static_cast<std::size_t>(replica.rank()) + 1]);
+      if (seen.empty() || seen.back() != batch.shard_bounds) seen.push_back(batch.shard_bounds);
+      pretend_work(replica, batch.valid * std::array{27U, 11U, 10U}.at(static_cast<std::size_t>(replica.rank())));
+    }
+    expect(seen == std::vector<std::vector<std::size_t>>{{0, 2, 3, 4}, {0, 0, 2, 4}, {0, 1, 2, 4}, {0, 0, 2, 4}});
+  });
+}
+
+TEST_CASE("a lone replica takes all of a balanced data set") {
+  CHECK(alone([](CpuReplica& replica) {
+          return batches_of(distribute(replica, std::views::iota(0, 3), {.global_batch = 2, .balance = true}));
+        }) == "[0 1][2]");
+}
+
+TEST_CASE("what cannot be balanced is refused") {
+  const Layout pair = Layout::threads(2);
+  const auto with = [](DataOptions options) {
+    return [options](CpuReplica& replica) { numbered(replica, false, options).pad_with(0); };
+  };
+  check_refused(pair, with({.global_batch = 4, .sharding = Sharding::off, .balance = true}),
+                {"ConfigError", "balance cannot take Sharding::off"});
+  check_refused(pair, with({.global_batch = 4, .balance = true}), {"ConfigError", "pad_with gives all replicas"});
+  check_refused(pair, [&](CpuReplica& replica) { with({.global_batch = 4, .balance = replica.is_chief()})(replica); },
+                {"ConfigError", "balance"});
+  check_refused(pair,
+                [](CpuReplica& replica) {
+                  const auto own = [](InputShard) { return std::views::iota(0, 4); };
+                  static_cast<void>(distribute(replica, own, {.global_batch = 4, .balance = true}));
+                },
+                {"ConfigError", "balance cannot take a function of an InputShard"});
+  check_refused(pair,
+                [](CpuReplica& inner) {
+                  ReplicaWithoutContext replica{inner};
+                  static_cast<void>(distribute(replica, std::views::iota(0, 3), {.global_batch = 4, .balance = true}));
+                },
+                {"ConfigError", "balance needs a strategy's replica"});
+}
+
+}  // namespace lockstep::test
