@@ -8,12 +8,14 @@
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
+#include <lockstep/train/sharded_update.hpp>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "support/checks.hpp"
 #include "support/job.hpp"
+#include "support/traffic.hpp"
 #include "train/trials.hpp"
 
 namespace lockstep::test {
@@ -29,6 +31,20 @@ struct Deviation {
   double of_the_mean = 0;  ///< The same for the mean over the steps.
   bool replicas_agree = true;
 };
+
+/// Adds one of so many `steps`. `errors` are each element's mean so far.
+void note_step(CpuReplica& replica, std::span<const float> found, std::span<const float> exact, int steps,
+               std::vector<double>& errors, Deviation& deviation) {
+  const std::uint64_t digest = detail::digest_of(std::as_bytes(found));
+  deviation.replicas_agree &= replica.broadcast(digest) == digest;
+  deviation.of_the_mean = 0;
+  for (std::size_t index = 0; index < found.size(); ++index) {
+    const auto error = static_cast<double>(found[index] - exact[index]);
+    deviation.of_a_step = std::max(deviation.of_a_step, std::abs(error));
+    errors[index] += error / steps;
+    deviation.of_the_mean = std::max(deviation.of_the_mean, std::abs(errors[index]));
+  }
+}
 
 /// Sends the same gradients at every step, in a large tensor and two small ones that are packed.
 template <Wire W>
@@ -49,15 +65,30 @@ Deviation deviation_of(CpuReplica& replica, std::size_t count, int steps, Op op)
     std::ranges::copy(own, all.begin());
     for (const int tensor : {2, 1, 0}) buckets.ready(tensor);
     buckets.wait();
-    const std::uint64_t digest = detail::digest_of(std::as_bytes(whole));
-    deviation.replicas_agree &= replica.broadcast(digest) == digest;
-    for (std::size_t index = 0; index < all.size(); ++index) {
-      const auto error = static_cast<double>(all[index] - exact[index]);
-      deviation.of_a_step = std::max(deviation.of_a_step, std::abs(error));
-      errors[index] += error / steps;
-    }
+    note_step(replica, all, exact, steps, errors, deviation);
   }
-  for (const double error : errors) deviation.of_the_mean = std::max(deviation.of_the_mean, std::abs(error));
+  return deviation;
+}
+
+/// The same for a sharded update, which sets the weights to the sum.
+Deviation sharded_deviation(CpuReplica& replica, Wire wire, int steps) {
+  std::vector<float> weights(20'011);
+  GradientBuckets<float> buckets{replica, {9'001, 11'010}, {.bucket_bytes = 1, .wire = wire}};
+  ShardedUpdate<float> update{replica, weights, buckets};
+  std::vector<float> own(weights.size());
+  for (std::size_t index = 0; index < own.size(); ++index) own[index] = gradient_of(replica.rank(), index);
+  std::vector<float> exact = own;
+  replica.all_reduce(exact);
+
+  Deviation deviation;
+  std::vector<double> errors(weights.size());
+  for (int step = 0; step < steps; ++step) {
+    std::ranges::copy(own, buckets.flat().begin());
+    for (const int tensor : {1, 0}) buckets.ready(tensor);
+    update.reduce();
+    update.apply([](const auto& part) { std::ranges::copy(part.gradients, part.weights.begin()); });
+    note_step(replica, weights, exact, steps, errors, deviation);
+  }
   return deviation;
 }
 
@@ -85,6 +116,42 @@ TEST_CASE("compressed sums are close, have the same bits on all replicas, and wi
               options};
       check_all(job.finish(), layout.replicas(), "close; close; close; ");
     }
+  }
+}
+
+TEST_CASE("so are those of a sharded update") {
+  for (const Layout& layout : {Layout::tcp(3), Layout::mixed()}) {
+    INFO(layout.name());
+    const Body body = [](CpuReplica& replica) {
+      return verdict_on(sharded_deviation(replica, Wire::bf16, 1), 0.03, 0.03) +
+             verdict_on(sharded_deviation(replica, Wire::int8, 30), 0.15, 0.003);
+    };
+    check_all(Job{layout, body, {.segment_bytes = 1024}}.finish(), layout.replicas(), "close; close; ");
+  }
+}
+
+TEST_CASE("a sharded update sends at most 76% of the exact bytes with bf16, and 64% with int8") {
+  for (const Layout& layout : {Layout::tcp(2), Layout::tcp(4), Layout{"multi", {{2}, {2, Transport::tcp}}}}) {
+    const Body body = [](CpuReplica& replica) {
+      std::vector<float> weights(500'000);
+      std::string shares;
+      double exact = 0;
+      for (const Wire wire : {Wire::exact, Wire::exact, Wire::bf16, Wire::int8}) {  // the first opens the links
+        GradientBuckets<float> buckets{replica, {200'000, 300'000}, {.bucket_bytes = 1, .wire = wire}};
+        ShardedUpdate<float> update{replica, weights, buckets};
+        const double bytes = replica.all_reduce(bytes_received_in(replica, [&] {
+          for (const int tensor : {1, 0}) buckets.ready(tensor);
+          update.reduce();
+          update.apply([](const auto&) {});
+        }));
+        wire == Wire::exact ? void(exact = bytes) : void(shares += std::to_string(bytes / exact) + " ");
+      }
+      return shares;
+    };
+    const std::string shares = Job{layout, body}.finish().at(0);
+    INFO(layout.name(), ": ", shares);
+    CHECK(std::stod(shares) <= 0.76);
+    CHECK(std::stod(shares.substr(shares.find(' '))) <= 0.64);
   }
 }
 

@@ -22,8 +22,8 @@ namespace lockstep::detail {
 ///
 /// In a *star*, host 0 owns everything and the others talk to it alone. It answers only once it has heard from all.
 ///
-/// With a wire format, each item is encoded just before it is sent and decoded as soon as it has come. An owner
-/// replaces its results by what the others will decode, so all still get the same bits.
+/// With a wire format, each item is encoded just before it is sent and decoded as soon as it has come. An owner that
+/// spreads its results replaces them by what the others will decode, so all still get the same bits.
 class PairwiseExchange {
  public:
   PairwiseExchange(const InterHostContext& context, const Tuning& tuning, Channel& channel)
@@ -118,7 +118,12 @@ class PairwiseExchange {
     const std::size_t step = item / 2;
     if (item % 2 == 0) return exchange_->reducer != nullptr ? piece(parts[to].owns, step, chunk_length_) : Shard{};
     if (!exchange_->spreads || step < lag_) return {};
-    return overlap(piece(parts[from].owns, step - lag_, chunk_length_), parts[to].wants);
+    const Shard chunk = piece(parts[from].owns, step - lag_, chunk_length_);
+    const Shard wanted = overlap(chunk, parts[to].wants);
+    if (format_ == nullptr || wanted.count == 0) return wanted;
+    // Whole blocks, since a part of one would be rounded a second time.
+    const std::size_t before = (wanted.offset - chunk.offset) % WireFormat::kBlock;
+    return overlap(chunk, {wanted.offset - before, round_up(before + wanted.count, WireFormat::kBlock)});
   }
 
   /// Moves to the first item from `cursor.item` on that is not empty.
@@ -224,7 +229,7 @@ class PairwiseExchange {
     inputs_[self_] = own_inputs(shard).data();
     std::byte* const output = results(shard).data();
     (*exchange_->reducer)(inputs_, std::span{&output, 1}, shard.count);
-    if (format_ != nullptr) {
+    if (format_ != nullptr && exchange_->spreads) {
       encode(output, shard, true, outbox(self_));
       format_->decode(outbox(self_), reinterpret_cast<float*>(output), shard.count);
     }

@@ -31,7 +31,7 @@ struct WireFormat {
   }
 };
 
-/// How one `all_reduce` of floats is compressed.
+/// How one `all_reduce` or `reduce_scatter` of floats is compressed.
 struct Coding {
   const WireFormat* format = nullptr;  ///< Null for not at all.
   float* residuals = nullptr;          ///< One for each element, kept from step to step; or null.

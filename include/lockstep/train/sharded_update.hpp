@@ -63,8 +63,7 @@ class ShardedUpdate {
         erased_{detail::erase_device<D, T, void>(replica, stream), {weights.watched}, own_buckets_->erased_} {}
 
   /// For buckets, whose tensors' weights lie end to end. From now on those are reduce-scattered as they become ready,
-  /// unless they are compressed on the host, and `reduce` takes the place of their `wait`. Their stream is the
-  /// update's.
+  /// over their wire, and `reduce` takes the place of their `wait`. Their stream is the update's.
   template <detail::ReplicaOn<D> R, Wire W>
   ShardedUpdate(R& replica, detail::Lent<Weights> weights, GradientBuckets<Gradient, D, W>& buckets)
       : stream_{buckets.stream_},

@@ -55,8 +55,8 @@ class ErasedBuckets {
   LOCKSTEP_DECL void ready(Count index);
   LOCKSTEP_DECL void wait();
 
-  /// Hands the buckets to a `ShardedUpdate`, which calls `end_step` in place of `wait`. On the host, unless they are
-  /// compressed, bucket `i` is `scatters[i]` from now on. On a device it is a reduce-scatter, and this is collective.
+  /// Hands the buckets to a `ShardedUpdate`, which calls `end_step` in place of `wait`. On the host, bucket `i` is
+  /// `scatters[i]` from now on. On a device it is a reduce-scatter, and this is collective.
   LOCKSTEP_DECL void shard(std::span<const CallGroup> scatters);
   LOCKSTEP_DECL void end_step();
 

@@ -117,10 +117,10 @@ void ErasedBuckets::wait() {
 }
 
 void ErasedBuckets::shard(std::span<const CallGroup> scatters) {
-  if (!device_->is_host()) {
+  if (device_->is_host()) {
+    static_cast<HostBucketCalls&>(*calls_).replace(scatters);
+  } else {
     make_device_calls(Collective::reduce_scatter);
-  } else if (wire_ == Wire::exact) {
-    calls_ = std::make_unique<HostBucketCalls>(*device_, scatters);
   }
   is_sharded_ = true;
 }

@@ -24,7 +24,8 @@ namespace lockstep::detail {
 class HostBucketCalls final : public BucketCalls {
  public:
   /// Collective.
-  HostBucketCalls(const ErasedDevice& device, const BucketPlan& plan) : replica_{device.replica()} {
+  HostBucketCalls(const ErasedDevice& device, const BucketPlan& plan)
+      : replica_{device.replica()}, wire_{plan.wire}, format_{plan.format} {
     // Compressed bits depend on where calls begin, and must not depend on where the heap put the tensors.
     const std::vector<std::uint8_t> joins =
         plan.is_one_allocation || plan.wire != Wire::exact
@@ -32,24 +33,31 @@ class HostBucketCalls final : public BucketCalls {
             : joins_of(device, plan.tensors);
     if (plan.wire == Wire::int8) residuals_ = claim_residuals(plan.tensors);
 
-    std::size_t place = 0;
     for (const Shard bucket : plan.buckets) {
       std::vector<Request>& calls = calls_.emplace_back();
       for (std::size_t index = bucket.offset; index < bucket.offset + bucket.count; ++index) {
         if (!calls.empty() && joins[index] != 0) {
           calls.back().count += plan.tensors[index].count;
         } else {
-          calls.push_back(coded(device.request_on(plan.tensors[index], Collective::all_reduce, plan.op), plan, place));
+          calls.push_back(device.request_on(plan.tensors[index], Collective::all_reduce, plan.op));
         }
-        place += plan.tensors[index].count;
       }
     }
+    add_coding();
     pending_.reserve(plan.buckets.size());
   }
 
   /// Bucket `i` is `groups[i]`.
   HostBucketCalls(const ErasedDevice& device, std::span<const CallGroup> groups) : replica_{device.replica()} {
+    replace(groups);
+  }
+
+  /// From now on bucket `i` is `groups[i]`, which covers its elements in their order. The wire and the residuals stay.
+  void replace(std::span<const CallGroup> groups) {
+    pending_.clear();
+    calls_.clear();
     for (const CallGroup& group : groups) calls_.emplace_back(group.requests().begin(), group.requests().end());
+    add_coding();
   }
 
   void start(std::size_t bucket) override {
@@ -88,14 +96,21 @@ class HostBucketCalls final : public BucketCalls {
                                           elements_of(tensors) * sizeof(float));
   }
 
-  [[nodiscard]] Request coded(Request call, const BucketPlan& plan, std::size_t place) const {
-    if (plan.wire == Wire::exact) return call;
-    call.purpose = plan.wire == Wire::bf16 ? Purpose::bf16_wire : Purpose::int8_wire;
-    call.coding = {plan.format, residuals_ ? reinterpret_cast<float*>(residuals_.get()) + place : nullptr};
-    return call;
+  void add_coding() {
+    if (wire_ == Wire::exact) return;
+    std::size_t place = 0;
+    for (std::vector<Request>& calls : calls_) {
+      for (Request& call : calls) {
+        call.purpose = wire_ == Wire::bf16 ? Purpose::bf16_wire : Purpose::int8_wire;
+        call.coding = {format_, residuals_ ? reinterpret_cast<float*>(residuals_.get()) + place : nullptr};
+        place += call.count;
+      }
+    }
   }
 
   ErasedReplica replica_;
+  Wire wire_ = Wire::exact;
+  const WireFormat* format_ = nullptr;
   std::shared_ptr<std::byte> residuals_;  // for error feedback
   std::vector<std::vector<Request>> calls_;
   std::vector<PendingHostGroup> pending_;  // last, so that they are waited for first
