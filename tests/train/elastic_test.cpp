@@ -8,6 +8,7 @@
 #include <deque>
 #include <filesystem>
 #include <functional>
+#include <lockstep/core/progress_limit.hpp>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/commits.hpp>
@@ -243,6 +244,36 @@ TEST_CASE("a later group follows the checkpoint that the job restored, and no ot
   }
 }
 
+TEST_CASE("a new group waits for a worker under a ProgressLimit, and each group has its own trace") {
+  const Scratch scratch;
+  const Body body = [](CpuReplica& replica) {
+    if (replica.size() < 4) return detail::text("size ", replica.size());
+    replica.barrier();
+    if (replica.rank() == 2) static_cast<void>(::raise(SIGKILL));
+    if (replica.rank() == 1) {
+      const ProgressLimit limit{replica, 100s};
+      std::this_thread::sleep_for(3s);
+    }
+    replica.barrier();
+    return std::string{"no loss"};
+  };
+  Job job{4, [&](const std::vector<std::string>& addresses, std::size_t rank) {
+            const Options options{.liveness_timeout = 2s,
+                                  .progress_timeout = 2s,
+                                  .trace = scratch.path("trace"),
+                                  .log = [](LogLevel /*level*/, std::string_view line) {
+                                    if (has(line, "was dropped")) Process::say("dropped");
+                                  }};
+            return run_elastic(addresses, rank, true, {1, 256}, options, body);
+          }};
+  for (const std::size_t rank : {0U, 1U, 3U})
+    CHECK(lines_of(job.worker(rank).finish()) == std::vector<std::string>{"size 3"});
+  CHECK(std::filesystem::exists(scratch.path("trace")));
+  CHECK(std::ranges::count_if(std::filesystem::directory_iterator{scratch.folder()}, [](const auto& entry) {
+          return has(entry.path().filename().string(), "trace.group-");
+        }) == 1);
+}
+
 TEST_CASE("on a tie the half without the chief stops, though the chief's port refuses it") {
   ElasticJob job{2, true, {1, 256}, {.join_timeout = 6s, .liveness_timeout = 2s}};
   job.await(1, "size 2");
@@ -290,10 +321,6 @@ TEST_CASE("a trainer's own exception ends an elastic job, and so does what it ca
     CHECK((lines.size() == 2 && has(lines[0], words) && has(lines[1], words)));
   };
   std::vector<float> one(1);
-  check_both(outcomes_of([&](CpuReplica& replica) {
-               const Commits commits{{replica, TensorList{}.sliced("m", one, Slice::box({2}, {replica.rank()}, {1}))}};
-             }),
-             "with no ShardedUpdate");
   check_both(outcomes_of([&](CpuReplica& replica) { const Commits commits{{replica, TensorList{}.own("g", one)}}; }),
              "need a ResizeHook");
   check_both(outcomes_of([](CpuReplica& replica) { Commits{{replica, TensorList{}}}.commit(1); }),

@@ -54,20 +54,6 @@ Job elastic_job(std::size_t workers, const Body& body) {
           }};
 }
 
-/// Counts the bytes of the calls that pass through it.
-class CountingReplica : public ForwardingReplica<CountingReplica> {
- public:
-  using ForwardingReplica::ForwardingReplica;
-
-  [[nodiscard]] Context* context() const { return inner().context(); }
-  void execute(const Request& request) {
-    bytes += request.count * size_of(request.type);
-    inner().execute(request);
-  }
-
-  std::size_t bytes = 0;
-};
-
 }  // namespace
 
 TEST_CASE("Recovery saves when due, stops all replicas on one's signal, and resumes on others") {
@@ -138,21 +124,6 @@ TEST_CASE("a later group leaves alone a folder that was replaced, whoever its ch
     CHECK(has(job.worker(1).finish(), "has been replaced"));
     CHECK(steps_in(folder).empty());
   }
-}
-
-TEST_CASE("a new group of workers that hold the commit sends under 1% of the state") {
-  Job job = elastic_job(3, [](CpuReplica& replica) {
-    CountingReplica counting{replica};
-    std::vector<float> weights(250'000);
-    Recovery recovery{{counting, TensorList{}.replicated("w", weights)}, {.commit_every = 1}};
-    if (recovery.has_resumed()) return detail::text(weights[9] == 1 && counting.bytes < 10'000 ? "little" : "much");
-    weights[9] = 1;
-    expect(!recovery.stops_after(1));
-    if (replica.is_chief()) static_cast<void>(::raise(SIGKILL));
-    replica.barrier();
-    return std::string{"no loss"};
-  });
-  for (const std::size_t rank : {1U, 2U}) CHECK(lines_of(job.worker(rank).finish()) == Names{"little"});
 }
 
 }  // namespace lockstep::test

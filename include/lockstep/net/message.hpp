@@ -148,7 +148,7 @@ inline auto fields(MemberId& m) { return std::tie(m.id, m.address); }
 inline auto fields(Membership& m) { return std::tie(m.generation, m.job, m.floor, m.members); }
 inline auto fields(Gossip& m) {
   return std::tie(m.from, m.listed_rank, m.listed_size, m.phase, m.cause, m.group, m.stored, m.suspects, m.joiners,
-                  m.promised, m.promised_to, m.accepted_in, m.accepted, m.ballot, m.proposal);
+                  m.promised, m.promised_to, m.accepted_in, m.accepted, m.ballot, m.proposal, m.progress_limit_ms);
 }
 inline auto fields(PsMessage& m) { return std::tie(m.type, m.body); }
 // clang-format on

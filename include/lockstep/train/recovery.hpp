@@ -42,12 +42,13 @@ struct RecoveryOptions {
 ///     }
 ///     recovery.save(data.position().global_step, data.position());
 ///
-/// If an elastic job must give up, each worker first saves its last commit in the folder, unless that holds a later
-/// checkpoint or another job's. Making one, `stops_after` and `save` are collective, and throw what those classes do.
-/// It can be moved but not copied.
+/// If an elastic job must give up, each worker that has all of the last commit first saves it in the folder, unless
+/// that holds a later checkpoint or another job's. Making one, `stops_after` and `save` are collective, and throw what
+/// those classes do. It can be moved but not copied.
 class Recovery {
  public:
-  /// Sets the state from the job's last commit, or else from the newest checkpoint, if there is either.
+  /// Sets the state from the job's last commit, or else from the newest checkpoint, if there is either. A
+  /// commit that is lost gives a warning. @throws Error if there is then no checkpoint.
   LOCKSTEP_DECL explicit Recovery(const State& state, const RecoveryOptions& options = {});
 
   /// Where training goes on: step 0 and the start of the data, unless it has resumed.

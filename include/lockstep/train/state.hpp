@@ -35,8 +35,8 @@ struct StateCore;
 ///     const lockstep::State state{replica, tensors};
 class State {
  public:
-  /// Collective: checks that all replicas list the same tensors, and gives them the chief's replicated ones, unless all
-  /// have the same already. On a GPU, `stream` is the one that the tensors are computed on: this and all later uses of
+  /// Collective: checks that all replicas list the same tensors, and sends the chief's replicated ones to those that
+  /// have others. On a GPU, `stream` is the one that the tensors are computed on: this and all later uses of
   /// the state wait for it.
   /// @throws ConfigError, on all replicas, that lists the differences, or names a tensor whose slices do not add up.
   template <Replica R>

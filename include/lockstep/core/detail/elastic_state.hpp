@@ -10,10 +10,33 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
 namespace lockstep::detail {
+
+/// For each sliced tensor of a state, the `SliceLayout::bounds` of one replica's slice.
+using SliceBounds = std::vector<std::vector<std::size_t>>;
+
+/// One replica's slices, end to end.
+struct SliceCopy {
+  std::size_t replica = 0;
+  SliceBounds bounds{};
+  std::size_t bytes = 0;
+  std::shared_ptr<std::byte> memory{};
+  bool is_filled = false;  ///< Set by the replica that fills it.
+
+  [[nodiscard]] std::span<std::byte> data() const noexcept { return {memory.get(), bytes}; }
+};
+
+/// What a worker keeps of one commit's sliced tensors, as the group `generation` has cut them: the slices of its own
+/// replicas, and those of one other worker's.
+struct SliceCopies {
+  std::uint64_t commit = 0;
+  std::uint64_t generation = 0;
+  std::vector<SliceCopy> copies{};
+};
 
 /// The strategy writes it between groups, and the worker's first replica during one.
 struct ElasticState {
@@ -26,6 +49,8 @@ struct ElasticState {
   bool has_committed = false;   ///< In this group.
   std::vector<std::byte> snapshot;
   std::vector<std::byte> spare;  ///< For a snapshot that may be cut short.
+  SliceCopies slices;
+  SliceCopies staged;  ///< The next `slices`, until all workers are known to have theirs.
   std::atomic<bool> has_joiners{false};
 
   /// A folder in which this worker has seen the job's checkpoints. While it is open, no other gets its inode.

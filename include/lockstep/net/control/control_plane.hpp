@@ -43,6 +43,9 @@ class ControlPlane {
   ControlPlane(const ControlPlane&) = delete;
   ControlPlane& operator=(const ControlPlane&) = delete;
 
+  /// As `TimeoutOverrides::local_limit`.
+  [[nodiscard]] Duration local_progress_limit() const { return health_->timeout_overrides().local_limit(); }
+
   /// Says goodbye, and waits a bounded time for that to be heard.
   ~ControlPlane() {
     const bool is_unwinding = std::uncaught_exceptions() > exceptions_;

@@ -79,6 +79,8 @@ struct Gossip {
   std::uint32_t ballot = 0;  ///< Its own, if it leads,
   Membership proposal{};     ///< and what it proposes, once it has the votes.
 
+  std::uint64_t progress_limit_ms = 0;  ///< Its longest open `ProgressLimit`; 0 for none.
+
   friend bool operator==(const Gossip&, const Gossip&) = default;
 
   [[nodiscard]] bool has_ended() const noexcept { return phase == Phase::finished || phase == Phase::failed; }

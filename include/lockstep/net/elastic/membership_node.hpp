@@ -30,6 +30,8 @@ class MembershipNode {
     /// sent or entered until this returns, so what it records last is fit for `member_died`. If it returns a
     /// failure, nothing more is sent at all, and the worker stops. It may be empty.
     std::function<std::optional<Failure>(std::uint64_t id, std::uint32_t generation)> on_position{};
+    /// Asks for this worker's longest open `ProgressLimit`, or zero. It may be empty.
+    std::function<Duration()> progress_limit{};
   };
 
   /// Starts looking for the others. `id` is random, and names this process.
@@ -95,6 +97,7 @@ class MembershipNode {
   void tick() {
     links_.tick();
     subscribers_.tick();
+    if (events_.progress_limit) protocol_.note_progress_limit(events_.progress_limit());
     perform(protocol_.tick(network_->now()));
   }
 

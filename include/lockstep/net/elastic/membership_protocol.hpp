@@ -65,6 +65,7 @@ class MembershipProtocol {
         own_{.from = {id, plan.addresses[plan.self]}, .listed_rank = plan.self, .listed_size = plan.addresses.size()},
         founding_{now + founding_delay(plan)},
         waiting_{now, Deadline::kNever, kFirstJoinWarning},
+        patience_{now, plan.settings.progress_timeout},
         stalled_{now, plan.settings.join_timeout},
         outvoted_{now, plan.settings.liveness_timeout},
         overtime_{now, plan.delivery_limit()} {}
@@ -139,6 +140,7 @@ class MembershipProtocol {
     own_.phase = Phase::waiting;
     is_out_of_patience_ = false;
     waiting_.restart(now);
+    patience_.restart(now);
     stalled_.restart(now);
     outvoted_.restart(now);
     // What a worker met in a group that has gone on without it says nothing about the job.
@@ -146,6 +148,11 @@ class MembershipProtocol {
       ending_ = Stop{phase == Phase::failed ? std::optional{own_.cause} : std::nullopt};
     }
     return advance(now);
+  }
+
+  /// This worker's longest open `ProgressLimit`, or zero. The next tick tells the others.
+  void note_progress_limit(Duration limit) {
+    own_.progress_limit_ms = static_cast<std::uint64_t>(std::chrono::ceil<std::chrono::milliseconds>(limit).count());
   }
 
   /// This worker cannot go on, which the others may.
@@ -363,6 +370,16 @@ class MembershipProtocol {
     return busy == members().end() ? nullptr : &*busy;
   }
 
+  /// How long those who are busy are waited for: the longest limit that one of them has open, or else the option.
+  [[nodiscard]] Duration progress_limit() {
+    std::uint64_t longest = 0;
+    for (const MemberId& member : members()) {
+      if (is_busy(member)) longest = std::max(longest, election().gossip_of(member.id)->progress_limit_ms);
+    }
+    constexpr auto kMost = static_cast<std::uint64_t>(kMaxTimeoutSeconds) * 1000;
+    return longest == 0 ? settings().progress_timeout : std::chrono::milliseconds{std::min(longest, kMost)};
+  }
+
   /// A member needs a quorum, and a joiner any member.
   [[nodiscard]] bool is_cut_off() {
     const auto is_heard = [&](std::uint64_t id) { return election().is_heard(id); };
@@ -373,7 +390,8 @@ class MembershipProtocol {
   void keep_deadlines(TimePoint now) {
     const Duration interval = plan_->heartbeat_interval();
     const bool is_warning_due = waiting_.tick(now, interval) == Deadline::Status::warn;
-    is_out_of_patience_ = waiting_.waited() >= settings().progress_timeout;
+    patience_.set_limit(progress_limit());
+    is_out_of_patience_ = is_out_of_patience_ || patience_.tick(now, interval) == Deadline::Status::expired;
     // A joiner of a running job may stand by for as long as that lasts.
     if (busy_member() != nullptr && (!is_member() || !is_out_of_patience_)) stalled_.restart(now);
     if (!is_cut_off()) outvoted_.restart(now);
@@ -485,6 +503,7 @@ class MembershipProtocol {
   std::string refusal_;  // the last
   TimePoint founding_;
   Deadline waiting_;   // since this worker left its group; it only warns
+  Deadline patience_;  // likewise, for members that are in a long step
   Deadline stalled_;   // since a member was last in a long step
   Deadline outvoted_;  // since a quorum was last heard
   Deadline overtime_;  // since the others finished

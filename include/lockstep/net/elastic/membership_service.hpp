@@ -98,18 +98,20 @@ class MembershipService {
 
  private:
   [[nodiscard]] MembershipNode::Events events() {
-    return {.on_enter = [this](MembershipProtocol::Enter enter) { begin_turn(std::move(enter)); },
-            .on_stop = [this](MembershipProtocol::Stop stop) { begin_turn(std::move(stop)); },
-            .on_interrupt =
-                [this](const Failure& cause) {
-                  interruption_ = cause;
-                  if (control_ != nullptr) control_->node().fail(cause);
-                },
-            .on_joiners = [this](bool has_joiners) { elastic_->has_joiners.store(has_joiners); },
-            .on_position =
-                [this](std::uint64_t /*id*/, std::uint32_t generation) {
-                  return position_ ? position_->record(generation) : std::nullopt;
-                }};
+    return {
+        .on_enter = [this](MembershipProtocol::Enter enter) { begin_turn(std::move(enter)); },
+        .on_stop = [this](MembershipProtocol::Stop stop) { begin_turn(std::move(stop)); },
+        .on_interrupt =
+            [this](const Failure& cause) {
+              interruption_ = cause;
+              if (control_ != nullptr) control_->node().fail(cause);
+            },
+        .on_joiners = [this](bool has_joiners) { elastic_->has_joiners.store(has_joiners); },
+        .on_position =
+            [this](std::uint64_t /*id*/, std::uint32_t generation) {
+              return position_ ? position_->record(generation) : std::nullopt;
+            },
+        .progress_limit = [this] { return control_ != nullptr ? control_->local_progress_limit() : Duration::zero(); }};
   }
 
   void begin_turn(Turn turn) {

@@ -127,6 +127,7 @@ class ElasticWorker final : public Worker {
     state.has_committed = false;
     if (enter.is_new) {
       state.stored = 0;
+      state.slices = state.staged = {};
       parts_->proven.clear();
     }
     if (enter.group.generation == 1) parts_->proven = enter.group.members;
@@ -136,8 +137,11 @@ class ElasticWorker final : public Worker {
                      "group has committed: the steps since then are lost. Call Commits::commit every few steps"));
     }
 
+    Settings settings = parts_->settings;
+    if (!settings.trace.empty() && enter.group.generation > 1)
+      settings.trace += text(".group-", enter.group.generation, ".json");
     ElasticGroup group{roster_of(enter.group, membership.id(), parts_->cluster),
-                       parts_->settings,
+                       std::move(settings),
                        kind_,
                        state,
                        &membership,

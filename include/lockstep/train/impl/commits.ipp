@@ -10,9 +10,11 @@
 #include <lockstep/train/commits.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/progress_check.hpp>
+#include <lockstep/train/detail/state/resharding.hpp>
+#include <lockstep/train/detail/state/slice_copies.hpp>
 #include <lockstep/train/detail/state/snapshot.hpp>
-#include <lockstep/train/detail/state/windowed_transfer.hpp>
-#include <span>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,25 +23,35 @@ namespace lockstep {
 
 namespace detail {
 
-/// Which commit a worker holds, and its length.
+/// Which commit a worker holds, with its snapshot's length and layout.
 struct HeldCommit {
-  std::uint64_t stored, bytes;
+  std::uint64_t stored, bytes, layout;
 };
 
-/// Collective: copies the snapshot of `root` to the workers that hold an older one.
-inline void broadcast_snapshot(const ErasedReplica& replica, ElasticState& elastic, HeldCommit newest,
-                               std::size_t root) {
-  constexpr std::size_t kWindow = WindowedTransfer::kBytes;
-  const bool is_behind = replica.local_rank() == 0 && elastic.stored < newest.stored;
-  const bool is_root = replica.rank() == root;
-  std::vector<std::byte> received(is_behind ? newest.bytes : is_root ? 0 : kWindow);
-  for (std::size_t offset = 0; offset < newest.bytes; offset += kWindow) {
-    std::byte* const start = is_root ? &elastic.snapshot[offset] : &received[is_behind ? offset : 0];
-    replica.broadcast(std::span{start, std::min(kWindow, newest.bytes - offset)}, root, Purpose::resume);
+/// Collective: gives the newest snapshot to the workers that hold an older one.
+inline void level_snapshots(const StateCore& state, ElasticState& elastic, const std::vector<HeldCommit>& all) {
+  const ErasedReplica& replica = state.replica;
+  const auto oldest = std::ranges::min_element(all, {}, &HeldCommit::stored);
+  const auto newest = std::ranges::max_element(all, {}, &HeldCommit::stored);  // the first, and so a first replica
+  if (oldest->stored == newest->stored) return;
+  const bool is_behind = replica.local_rank() == 0 && all[replica.rank()].stored < newest->stored;
+  std::vector<std::byte> received =
+      pass_snapshot(state, elastic.snapshot, static_cast<std::size_t>(newest - all.begin()), newest->bytes, is_behind);
+  if (is_behind) {
+    elastic.snapshot = std::move(received);
+    elastic.stored = newest->stored;
   }
-  if (!is_behind) return;
-  elastic.snapshot = std::move(received);
-  elastic.stored = newest.stored;
+  replica.barrier(Purpose::resume);  // the worker's other replicas read it, and no older slices are dropped before
+}
+
+/// For a group that goes on without the commits up to `lost`. Its own get later numbers.
+inline void forget_commits(const ErasedReplica& replica, ElasticState& elastic, std::uint64_t lost) {
+  replica.barrier(Purpose::resume);
+  if (replica.local_rank() == 0) {
+    elastic.floor = lost;
+    elastic.slices = elastic.staged = {};
+  }
+  replica.barrier(Purpose::resume);
 }
 
 }  // namespace detail
@@ -47,12 +59,6 @@ inline void broadcast_snapshot(const ErasedReplica& replica, ElasticState& elast
 Commits::Commits(const State& state) : state_{state.core_}, elastic_{state_->elastic()} {
   if (elastic_ == nullptr) return;
   state_->require_whole_job("Commits");
-  for (const auto& [name, tensor] : state_->listing.tensors) {
-    if (!tensor.is_sliced) continue;
-    throw ConfigError{detail::text("an elastic job cannot have the sliced tensor ", detail::name_in_quotes(name),
-                                   ", because a lost worker would take its slice along. Keep it whole on every "
-                                   "replica, with no ShardedUpdate; or restart from checkpoints, which can have it")};
-  }
   for (const auto& [name, own] : state_->listing.own) {
     if (own.access.on_resize) continue;
     throw ConfigError{
@@ -61,25 +67,48 @@ Commits::Commits(const State& state) : state_{state.core_}, elastic_{state_->ela
 }
 
 std::optional<Restored> Commits::resume() {
+  std::string loss;
+  std::optional<Restored> resumed = try_resume(loss);
+  if (!loss.empty()) throw Error{loss + ". Start the job again from its checkpoint."};
+  return resumed;
+}
+
+std::optional<Restored> Commits::try_resume(std::string& loss) {
+  constexpr auto kPurpose = detail::Purpose::resume;
   has_resumed_ = true;
   if (elastic_ == nullptr) return std::nullopt;
   const detail::ErasedReplica& replica = state_->replica;
-  const std::vector<detail::HeldCommit> all =
-      replica.gather(detail::HeldCommit{elastic_->stored, elastic_->snapshot.size()}, detail::Purpose::resume);
-  const auto newest = std::ranges::max_element(all, {}, &detail::HeldCommit::stored);
-  if (newest->stored < elastic_->floor) {
-    throw Error{
-        "the workers that held the last commit were lost before they could pass it on. Start the job again from its "
-        "checkpoint."};
+  replica.together(kPurpose, [&] { state_->require_listed_sizes(); });
+  if (!detail::sliced_tensors(state_->listing).empty()) copier_ = std::make_shared<const detail::SliceCopier>(*state_);
+
+  const std::vector<detail::HeldCommit> all = replica.gather(
+      detail::HeldCommit{elastic_->stored, elastic_->snapshot.size(), detail::layout_of(elastic_->snapshot)}, kPurpose);
+  const detail::HeldCommit newest = std::ranges::max(all, {}, &detail::HeldCommit::stored);
+  if (const std::uint64_t floor = elastic_->floor; newest.stored == 0 || newest.stored < floor) {
+    if (floor != 0) loss = "the workers that held the last commit were lost before they could pass it on";
+    detail::forget_commits(replica, *elastic_, floor);
+    return std::nullopt;
   }
-  if (newest->stored == 0) return std::nullopt;
-  if (std::ranges::min(all, {}, &detail::HeldCommit::stored).stored < newest->stored)
-    detail::broadcast_snapshot(replica, *elastic_, *newest, static_cast<std::size_t>(newest - all.begin()));
+  if (newest.layout != detail::snapshot_layout(state_->listing))
+    throw ConfigError{"the last commit is of other tensors. Every group of an elastic job must list the same ones"};
+
+  std::optional<detail::Resharding> resharding;
+  if (copier_ && !resharding.emplace(*state_, *copier_, *elastic_, newest.stored).is_whole()) {
+    loss = "both workers that held a slice of the last commit were lost";
+    detail::forget_commits(replica, *elastic_, newest.stored);
+    return std::nullopt;
+  }
+  detail::level_snapshots(*state_, *elastic_, all);
+  if (resharding) resharding->run();
+  if (resharding && resharding->generation() != elastic_->generation) {
+    // Some slices may have one copy left, so this group makes its own two at once.
+    copier_->stage(*elastic_, newest.stored, kPurpose);
+    if (replica.local_rank() == 0) elastic_->slices = std::exchange(elastic_->staged, {});
+  }
+  if (replica.local_rank() == 0) elastic_->stored_in = elastic_->generation;
 
   std::optional<Restored> resumed;
-  replica.agree(nullptr, detail::Purpose::resume);  // the worker's other replicas read what its first has received
-  replica.together(detail::Purpose::resume, [&] { resumed = detail::read_snapshot(*state_, elastic_->snapshot); });
-  if (replica.local_rank() == 0) elastic_->stored_in = elastic_->generation;
+  replica.together(kPurpose, [&] { resumed = detail::read_snapshot(*state_, elastic_->snapshot); });
   if (resumed) last_step_ = resumed->step;
   return resumed;
 }
@@ -97,13 +126,17 @@ void Commits::commit(Count step, const DataPosition& position) {
   digests.require_no_drift("Nothing was committed. ");
   last_step_ = progress.step;
   const std::string head = detail::gather_snapshot_head(*state_, progress, own, digests);
+  const std::uint64_t number = replica.local_rank() == 0 ? std::max(elastic_->stored, elastic_->floor) + 1 : 0;
+  // First, so that all slices of a commit have both their copies as soon as any worker has its snapshot.
+  if (copier_) copier_->stage(*elastic_, number, detail::Purpose::commit);
   if (replica.local_rank() == 0) {
     // A copy from a GPU throws once the job has failed, and must not leave the last snapshot half replaced.
     const bool may_be_cut =
-        std::ranges::any_of(state_->listing.tensors, [](const auto& each) { return each.second.is_on_device; });
+        std::ranges::any_of(detail::replicated_tensors(state_->listing), &detail::ListedTensor::is_on_device);
     detail::write_snapshot(*state_, head, may_be_cut ? elastic_->spare : elastic_->snapshot);
     if (may_be_cut) elastic_->snapshot.swap(elastic_->spare);
-    ++elastic_->stored;
+    std::swap(elastic_->slices, elastic_->staged);
+    elastic_->stored = number;
     elastic_->stored_in = elastic_->generation;
   }
   const std::uint64_t has_joiners = elastic_->has_joiners.load() ? 1 : 0;

@@ -3,12 +3,15 @@
 
 #include <algorithm>
 #include <array>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
+#include <lockstep/core/error.hpp>
 #include <lockstep/core/require_same.hpp>
 #include <lockstep/train/detail/checkpoint/commit_saver.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/recovery.hpp>
+#include <string>
 #include <utility>
 
 namespace lockstep {
@@ -29,11 +32,15 @@ Recovery::Recovery(const State& state, const RecoveryOptions& options) : state_{
       elastic->save_last_commit =
           detail::CommitSaver{*state_, options.folder, detail::stored_settings(options.checkpoints.settings)};
   }
-  start_ = commits_.resume();
-  if (!start_ && checkpoints_) {
-    saved_ = start_ = checkpoints_->restore();
-    if (start_) commits_.commit(start_->step, start_->position);  // the next group may not have that disk
+  std::string loss;
+  start_ = commits_.try_resume(loss);
+  if (!start_ && checkpoints_) saved_ = start_ = checkpoints_->restore();
+  if (!loss.empty()) {
+    if (!start_) throw Error{loss + ", and there is no checkpoint to go back to"};
+    replica.log(LogLevel::warning,
+                detail::text(loss, ", so the job goes back to the checkpoint of step ", start_->step));
   }
+  if (saved_) commits_.commit(saved_->step, saved_->position);  // the next group may not have that disk
   last_step_ = start().step;
 }
 

@@ -52,4 +52,59 @@ Shard SliceLayout::run(std::size_t index) const {
   return found;
 }
 
+std::vector<std::size_t> SliceLayout::bounds() const {
+  std::vector<std::size_t> all;
+  for (const Shard each : runs) all.insert(all.end(), {each.offset, each.count});
+  for (std::size_t axis = 0; held != 0 && axis < start.size(); ++axis)
+    all.insert(all.end(), {start[axis], count[axis]});
+  return all;
+}
+
+SliceLayout SliceLayout::with_bounds(std::span<const std::size_t> bounds) const {
+  SliceLayout other{.shape = shape, .total = total};
+  for (std::size_t at = 0; at < bounds.size(); at += 2) {
+    if (is_box()) {
+      other.start.push_back(bounds[at]);
+      other.count.push_back(bounds[at + 1]);
+    } else {
+      other.runs.push_back({bounds[at], bounds[at + 1]});
+      other.held += bounds[at + 1];
+    }
+  }
+  if (other.is_box()) other.held = elements_in(other.count).value_or(0);
+  return other;
+}
+
+std::vector<CommonRun> common_runs(const SliceLayout& one, const SliceLayout& other) {
+  struct Cursor {
+    const SliceLayout* layout;
+    std::size_t next_run = 0;
+    std::size_t place = 0;
+    Shard rest{};
+
+    bool has_more() {
+      if (rest.count == 0 && place < layout->held) rest = layout->run(next_run++);
+      return rest.count != 0;
+    }
+    void skip(std::size_t most) {
+      const std::size_t count = std::min(most, rest.count);
+      rest = {rest.offset + count, rest.count - count};
+      place += count;
+    }
+  };
+  std::vector<CommonRun> common;
+  for (Cursor first{&one}, second{&other}; first.has_more() && second.has_more();) {
+    if (first.rest.offset < second.rest.offset) {
+      first.skip(second.rest.offset - first.rest.offset);
+    } else if (second.rest.offset < first.rest.offset) {
+      second.skip(first.rest.offset - second.rest.offset);
+    } else {
+      common.push_back({first.place, second.place, std::min(first.rest.count, second.rest.count)});
+      first.skip(common.back().count);
+      second.skip(common.back().count);
+    }
+  }
+  return common;
+}
+
 }  // namespace lockstep::detail

@@ -1,11 +1,14 @@
 // The bodies of train/state.hpp.
 #pragma once
 
+#include <cstddef>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/digests.hpp>
 #include <lockstep/train/detail/state/layout_check.hpp>
 #include <lockstep/train/detail/state/weight_order.hpp>
+#include <lockstep/train/detail/state/windowed_transfer.hpp>
 #include <lockstep/train/state.hpp>
+#include <span>
 
 namespace lockstep {
 
@@ -21,8 +24,19 @@ std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedRe
     if (!tensor.weights.tensors.empty()) tensor.order = detail::name_weights(core.listing, tensor.weights);
   }
   const detail::StateDigests digests{core, {}, detail::Purpose::make_state};
-  for (const auto& [name, tensor] : core.listing.tensors) {
-    if (!tensor.is_sliced && !digests.minority_in(name).empty()) core.memory.broadcast(replica, tensor);
+  detail::WindowedTransfer transfer{core, detail::Purpose::make_state};
+  for (const auto& entry : core.listing.tensors) {
+    const detail::ListedTensor& tensor = entry.second;
+    if (tensor.is_sliced) continue;
+    const detail::Ranks lacking = digests.unlike_chief(entry.first);
+    if (lacking.empty()) continue;
+    if (lacking.size() + 1 == replica.size() || !replica.can_exchange()) {
+      core.memory.broadcast(replica, tensor);  // in place, and on a GPU through NCCL
+    } else {
+      transfer.replicate(tensor, 0, lacking, [&](std::size_t offset, std::span<std::byte> into) {
+        core.memory.read(tensor, offset, into);
+      });
+    }
   }
   core.memory.synchronize();
   auto shared = std::make_shared<const detail::StateCore>(std::move(core));

@@ -58,6 +58,8 @@ class PsJob {
         health{make_health(settings, status, false)},
         steps{status != nullptr ? status->steps() : nullptr} {
     if (settings.replicas != 1) throw ConfigError{"under ParameterServer a worker has one device; start more workers"};
+    if (roster.rank == 0 && (!settings.trace.empty() || settings.summary))
+      warn("LOCKSTEP_TRACE and LOCKSTEP_SUMMARY have no effect under ParameterServer, which makes no collective call");
   }
 
   /// Returns once all tasks have got here.

@@ -15,6 +15,7 @@
 #include <lockstep/train/detail/checkpoint/writer.hpp>
 #include <lockstep/train/detail/state/checksums.hpp>
 #include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/detail/state/slice_copies.hpp>
 #include <lockstep/train/detail/state/snapshot.hpp>
 #include <map>
 #include <optional>
@@ -32,7 +33,7 @@ class CommitSaver {
  public:
   CommitSaver(const StateCore& state, std::string folder, Descriptions settings)
       : listing_{state.listing.tensors, {}},
-        layout_{layout_digest(state.listing)},
+        layout_{snapshot_layout(state.listing)},
         folder_{std::move(folder)},
         settings_{std::move(settings)} {
     for (const auto& [name, own] : state.listing.own) own_types_[name] = own.object ? own.object->dtype : "";
@@ -49,6 +50,7 @@ class CommitSaver {
 
  private:
   using Bytes = std::span<const std::byte>;
+  using Tensors = std::map<const ListedTensor*, std::vector<Bytes>>;
 
   /// The folder's newest checkpoint, if it has one. @throws ConfigError unless the commit is to follow it.
   [[nodiscard]] static std::optional<CheckpointSummary> require_behind(const CheckpointFolder& folder,
@@ -70,27 +72,33 @@ class CommitSaver {
     return std::nullopt;
   }
 
-  /// The header, and in `pieces` the data, for what follows `commit` in its snapshot.
-  [[nodiscard]] SafetensorsHeader describe(const SnapshotHeader& commit, Bytes rest, std::vector<Bytes>& pieces) const {
+  /// The header, and in `pieces` the data, for the sliced `tensors` and what follows `commit` in its snapshot.
+  [[nodiscard]] SafetensorsHeader describe(const SnapshotHeader& commit, Bytes rest, Tensors tensors,
+                                           std::vector<Bytes>& pieces) const {
     const auto next = [&](std::size_t count) { return std::exchange(rest, rest.subspan(count)).first(count); };
-    const auto digest = [](std::string_view dtype, Bytes bytes) {
-      return TensorDigest{bytes.size(), count_not_finite(dtype, bytes), crc32c(bytes)};
+    const auto add = [&](std::string_view dtype, const std::vector<Bytes>& runs) {
+      TensorDigest digest;
+      for (const Bytes run : runs) {
+        digest = {digest.bytes + run.size(), digest.not_finite + count_not_finite(dtype, run), crc32c(run, digest.crc)};
+        pieces.push_back(run);
+      }
+      return digest;
     };
     std::vector<Bytes> own;
     for (const OwnSizes& sizes : commit.own) {
       for (const std::uint64_t bytes : sizes.by_rank) own.push_back(next(bytes));
     }
-    std::map<std::string, Bytes> tensors;
-    for (const auto& [name, tensor] : listing_.tensors) tensors[name] = next(tensor.held_bytes());
+    for (const ListedTensor* const tensor : replicated_tensors(listing_))
+      tensors[tensor] = {next(tensor->held_bytes())};
 
     HeaderBuilder builder{listing_, settings_, [&](const std::string& name) {
-                            return digest(listing_.tensors.at(name).dtype, pieces.emplace_back(tensors.at(name)));
+                            const ListedTensor& tensor = listing_.tensors.at(name);
+                            return add(tensor.dtype, tensors[&tensor]);
                           }};
     for (std::size_t index = 0; const OwnSizes& sizes : commit.own) {
       const auto type = own_types_.find(sizes.name);
       for (std::size_t rank = 0; rank < sizes.by_rank.size(); ++rank)
-        builder.add_own(sizes.name, rank,
-                        digest(type != own_types_.end() ? type->second : "", pieces.emplace_back(own[index++])));
+        builder.add_own(sizes.name, rank, add(type != own_types_.end() ? type->second : "", {own[index++]}));
     }
     return builder.header();
   }
@@ -99,6 +107,8 @@ class CommitSaver {
     std::string_view unread{reinterpret_cast<const char*>(elastic.snapshot.data()), elastic.snapshot.size()};
     SnapshotHeader commit;
     if (!decode_from(unread, commit) || commit.layout != layout_) throw ConfigError{"it is of other tensors"};
+    std::optional<Tensors> sliced = join_copies(listing_, elastic);
+    if (!sliced) throw ConfigError{"this worker has only a part of its sliced tensors"};
     const CheckpointFolder folder{folder_};
     const WriterId writer{elastic.job, elastic.stored_in};
     const std::optional<CheckpointSummary> last = require_behind(folder, commit, writer, {});
@@ -107,7 +117,8 @@ class CommitSaver {
       require_not_replaced(folder, *own->second.open);
 
     std::vector<Bytes> pieces;
-    SafetensorsHeader header = describe(commit, Bytes{elastic.snapshot}.last(unread.size()), pieces);
+    SafetensorsHeader header =
+        describe(commit, Bytes{elastic.snapshot}.last(unread.size()), std::move(*sliced), pieces);
     const std::uint64_t run = run_after(last, commit.lineage, writer);
     seal_header(header, {commit.replicas, commit.progress.step, commit.progress.position, writer, run});
     const std::vector<CheckpointName> taken = folder.newest_first();

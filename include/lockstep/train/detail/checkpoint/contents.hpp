@@ -111,16 +111,12 @@ class CheckpointContents {
 
   /// Collective: gives the chief's `sink` all the data.
   void gather(WindowedTransfer::Sink sink) const {
-    const bool is_chief = state_->replica.is_chief();
-    const auto on_chief = [&](std::span<const std::byte> bytes) {
-      if (is_chief) sink(bytes);
-    };
     WindowedTransfer transfer{*state_, Purpose::save};
     for (const auto* const entry : widest_first(state_->listing)) transfer.gather(entry->second, sink);
     for (const auto& [name, value] : own_) {
-      on_chief(value.bytes());
+      if (state_->replica.is_chief()) sink(value.bytes());
       for (std::size_t rank = 1; rank < state_->replica.size(); ++rank)
-        transfer.broadcast(rank, digests_.on(rank, name).bytes, value.bytes(), on_chief);
+        transfer.send(rank, {0}, digests_.on(rank, name).bytes, value.bytes(), sink);
     }
   }
 

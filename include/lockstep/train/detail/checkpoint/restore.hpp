@@ -101,7 +101,11 @@ inline void scatter_own_bytes(const StateCore& state, const TensorSet* saved, st
         attempt(error, [&] { reading(file, [&] { file.read(*saved->find(name), offset, into); }); });
       };
       std::span<std::byte> rest = targets.of(sizes, rank);
-      transfer.broadcast(root, sizes.by_rank[rank], source, [&](std::span<const std::byte> bytes) {
+      // On other replicas, each hook takes all bytes, and residuals start from zero.
+      const Ranks to = sizes.by_rank.size() == state.replica.size() ? Ranks{rank}
+                       : sizes.name.starts_with(kResidualsPrefix)   ? Ranks{}
+                                                                    : transfer.everyone();
+      transfer.send(root, to, sizes.by_rank[rank], source, [&](std::span<const std::byte> bytes) {
         if (rest.empty()) return;
         std::ranges::copy(bytes, rest.begin());
         rest = rest.subspan(bytes.size());

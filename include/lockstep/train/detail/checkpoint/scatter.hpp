@@ -3,10 +3,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <lockstep/base/out_of_memory.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/train/detail/checkpoint/conversion.hpp>
+#include <lockstep/train/detail/checkpoint/format.hpp>
 #include <lockstep/train/detail/checkpoint/selection.hpp>
 #include <lockstep/train/detail/checkpoint/tensor_file.hpp>
 #include <lockstep/train/detail/state/core.hpp>
@@ -76,6 +79,36 @@ inline void share_unconfirmed(const StateCore& state, const std::vector<std::str
   }
 }
 
+/// The checksum that a replicated `tensor` has once it is set from `source`. Empty if that is not known.
+[[nodiscard]] inline std::string checksum_from(const TensorSource& source, const ListedTensor& tensor) {
+  const SafetensorsHeader& header = source.file->header();
+  const auto found = header.metadata.find(checksum_key(source.name));
+  const bool is_copied = !tensor.is_sliced && !source.is_rearranged && source.moves.empty() &&
+                         header.tensors.at(source.name).dtype == tensor.dtype;
+  return is_copied && found != header.metadata.end() ? found->second : "";
+}
+
+/// Collective: for each of `names`, the replicas that may not have the values of its source on `root` yet.
+[[nodiscard]] inline std::vector<Ranks> find_lacking(const StateCore& state, const std::vector<std::string>& names,
+                                                     const TensorSources& sources, std::size_t root, Purpose purpose) {
+  std::vector<std::string> checksums;
+  checksums.reserve(sources.size());
+  for (const auto& [name, source] : sources)
+    checksums.push_back(state.replica.size() > 1 ? checksum_from(source, state.listing.tensors.at(name)) : "");
+  checksums = share_encoded(state.replica, checksums, root, purpose);
+
+  WindowedTransfer transfer{state, purpose};
+  std::vector<std::uint8_t> lacks(names.size(), 1);
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    if (checksums[index].empty()) continue;
+    std::uint32_t crc = 0;
+    transfer.read_held(state.listing.tensors.at(names[index]),
+                       [&](std::span<const std::byte> bytes) { crc = crc32c(bytes, crc); });
+    if (checksum_text(crc) == checksums[index]) lacks[index] = 0;
+  }
+  return gather_flags(state.replica, lacks, purpose);
+}
+
 /// Collective: sets the state's tensors that the replica `root` has `sources` for, and returns their names.
 inline std::vector<std::string> scatter_tensors(const StateCore& state, const TensorSources& sources, std::size_t root,
                                                 Purpose purpose) {
@@ -86,12 +119,13 @@ inline std::vector<std::string> scatter_tensors(const StateCore& state, const Te
   names = share_encoded(state.replica, names, root, purpose);
 
   state.memory.synchronize();
+  const std::vector<Ranks> lacking = find_lacking(state, names, sources, root, purpose);
   WindowedTransfer transfer{state, purpose};
   std::exception_ptr error;
-  for (const std::string& name : names) {
+  for (std::size_t index = 0; const std::string& name : names) {
     const ListedTensor& tensor = state.listing.tensors.at(name);
     std::vector<std::byte> whole;
-    transfer.scatter(tensor, root, [&](std::size_t offset, std::span<std::byte> into) {
+    const auto fill = [&](std::size_t offset, std::span<std::byte> into) {
       const TensorSource& source = sources.at(name);
       const auto read = [&] {
         if (!source.is_rearranged) return read_source(source, tensor, offset, into);
@@ -99,7 +133,9 @@ inline std::vector<std::string> scatter_tensors(const StateCore& state, const Te
         std::copy_n(&whole[offset], into.size(), into.data());
       };
       attempt(error, [&] { reading(*source.file, read); });
-    });
+    };
+    tensor.is_sliced ? transfer.scatter(tensor, root, fill) : transfer.replicate(tensor, root, lacking[index], fill);
+    ++index;
   }
   state.replica.agree(error, purpose);
   share_unconfirmed(state, names, sources, root, purpose);

@@ -73,6 +73,15 @@ class StateDigests {
     return merged;
   }
 
+  /// The ranks on which a replicated tensor differs from the chief's.
+  [[nodiscard]] Ranks unlike_chief(const std::string& name) const {
+    Ranks ranks;
+    for (std::size_t rank = 1; rank < state_->replica.size(); ++rank) {
+      if (on(rank, name).crc != on(0, name).crc) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
   /// The ranks without the most common checksum of their slice. Of equally common ones, the lowest rank's is right.
   [[nodiscard]] std::vector<int> minority_in(const std::string& name) const {
     const std::size_t replicas = state_->replica.size();

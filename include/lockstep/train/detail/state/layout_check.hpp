@@ -109,11 +109,7 @@ using SliceOwners = std::map<std::vector<std::size_t>, std::size_t>;
 /// tensor once.
 inline void require_tiling(const ErasedReplica& replica, const std::string& name, ListedTensor& tensor) {
   const SliceLayout& layout = tensor.layout;
-  std::vector<std::size_t> own;
-  for (const Shard run : layout.runs) own.insert(own.end(), {run.offset, run.count});
-  for (std::size_t axis = 0; layout.held != 0 && axis < layout.start.size(); ++axis) {
-    own.insert(own.end(), {layout.start[axis], layout.count[axis]});
-  }
+  const std::vector<std::size_t> own = layout.bounds();
   SliceOwners owners;
   tensor.has_copies = false;
   std::size_t rank = 0;

@@ -36,7 +36,20 @@ struct SliceLayout {
 
   /// Run `index` of contiguous elements, in the global tensor's row-major order. It must exist.
   [[nodiscard]] LOCKSTEP_DECL Shard run(std::size_t index) const;
+
+  /// The start and the count along each axis of a box, or those of each run. Empty if the slice is.
+  [[nodiscard]] LOCKSTEP_DECL std::vector<std::size_t> bounds() const;
+
+  /// The slice of the same tensor and kind that has those `bounds`.
+  [[nodiscard]] LOCKSTEP_DECL SliceLayout with_bounds(std::span<const std::size_t> bounds) const;
 };
+
+/// Neighbouring elements that two slices both have, and where they start among each one's own.
+struct CommonRun {
+  std::size_t in_one, in_other, count;
+};
+
+[[nodiscard]] LOCKSTEP_DECL std::vector<CommonRun> common_runs(const SliceLayout& one, const SliceLayout& other);
 
 }  // namespace lockstep::detail
 

@@ -2,26 +2,58 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/arithmetic.hpp>
+#include <lockstep/base/codec.hpp>
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/listing.hpp>
 #include <lockstep/train/detail/state/slice_layout.hpp>
+#include <numeric>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace lockstep::detail {
 
+/// Collective: every replica's `own`, which is anything that the codec takes.
+template <class T>
+[[nodiscard]] std::vector<T> gather_encoded(const ErasedReplica& replica, const T& own, Purpose purpose) {
+  std::vector<T> all;
+  all.reserve(replica.size());
+  for (const std::string& bytes : replica.gather_uneven(encode(own), SIZE_MAX, "bytes", purpose))
+    all.push_back(decode<T>(bytes).value());
+  return all;
+}
+
+/// In ascending order.
+using Ranks = std::vector<std::size_t>;
+
+/// Collective: for each of the flags `own`, the replicas on which it is not zero.
+[[nodiscard]] inline std::vector<Ranks> gather_flags(const ErasedReplica& replica, const std::vector<std::uint8_t>& own,
+                                                     Purpose purpose) {
+  std::vector<Ranks> ranks(own.size());
+  for (std::size_t rank = 0; const auto& flags : gather_encoded(replica, own, purpose)) {
+    for (std::size_t index = 0; index < flags.size(); ++index) {
+      if (flags[index] != 0) ranks[index].push_back(rank);
+    }
+    ++rank;
+  }
+  return ranks;
+}
+
 /// A position in a slice, which advances as windows pass over the global tensor. All offsets are in bytes.
 class SliceCursor {
  public:
-  explicit SliceCursor(const ListedTensor& tensor) : layout_{&tensor.layout}, unit_{tensor.element_bytes()} {}
+  SliceCursor(const SliceLayout& layout, std::size_t element_bytes) : layout_{&layout}, unit_{element_bytes} {}
+  explicit SliceCursor(const ListedTensor& tensor) : SliceCursor{tensor.layout, tensor.element_bytes()} {}
 
   /// How much of the slice lies before the next window.
   [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
@@ -45,6 +77,13 @@ class SliceCursor {
     return taken;
   }
 
+  /// Advances, and copies the slice's part of `bytes`, which are those of `window`, to `into`. Returns its length.
+  std::size_t extract(Shard window, std::span<const std::byte> bytes, std::byte* into) {
+    return advance(window, [&](std::size_t from, std::size_t to, std::size_t count) {
+      std::copy_n(&bytes[from], count, into + to);
+    });
+  }
+
   /// What `advance` would return.
   [[nodiscard]] std::size_t held_in(Shard window) const {
     return SliceCursor{*this}.advance(window, [](std::size_t, std::size_t, std::size_t) {});
@@ -59,6 +98,7 @@ class SliceCursor {
 };
 
 /// Gathers tensors to the chief and scatters them from any replica, through two small buffers whatever their size.
+/// Bytes go only to the replicas that want them, unless the replica is a user's that has only collectives.
 class WindowedTransfer {
  public:
   /// Large enough to hide a collective's latency, and small enough to stay in the cache until it is written.
@@ -104,40 +144,142 @@ class WindowedTransfer {
   /// Collective: gives every replica's `sink` the `count` bytes of the `source` on `root`.
   void broadcast(std::size_t root, std::size_t count, Source source, Sink sink) {
     for_each_window(count, [&](Shard window) {
-      const auto bytes = std::as_writable_bytes(words_for(window.count)).first(window.count);
+      const std::span<std::byte> bytes = window_for(window.count);
       if (replica_->rank() == root) source(window.offset, bytes);
       replica_->broadcast(bytes, root, purpose_);
       sink(bytes);
     });
   }
 
+  /// The same for the sinks of only the replicas `to`. Each passes a window on to the next, so no link carries two
+  /// copies.
+  void send(std::size_t root, const Ranks& to, std::size_t count, Source source, Sink sink) {
+    const bool is_wanted = std::ranges::binary_search(to, replica_->rank());
+    const auto deliver = [&](std::span<const std::byte> bytes) {
+      if (is_wanted) sink(bytes);
+    };
+    std::vector<std::size_t> chain = to;
+    std::erase(chain, root);
+    if (!chain.empty() && (chain.size() + 1 == replica_->size() || !replica_->can_exchange()))
+      return broadcast(root, count, source, deliver);
+    if (to.empty() || (!is_wanted && replica_->rank() != root)) return;
+    std::ranges::stable_sort(chain, {}, [&](std::size_t rank) {
+      return std::pair{replica_->host_of(rank) != replica_->host_of(root), replica_->host_of(rank)};
+    });
+    chain.insert(chain.begin(), root);
+    relay(chain, count, source, deliver);
+  }
+
   /// The same for bytes in memory, which only `root` has.
-  void broadcast(std::size_t root, std::size_t count, std::span<const std::byte> own, Sink sink) {
+  void send(std::size_t root, const Ranks& to, std::size_t count, std::span<const std::byte> own, Sink sink) {
     const auto source = [&](std::size_t offset, std::span<std::byte> into) {
       std::copy_n(&own[offset], into.size(), into.data());
     };
-    broadcast(root, count, source, sink);
+    send(root, to, count, source, sink);
+  }
+
+  /// Collective: sets a replicated tensor on the replicas `to`, from the `source` on `root`.
+  void replicate(const ListedTensor& tensor, std::size_t root, const Ranks& to, Source source) {
+    std::size_t done = 0;
+    send(root, to, tensor.total_bytes(), source, [&](std::span<const std::byte> bytes) {
+      memory_->write(tensor, std::exchange(done, done + bytes.size()), bytes);
+    });
   }
 
   /// Collective: sets every replica's part of the global tensor from the `source` on `root`.
   void scatter(const ListedTensor& tensor, std::size_t root, Source source) {
+    if (!tensor.is_sliced) return replicate(tensor, root, everyone(), source);
+    if (replica_->size() > 1 && replica_->can_exchange()) return send_slices(tensor, root, source);
     SliceCursor cursor{tensor};
     std::size_t done = 0;
     broadcast(root, tensor.total_bytes(), source, [&](std::span<const std::byte> bytes) {
-      const Shard window{std::exchange(done, done + bytes.size()), bytes.size()};
-      if (!tensor.is_sliced) return memory_->write(tensor, window.offset, bytes);
-      const std::span<std::byte> staging = staging_for(window.count);
-      const std::size_t offset = cursor.offset();
-      const std::size_t own = cursor.advance(window, [&](std::size_t from, std::size_t to, std::size_t count) {
-        std::copy_n(&bytes[from], count, &staging[to]);
-      });
-      memory_->write(tensor, offset, staging.first(own));
+      take_slice(tensor, cursor, {std::exchange(done, done + bytes.size()), bytes.size()}, bytes);
     });
+  }
+
+  [[nodiscard]] Ranks everyone() const {
+    Ranks all(replica_->size());
+    std::iota(all.begin(), all.end(), std::size_t{0});
+    return all;
   }
 
  private:
   static void for_each_window(std::size_t bytes, FunctionRef<void(Shard)> visit) {
     for (std::size_t offset = 0; offset < bytes; offset += kBytes) visit({offset, std::min(kBytes, bytes - offset)});
+  }
+
+  /// Carries out the messages, and removes them.
+  void flush(std::vector<PointToPoint>& messages) const {
+    if (!messages.empty()) replica_->exchange(messages, purpose_);
+    messages.clear();
+  }
+
+  /// For a replica in `chain`, whose first has the `source`. It receives one window while it sends the one before.
+  void relay(const std::vector<std::size_t>& chain, std::size_t count, Source source, Sink sink) {
+    const auto place = std::ranges::find(chain, replica_->rank());
+    std::vector<PointToPoint> messages;
+    for_each_window(count, [&](Shard window) {
+      const auto bytes = window.offset / kBytes % 2 == 0 ? window_for(window.count) : staging_for(window.count);
+      if (place == chain.begin()) {
+        source(window.offset, bytes);
+      } else {
+        messages.push_back(PointToPoint::receive(bytes, static_cast<int>(place[-1])));
+      }
+      flush(messages);
+      sink(bytes);
+      if (place + 1 != chain.end()) messages.push_back(PointToPoint::send(bytes, static_cast<int>(place[1])));
+    });
+    flush(messages);
+  }
+
+  void take_slice(const ListedTensor& tensor, SliceCursor& cursor, Shard window, std::span<const std::byte> bytes) {
+    const std::span<std::byte> staging = staging_for(window.count);
+    const std::size_t offset = cursor.offset();
+    memory_->write(tensor, offset, staging.first(cursor.extract(window, bytes, staging.data())));
+  }
+
+  /// `scatter`, where `root` sends each replica its part of each window.
+  void send_slices(const ListedTensor& tensor, std::size_t root, Source source) {
+    const auto all_bounds = gather_encoded(*replica_, tensor.layout.bounds(), purpose_);
+    if (replica_->rank() != root) return receive_slice(tensor, root);
+    std::vector<SliceLayout> layouts;
+    std::vector<SliceCursor> cursors;
+    layouts.reserve(all_bounds.size());  // the cursors point into it
+    cursors.reserve(all_bounds.size());
+    for (const auto& bounds : all_bounds)
+      cursors.emplace_back(layouts.emplace_back(tensor.layout.with_bounds(bounds)), tensor.element_bytes());
+
+    std::vector<PointToPoint> messages;
+    for_each_window(tensor.total_bytes(), [&](Shard window) {
+      const std::span<std::byte> bytes = window_for(window.count);
+      source(window.offset, bytes);
+      take_slice(tensor, cursors[root], window, bytes);
+      std::span<std::byte> room;
+      for (std::size_t rank = 0; rank < cursors.size(); ++rank) {
+        const std::size_t count = rank == root ? 0 : cursors[rank].held_in(window);
+        if (count == 0) continue;
+        if (count > room.size()) {  // at the start, and where replicas have equal slices
+          flush(messages);
+          room = staging_for(window.count);
+        }
+        cursors[rank].extract(window, bytes, room.data());
+        messages.push_back(PointToPoint::send(room.first(count), static_cast<int>(rank)));
+        room = room.subspan(count);
+      }
+      flush(messages);
+    });
+  }
+
+  void receive_slice(const ListedTensor& tensor, std::size_t root) {
+    SliceCursor cursor{tensor};
+    for_each_window(tensor.total_bytes(), [&](Shard window) {
+      const std::size_t offset = cursor.offset();
+      const std::span<std::byte> own =
+          staging_for(cursor.advance(window, [](std::size_t, std::size_t, std::size_t) {}));
+      if (own.empty()) return;
+      replica_->exchange(std::array{PointToPoint::receive(own, static_cast<int>(root))}, purpose_);
+      memory_->write(tensor, offset, own);
+    });
   }
 
   /// Bytes of what this replica holds, in host memory. They are valid until the next call.
@@ -151,6 +293,10 @@ class WindowedTransfer {
     const std::size_t count = divide_up(bytes, sizeof(std::uint64_t));
     words_.resize(std::max(words_.size(), count));
     return std::span{words_}.first(count);
+  }
+
+  [[nodiscard]] std::span<std::byte> window_for(std::size_t bytes) {
+    return std::as_writable_bytes(words_for(bytes)).first(bytes);
   }
 
   [[nodiscard]] std::span<std::byte> staging_for(std::size_t bytes) {

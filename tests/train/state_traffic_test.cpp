@@ -1,0 +1,112 @@
+// A state's bytes go once to each replica that lacks them, and to no other. They are counted on the links.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstddef>
+#include <functional>
+#include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/commits.hpp>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/scratch.hpp"
+#include "support/traffic.hpp"
+#include "train/trials.hpp"
+
+namespace lockstep::test {
+namespace {
+
+constexpr std::size_t kTrafficFloats = 600'000;  // three windows
+
+/// Counts up from `first`.
+std::vector<float> counting_floats(std::size_t first, std::size_t count = kTrafficFloats) {
+  std::vector<float> values(count);
+  std::iota(values.begin(), values.end(), static_cast<float>(first));
+  return values;
+}
+
+/// What this worker receives in `work`, in hundredths of `kTrafficFloats` floats, rounded down.
+std::string percent_received(CpuReplica& replica, const std::function<void()>& work) {
+  return std::to_string(static_cast<int>(100 * bytes_received_in(replica, work) / (kTrafficFloats * sizeof(float))));
+}
+
+}  // namespace
+
+TEST_CASE("a State sends the chief's tensor only to the replicas that have another") {
+  const Body body = [](CpuReplica& replica) {
+    std::vector<float> same = counting_floats(5);
+    std::vector<float> mixed = counting_floats(replica.rank() % 2 == 0 ? 0 : 9);
+    const std::string percent = percent_received(
+        replica, [&] { const State state{replica, TensorList{}.replicated("same", same).replicated("mixed", mixed)}; });
+    expect(mixed == counting_floats(0));
+    return percent;
+  };
+  CHECK(Job{Layout::tcp(4), body}.finish() == std::vector<std::string>{"0", "100", "0", "100"});
+  CHECK(Job{Layout::mixed(), body}.finish() == std::vector<std::string>{"0", "0", "0", "0"});
+}
+
+TEST_CASE("restore sends each replica its own slice and bytes, and a replicated tensor only if it has another") {
+  const Scratch scratch;
+  const Body body = [&](CpuReplica& replica) {
+    const Shard shard = replica.shard_of(kTrafficFloats);
+    const auto rank = static_cast<std::size_t>(replica.rank());
+    std::vector<float> whole = counting_floats(1);
+    std::vector<float> slice = counting_floats(shard.offset, shard.count);
+    std::vector<float> own = counting_floats(rank, kTrafficFloats / 10);
+    Checkpoints checkpoints{{replica, TensorList{}
+                                          .replicated("whole", whole)
+                                          .sliced("slice", slice, Slice::runs({kTrafficFloats}, {shard}))
+                                          .own("own", own)},
+                            scratch.folder()};
+    checkpoints.save(1);
+    std::ranges::fill(slice, 0.0F);
+    std::ranges::fill(own, 0.0F);
+    if (rank == 0 || rank == 2) whole.back() = 0;
+    const std::string percent = percent_received(replica, [&] { expect(checkpoints.restore().has_value()); });
+    expect(whole == counting_floats(1) && slice == counting_floats(shard.offset, shard.count) &&
+           own == counting_floats(rank, own.size()));
+    return percent;
+  };
+  CHECK(Job{Layout::tcp(4), body}.finish() == std::vector<std::string>{"0", "35", "135", "35"});
+}
+
+TEST_CASE("after a loss the survivors are sent nothing of an unsharded commit, and a new worker what it lacks") {
+  const Ports ports{3};
+  const auto work = [&](std::size_t seat, bool dies) {
+    const Body body = [&](CpuReplica& replica) {
+      std::vector<float> frozen = counting_floats(0);
+      std::vector<float> trained(kTrafficFloats);
+      std::optional<Commits> commits;
+      std::optional<Restored> resumed;
+      const std::string percent = percent_received(replica, [&] {
+        commits.emplace(State{replica, TensorList{}.replicated("frozen", frozen).replicated("trained", trained)});
+        resumed = commits->resume();
+      });
+      if (resumed) {
+        expect(frozen == counting_floats(0) && trained == counting_floats(7));
+        Process::say(detail::text(percent, "% among ", replica.size()));
+        if (replica.size() == 3) return "done";
+      }
+      std::ranges::copy(counting_floats(7), trained.begin());
+      for (;;) {
+        commits->commit(1);
+        replica.barrier();
+        if (dies) static_cast<void>(::raise(SIGKILL));
+      }
+    };
+    return run_elastic(ports.addresses(), seat, true, {1, 256}, {.transport = Transport::tcp, .log = ignore_log}, body);
+  };
+  Process chief{[&] { return work(0, false); }};
+  Process other{[&] { return work(1, false); }};
+  const Process victim{[&] { return work(2, true); }};
+  for (Process* const survivor : {&chief, &other}) CHECK(survivor->next_line() == "0% among 2");
+  Process replacement{[&] { return work(2, false); }};
+  CHECK(lines_of(replacement.finish()) == std::vector<std::string>{"100% among 3", "done"});
+  for (Process* const survivor : {&chief, &other})
+    CHECK(lines_of(survivor->finish()) == std::vector<std::string>{"0% among 3", "done"});
+}
+
+}  // namespace lockstep::test
