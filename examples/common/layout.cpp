@@ -41,7 +41,14 @@ void add_layout_flags(Flags& flags, Layout& layout, Abilities abilities) {
             [&layout](const std::string& list) { layout.devices = devices_in(list); });
 }
 
+void add_elastic_flag(Flags& flags, Layout& layout) {
+  flags.add_switch("--elastic", layout.elastic,
+                   "Go on when workers are lost, and take new ones; implies --distribute multi");
+}
+
 void require_one_layout(const Layout& layout) {
+  if (layout.elastic && layout.distribute != "multi")
+    throw UsageError{"--elastic needs --distribute multi, since only processes can come and go"};
   if (layout.distribute == "single" && layout.replicas.value_or(1) != 1) {
     throw UsageError{"--replicas " + std::to_string(*layout.replicas) + " needs --distribute mirror or multi"};
   }

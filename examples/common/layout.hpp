@@ -25,6 +25,8 @@ struct Abilities {
 /// Adds `--distribute` and `--replicas`, and for GPUs `--devices`.
 void add_layout_flags(Flags& flags, Layout& layout, Abilities abilities = {});
 
+void add_elastic_flag(Flags& flags, Layout& layout);
+
 [[nodiscard]] inline bool joins_cluster(const Layout& layout) {
   return layout.distribute == "multi" || layout.distribute == "ps";
 }

@@ -35,8 +35,7 @@ void add_mode_flags(const Program& program, common::Flags& flags, Options& optio
   if (!program.uses_gpus) {
     flags.add_switch("--balance", options.balance, "Give each replica a part of the batch that suits its speed");
   }
-  flags.add_switch("--elastic", options.layout.elastic,
-                   "Go on when workers are lost, and take new ones; implies --distribute multi");
+  common::add_elastic_flag(flags, options.layout);
   add_choice(flags, "--input", options.input, {"idx", "tfrecord", "generator"},
              "IDX files by index, TFRecord files, or IDX files as a stream");
   flags.add_path("--write-tfrecords", "DIR", options.write_tfrecords,
@@ -99,9 +98,6 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
   }
   common::require_one_layout(options.layout);
   require_fit_for_servers(options);
-  if (options.layout.elastic && options.layout.distribute != "multi") {
-    throw common::UsageError{"--elastic needs --distribute multi, since only processes can come and go"};
-  }
   if (options.write_tfrecords.empty()) common::warn_if_cluster_is_ignored(options.layout);
   return options;
 }

@@ -75,7 +75,7 @@ int main(int argc, char** argv) {
     const std::optional<gpt::Options> options = gpt::parse_options(argc, argv);
     if (!options) return 0;
     const std::vector<gpt::Result> results = gpt::train_local_replicas(*options);
-    if (results.empty()) return 0;  // a ps task
+    if (results.empty()) return 0;  // a ps task, or a worker that only stood by
     if (results.front().was_preempted) return common::report_preemption("gpt", results.front().steps);
     common::require_same_hash(std::span{results});
     gpt::report(results.front(), options->json);

@@ -106,6 +106,7 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   Options options;
   Flags flags{"Trains a small GPT-style language model, on one device, many threads or many hosts."};
   common::add_layout_flags(flags, options.layout);
+  common::add_elastic_flag(flags, options.layout);
   flags.add_path("--text", "FILE", options.text, "Train on this text, with its bytes as tokens");
   flags.add_path("--tokens", "FILE", options.tokens,
                  "Train on these token files; with --text, where to keep its tokens");
@@ -142,6 +143,7 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   }
   if (!options.given.contains("--positions")) options.shape.positions = options.shape.context;
 
+  if (options.layout.elastic && !flags.was_given("--distribute")) options.layout.distribute = "multi";
   common::require_one_layout(options.layout);
   if (options.init_from.empty()) require_a_model(options.shape);
   if (options.text.empty() && options.tokens.empty()) throw UsageError{"give --text FILE or --tokens FILE to train on"};

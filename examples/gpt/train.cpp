@@ -199,6 +199,8 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
       recovery.save(step, training.position());
       break;
     }
+  } else if (recovery.has_resumed()) {
+    recovery.save(recovery.start().step, recovery.start().position);  // the last step may only have been committed
   }
   result.tokens_per_second = progress.tokens_per_second();
   if (result.was_preempted) return result;

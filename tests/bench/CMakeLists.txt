@@ -45,6 +45,12 @@ endforeach()
 set_tests_properties(checkpoint_bench records_bench
                      PROPERTIES ENVIRONMENT "ASAN_OPTIONS=quarantine_size_mb=0:detect_stack_use_after_return=0")
 
+if(TARGET elastic_bench_worker)
+  add_test(NAME elastic_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/run" elastic --state-mb 1)
+  set_tests_properties(elastic_bench PROPERTIES LABELS bench ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin"
+                       PASS_REGULAR_EXPRESSION "plain +[1-9][0-9 ]+\nsharded +[1-9][0-9 ]+\n")
+endif()
+
 if(TARGET reproducible_bench_worker)
   add_test(NAME reproducible_bench
            COMMAND "${PROJECT_SOURCE_DIR}/bench/run" reproducible --rounds 1 --steps 1 --global-batch 8)

@@ -37,7 +37,8 @@ lockstep_example_test(gpt_runs examples gpt_runs_test.sh gpt)
 lockstep_example_test(gpt_export examples gpt_export_test.sh gpt)
 lockstep_example_test(gpt_training "examples;training" gpt_training_test.sh gpt)
 lockstep_example_test(gpt_kill "examples;training" gpt_kill_test.sh gpt)
-set_tests_properties(examples.gpt_training examples.gpt_kill PROPERTIES PROCESSORS 2)
+lockstep_example_test(gpt_elastic "examples;training" gpt_elastic_test.sh gpt)
+set_tests_properties(examples.gpt_training examples.gpt_kill examples.gpt_elastic PROPERTIES PROCESSORS 2)
 
 # The mirror run leaves its hash in this file, and the other runs with two replicas must match it.
 set(hash_file "${CMAKE_CURRENT_BINARY_DIR}/two_replicas.hash")
