@@ -10,6 +10,7 @@
 #include <lockstep/core/require_same.hpp>
 #include <lockstep/strategy/elastic_mirrored.hpp>
 #include <lockstep/strategy/one_device.hpp>
+#include <lockstep/train/group.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -112,6 +113,15 @@ TEST_CASE("host_rank counts the replicas of a computer, whatever the transport")
             return run_worker(addresses, rank, {.replicas = rank == 0 ? 2 : 1, .log = ignore_log}, place_on_host);
           }};
   CHECK(job.finish() == std::vector<std::string>{"0/3", "1/3", "0/1", "2/3"});
+}
+
+TEST_CASE("a model that spans processes has no place on its host, and no groups, unless it says so") {
+  ReplicaWithContext own{{}};
+  CpuReplica replica{own};
+  CHECK_THROWS_AS(static_cast<void>(own.host_size()), ConfigError);
+  CHECK_THROWS_AS(static_cast<void>(replica.host_rank()), ConfigError);
+  CHECK_THROWS_AS(replica.send(1, 1), ConfigError);
+  CHECK_THROWS_AS(static_cast<void>(replica.split(0)), ConfigError);
 }
 
 TEST_CASE("require_same passes the same settings in any order and of any integer type") {

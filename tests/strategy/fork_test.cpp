@@ -130,6 +130,24 @@ TEST_CASE("a forked child's collectives are refused") {
   }
 }
 
+TEST_CASE("a forked child can read a buffer that workers share, and cannot write to it") {
+  const auto body = [](CpuReplica& replica) {
+    auto shared = allocate<int>(replica, 1);
+    shared[0] = 7;
+    const pid_t child = fork_child();
+    if (child == 0) {
+      // The kernel reports what would be a signal for a store of the child's own.
+      const bool is_refused = ::syscall(SYS_getrandom, shared.data(), sizeof(int), 0) < 0;
+      ::_exit(is_refused && shared[0] == 7 ? 0 : 1);
+    }
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    replica.all_reduce(shared);
+    return text(status, " ", shared[0]);
+  };
+  check_all(Job{Layout::processes(2), body}.finish(), 2, "0 14");
+}
+
 TEST_CASE("a child that holds a dead worker's sockets open hides its death only up to the liveness limit") {
   constexpr auto liveness = 2s;
   const Gate released;

@@ -25,9 +25,12 @@ class AnyReplica : public ReplicaInterface<AnyReplica<D>> {
   AnyReplica(R& replica)  // NOLINT(google-explicit-constructor): a view converts implicitly
       : erased_{detail::ErasedReplica::of<detail::AnyElement>(replica)},
         device_{&replica.device()},
-        local_size_{replica.local_size()},
-        host_rank_{replica.host_rank()},
-        host_size_{replica.host_size()} {}
+        local_size_{replica.local_size()} {
+    if constexpr (!std::same_as<decltype(&R::host_rank), decltype(&ReplicaInterface<R>::host_rank)>) {
+      host_rank_ = replica.host_rank();
+      host_size_ = replica.host_size();
+    }
+  }
 
   /// @name The members of `Replica`, each that of the replica referred to.
   /// @{
@@ -35,8 +38,12 @@ class AnyReplica : public ReplicaInterface<AnyReplica<D>> {
   [[nodiscard]] int size() const noexcept { return static_cast<int>(erased_.size()); }
   [[nodiscard]] int local_rank() const noexcept { return static_cast<int>(erased_.local_rank()); }
   [[nodiscard]] int local_size() const noexcept { return local_size_; }
-  [[nodiscard]] int host_rank() const noexcept { return host_rank_; }
-  [[nodiscard]] int host_size() const noexcept { return host_size_; }
+  [[nodiscard]] int host_rank() const {
+    return host_size_ != 0 ? host_rank_ : ReplicaInterface<AnyReplica>::host_rank();
+  }
+  [[nodiscard]] int host_size() const {
+    return host_size_ != 0 ? host_size_ : ReplicaInterface<AnyReplica>::host_size();
+  }
   [[nodiscard]] D& device() noexcept { return *device_; }
   [[nodiscard]] Context* context() const noexcept { return erased_.context(); }
   void execute(const Request& request) { erased_.execute(request); }
@@ -49,8 +56,8 @@ class AnyReplica : public ReplicaInterface<AnyReplica<D>> {
   detail::ErasedReplica erased_;
   D* device_;
   int local_size_;
-  int host_rank_;
-  int host_size_;
+  int host_rank_ = 0;
+  int host_size_ = 0;  // zero if the replica has none of its own
 };
 
 namespace detail {

@@ -56,11 +56,11 @@ class ReplicaInterface : public MessageInterface<Derived> {
   [[nodiscard]] bool is_chief() const { return self().rank() == 0; }
 
   /// This replica's place among those on its computer, in rank order, and how many those are: for work that each
-  /// computer does once, such as a download. `local_rank()` counts only within the process. A model of your own that
-  /// spans processes hides these two.
-  [[nodiscard]] int host_rank() const { return self().local_rank(); }
+  /// computer does once, such as a download. `local_rank()` counts only within the process.
+  /// @throws ConfigError for a model of your own that spans processes, unless it hides these two.
+  [[nodiscard]] int host_rank() const { return in_one_process().local_rank(); }
   /// See `host_rank`.
-  [[nodiscard]] int host_size() const { return self().local_size(); }
+  [[nodiscard]] int host_size() const { return in_one_process().local_size(); }
 
   /// The replica's `Context`. Null for a model of your own, unless it hides this with one that returns its own.
   [[nodiscard]] Context* context() const noexcept { return nullptr; }
@@ -293,6 +293,11 @@ class ReplicaInterface : public MessageInterface<Derived> {
   [[nodiscard]] const Derived& self() const { return static_cast<const Derived&>(*this); }
   [[nodiscard]] std::size_t replica_count() const { return static_cast<std::size_t>(self().size()); }
   [[nodiscard]] std::size_t own_index() const { return static_cast<std::size_t>(self().rank()); }
+
+  [[nodiscard]] const Derived& in_one_process() const {
+    if (self().local_size() == self().size()) return self();
+    throw ConfigError{"this model of Replica spans processes, so it needs a host_rank() and a host_size() of its own"};
+  }
 
   template <class Reduced>
   void submit(const Request& request) {

@@ -9,6 +9,7 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/cpu/detail/private_memory.hpp>
+#include <lockstep/cpu/detail/shared_mappings.hpp>
 #include <new>
 
 namespace lockstep::detail {
@@ -21,11 +22,17 @@ void require_memory(std::size_t bytes) {
 }
 
 std::shared_ptr<std::byte> map_memory(std::size_t bytes, int file) {
+  SharedMappings* const shared = file < 0 ? nullptr : &SharedMappings::instance();
   const int flags = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
   void* const start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
   if (start == MAP_FAILED) throw Error{text("cannot map ", bytes, " bytes of memory: ", error_text(errno))};
   ::madvise(start, bytes, MADV_HUGEPAGE);  // a hint: fewer TLB misses where the system allows it
-  return {static_cast<std::byte*>(start), [bytes](std::byte* memory) { ::munmap(memory, bytes); }};
+  std::shared_ptr<std::byte> mapping{static_cast<std::byte*>(start), [bytes, shared](std::byte* memory) {
+                                       if (shared != nullptr) shared->remove(memory);
+                                       ::munmap(memory, bytes);
+                                     }};
+  if (shared != nullptr) shared->add(start, bytes);
+  return mapping;
 }
 
 std::shared_ptr<std::byte> allocate_private(std::size_t bytes) {
