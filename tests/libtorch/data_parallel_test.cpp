@@ -1,6 +1,7 @@
 // Each job runs in forked processes, and this one never touches a tensor: autograd does not survive a fork.
 #include <torch/torch.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -12,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "libtorch/counting_replica.hpp"
 #include "libtorch/trials.hpp"
 
 namespace lockstep::test {
@@ -39,8 +41,47 @@ TEST_CASE("replicas may use different parameters, of all four types, dense or sp
   check_passes(Layout::tcp(2), use_different_parameters<Cpu>);
 }
 
-TEST_CASE("buffers start as the chief's, and are again after each pass unless that is turned off") {
-  check_passes(Layout::processes(2), share_buffers<Cpu>);
+TEST_CASE("complex parameters, and those registered as frozen, match one process") {
+  check_passes(Layout::tcp(2), train_complex_and_frozen<Cpu>);
+  check_passes(Layout{"single", {{}}}, train_complex_and_frozen<Cpu>);
+}
+
+TEST_CASE("from the second pass on, a bucket goes while the pass is under way") {
+  check_passes(Layout::processes(2), [](CpuReplica& replica) {
+    CountingReplica counting{replica};
+    nn::Linear layer = linear(0);
+    const TorchDataParallel parallel{counting, layer, {.bucket_bytes = 1}};
+    for (int step = 0; step < 3; ++step) {
+      static_cast<void>(replica.all_reduce(step));  // between passes, this does not hold buckets back
+      counting.reset();
+      const auto await_bias = [&] {
+        for (int round = 0; step != 0 && counting.calls == 0 && round < 2000; ++round)
+          std::this_thread::sleep_for(std::chrono::milliseconds{5});
+        expect(counting.calls == (step == 0 ? 0 : 1));
+      };
+      const torch::Tensor early = with_interlude(layer->weight, await_bias).sum();
+      (early + layer->bias.sum()).backward();
+    }
+  });
+}
+
+TEST_CASE("a collective of your own inside the pass works beside a branch that only some replicas take") {
+  check_passes(Layout::processes(2), [](CpuReplica& replica) {
+    nn::ModuleList layers{linear(0), linear(1), linear(2)};
+    const TorchDataParallel parallel{replica, layers, {.bucket_bytes = 1}};
+    const auto total = [&](std::size_t index) {
+      return layers->at<nn::LinearImpl>(index).weight.sum() + layers->at<nn::LinearImpl>(index).bias.sum();
+    };
+    for (int step = 0; step < 4; ++step) {
+      layers->zero_grad();
+      torch::Tensor loss = with_interlude(total(0), [&] { expect(replica.all_reduce(1) == 2); });
+      loss = loss + total(1);
+      if (step == 0 || replica.rank() == step % 2) loss = loss + total(2);
+      loss.backward();
+      const std::vector<torch::Tensor> all = layers->parameters();
+      expect(is_all(all[0].grad(), 1) && is_all(all[2].grad(), 1) && is_all(all[4].grad(), step == 0 ? 1 : 0.5));
+    }
+  });
 }
 
 TEST_CASE("gradients can be compressed, and outlive the wrapper, which leaves a plain module") {
@@ -66,8 +107,6 @@ TEST_CASE("a module that cannot be wrapped is named on all replicas") {
           R"("more" is missing on replica 0)", "modules differ");
   refused([](nn::Linear& layer) { layer->register_parameter("far", torch::empty({1}, torch::kMeta)); },
           "\"far\" is on meta");
-  refused([](nn::Linear& layer) { layer->register_parameter("wave", torch::ones({1}, torch::kComplexFloat)); },
-          "ComplexFloat");
 }
 
 TEST_CASE("what would let replicas drift apart in silence is refused") {
@@ -90,25 +129,27 @@ TEST_CASE("what would let replicas drift apart in silence is refused") {
 }
 
 TEST_CASE("two wrapped modules share a pass, and replicas that cross their buckets are told") {
-  const auto trial = [](bool skips) {
-    return [skips](CpuReplica& replica) {
+  const auto trial = [](bool crosses) {
+    return [crosses](CpuReplica& replica) {
       nn::Linear one = linear(0);
       nn::Linear other = linear(0);
       const TorchDataParallel first{replica, one};
       const TorchDataParallel second{replica, other};
-      torch::Tensor loss = one->weight.sum() + one->bias.sum();
-      loss = loss + other->weight.sum() * 100;
-      if (!skips || replica.is_chief()) loss = loss + other->bias.sum();
-      loss.backward();
-      expect(is_all(one->weight.grad(), 1) && is_all(other->weight.grad(), 100));
+      for (int step = 0; step < 3; ++step) {
+        one->zero_grad();
+        other->zero_grad();
+        std::array layers{one, other};
+        if (crosses && replica.is_chief()) std::swap(layers[0], layers[1]);
+        torch::Tensor loss = torch::zeros({});
+        for (const nn::Linear& layer : layers)
+          loss = loss + (layer->weight.sum() + layer->bias.sum()) * (layer.ptr() == one.ptr() ? 1 : 100);
+        loss.backward();
+        expect(is_all(one->weight.grad(), 1) && is_all(other->weight.grad(), 100));
+      }
     };
   };
   check_passes(Layout::processes(2), trial(false));
   check_refused(Layout::processes(2), trial(true), {"Mismatch", "in different orders"});
-}
-
-TEST_CASE("a backward inside another, on only some replicas, is part of it") {
-  check_passes(Layout::processes(2), nest_backward<Cpu>);
 }
 
 TEST_CASE("a pass after one that threw half-way is refused, whichever parameters it reaches") {

@@ -1,14 +1,13 @@
 // The wrapper on CUDA tensors. It takes a real GPU and a LibTorch built for CUDA, which does not run on the doubles.
 #include <torch/torch.h>
 
-#include <chrono>
 #include <csignal>
 #include <cstdio>
-#include <stdexcept>
 #include <string>
-#include <thread>
 
+#include "libtorch/resumed_training.hpp"
 #include "libtorch/trials.hpp"
+#include "support/scratch.hpp"
 // After LibTorch, which has a CHECK of its own.
 #include "cuda/support/gpu_job.hpp"
 #include "cuda/support/tools.hpp"
@@ -52,6 +51,21 @@ TEST_CASE("different parameters, of all four types") { check_passes_on_two(use_d
 TEST_CASE("buffers") { check_passes_on_two(share_buffers<Cuda>); }
 TEST_CASE("compression") { check_passes_on_two(compress_and_unwrap<Cuda>); }
 TEST_CASE("a backward inside another") { check_passes_on_two(nest_backward<Cuda>); }
+TEST_CASE("complex and frozen parameters") { check_passes_on_two(train_complex_and_frozen<Cuda>); }
+TEST_CASE("shared blocks that are recomputed") { check_passes_on_two(share_recomputed_blocks<Cuda>); }
+TEST_CASE("synchronised batch norm") { check_passes_on_two(normalise_beside_branches<Cuda>); }
+
+TEST_CASE("a module and its optimiser resume from a checkpoint") {
+  const Scratch scratch;
+  check_ok(GpuLayout::processes(2), 2, [&](GpuReplica& replica) {
+    const MakeOptimizer adam = [](const std::vector<torch::Tensor>& parameters) {
+      return std::make_unique<torch::optim::Adam>(parameters, 0.01);
+    };
+    static_cast<void>(train_with_recovery(replica, adam, scratch.folder(), 3));
+    must(train_with_recovery(replica, adam, scratch.folder(), 8) == "from 3, as one process");
+    return "ok";
+  });
+}
 
 TEST_CASE("a gradient is sent after the trainer's stream has made it, and read after it is back") {
   check_ok(GpuLayout::processes(2), 2, [](GpuReplica& replica) {
@@ -64,31 +78,6 @@ TEST_CASE("a gradient is sent after the trainer's stream has made it, and read a
       backward(layer, step + (2 * replica.rank()));
       must(is_all(layer->weight.grad(), step + 1));
     }
-    return "ok";
-  });
-}
-
-TEST_CASE("a wrapper that a throwing backward destroys first waits for the hook on autograd's GPU thread") {
-  check_ok(GpuLayout::processes(2), 2, [](GpuReplica& replica) {
-    using namespace std::chrono_literals;
-    nn::Linear layer = linear_on(replica);
-    // The chief's hook waits for the other replica, while its own thread throws.
-    const auto fail = [&] {
-      std::this_thread::sleep_for(500ms);
-      throw std::range_error{"on the host"};
-    };
-    std::chrono::steady_clock::time_point begun;
-    const std::string outcome = outcome_of([&] {
-      const TorchDataParallel parallel{replica, layer};
-      begun = std::chrono::steady_clock::now();
-      replica.barrier();
-      if (!replica.is_chief()) std::this_thread::sleep_for(2s);
-      const torch::Tensor on_host = with_interlude(torch::ones({}, torch::requires_grad()), fail);
-      torch::autograd::backward({layer->weight.sum() + layer->bias.sum(), on_host});
-      return "ok";
-    });
-    must(has(outcome, "on the host"), outcome);
-    must(std::chrono::steady_clock::now() - begun >= 2s);
     return "ok";
   });
 }

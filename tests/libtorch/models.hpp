@@ -3,6 +3,7 @@
 
 #include <torch/torch.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -10,6 +11,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <utility>
 
 namespace lockstep::test {
 
@@ -100,6 +102,46 @@ inline torch::Tensor with_interlude(const torch::Tensor& tensor, const std::func
     inside();
   });
   return copy;
+}
+
+using Block = std::function<torch::Tensor(const torch::Tensor&)>;
+
+/// Keeps none of a block's activations, and runs it again in a `backward()` inside the outer one.
+struct Recomputed : torch::autograd::Function<Recomputed> {
+  struct Held : torch::CustomClassHolder {
+    Block block;
+  };
+
+  static torch::Tensor forward(torch::autograd::AutogradContext* context, const torch::Tensor& input, Block block) {
+    const auto held = c10::make_intrusive<Held>();
+    held->block = std::move(block);
+    context->saved_data["block"] = c10::IValue::make_capsule(held);
+    context->save_for_backward({input});
+    return held->block(input);
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const torch::AutoGradMode recording{true};
+    const torch::Tensor input = context->get_saved_variables().front().detach().requires_grad_();
+    const auto held = c10::static_intrusive_pointer_cast<Held>(context->saved_data["block"].toCapsule());
+    held->block(input).backward(gradients.front());
+    return {input.grad(), {}};
+  }
+};
+
+/// Values that depend only on the arguments, whatever other threads draw.
+inline torch::Tensor pattern(torch::IntArrayRef shape, int seed) {
+  return torch::arange(c10::multiply_integers(shape)).square().mul(0.37).add(seed).sin().view(shape);
+}
+
+/// Whether the same parameters of both have gradients, and those are close.
+inline bool has_gradients_of(const nn::Module& one, const nn::Module& other) {
+  const auto others = other.parameters();
+  return std::ranges::equal(one.parameters(), others, [](const torch::Tensor& own, const torch::Tensor& theirs) {
+    if (!own.grad().defined() || !theirs.grad().defined()) return own.grad().defined() == theirs.grad().defined();
+    return own.grad().allclose(theirs.grad(), 1e-4, 1e-5);
+  });
 }
 
 }  // namespace lockstep::test

@@ -1,9 +1,12 @@
-// What a wrapped module must do on every device. All but the first take two replicas.
+// What a wrapped module must do on every device. Most take two replicas.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "libtorch/models.hpp"
@@ -124,6 +127,113 @@ void nest_backward(AnyReplica<D>& replica) {
       with_interlude(outer->weight, [&] { replica.is_chief() ? backward(inner, 4) : void(); }).sum();
   (early + outer->bias.sum() * (replica.rank() + 1)).backward();
   expect(is_all(outer->weight.grad(), 1) && is_all(outer->bias.grad(), 1.5) && is_all(inner->weight.grad(), 2));
+}
+
+/// For some steps, checks the wrapped module's gradients against a plain one's for the mean of all replicas' losses.
+/// `make` takes a seed, and `loss` the module, a rank and the step.
+template <Device D, class Make, class Loss>
+void expect_mean_gradients(AnyReplica<D>& replica, const Make& make, const Loss& loss, int steps = 4) {
+  const auto wrapped = seeded(replica.rank(), make);
+  const auto plain = seeded(0, make);
+  for (const auto& each : {wrapped, plain}) each->to(detail::torch_device_of(replica));
+  const TorchDataParallel parallel{replica, *wrapped, {.bucket_bytes = 1}};
+  for (int step = 0; step < steps; ++step) {
+    for (const auto& each : {wrapped, plain}) each->zero_grad(step % 2 == 0);
+    loss(*wrapped, replica.rank(), step).backward();
+    for (int rank = 0; rank < replica.size(); ++rank) (loss(*plain, rank, step) / replica.size()).backward();
+    expect(has_gradients_of(*wrapped, *plain));
+  }
+}
+
+template <Device D>
+void train_complex_and_frozen(AnyReplica<D>& replica) {
+  struct Spectral : nn::Module {
+    torch::Tensor gain = register_parameter("gain", torch::randn({3}));  // odd, before the complex ones
+    torch::Tensor table = register_parameter("table", torch::randn({3}), false);
+    torch::Tensor order = register_parameter("order", torch::randperm(3), false);
+    torch::Tensor mix = register_parameter("mix", torch::randn({3, 3}, torch::kComplexFloat));
+    torch::Tensor phase = register_parameter("phase", torch::randn({3}, torch::kComplexDouble));
+  };
+  expect_mean_gradients(
+      replica, [] { return std::make_shared<Spectral>(); },
+      [](Spectral& net, int rank, int step) {
+        const torch::Tensor signal = pattern({3}, rank + (7 * step)).to(net.gain.device()) * net.gain + net.table;
+        return ((net.mix.conj() * signal.index_select(0, net.order)).sum(1) * net.phase + 1).abs().sum();
+      });
+}
+
+/// The last block is also used directly. In step 2 one replica uses the blocks more often than ever before.
+template <Device D>
+void share_recomputed_blocks(AnyReplica<D>& replica) {
+  struct Shared : nn::Module {
+    nn::Linear rare = register_module("rare", nn::Linear{3, 3});
+    nn::Linear block = register_module("block", nn::Linear{3, 3});
+    nn::Linear head = register_module("head", nn::Linear{3, 3});
+  };
+  const auto loss = [](Shared& net, int rank, int step) {
+    torch::Tensor x = pattern({2, 3}, rank + (7 * step)).to(net.head->bias.device()).requires_grad_();
+    const Block both = [&net](const torch::Tensor& input) { return net.head(net.block(input).tanh()); };
+    const Block nested = [both](const torch::Tensor& input) { return Recomputed::apply(input, both).tanh(); };
+    for (int use = 0; use < (step == 2 && rank == 1 ? 4 : 2); ++use) x = Recomputed::apply(x, use == 1 ? nested : both);
+    return net.head(step < 3 ? net.rare(x) : x).square().sum();
+  };
+  expect_mean_gradients(replica, [] { return std::make_shared<Shared>(); }, loss, 5);
+}
+
+/// Replica `r` has `2 r + 1` examples, or in step 2 the chief none. A stem before the norms and a head after them are
+/// each used by one replica in turn.
+template <Device D>
+void normalise_beside_branches(AnyReplica<D>& replica) {
+  struct Normed : nn::Module {
+    Normed(nn::AnyModule planes, nn::AnyModule rows) {
+      trunk->push_back(std::move(planes));
+      trunk->extend(*nn::Sequential{nn::Tanh{}, nn::Flatten{}, nn::Linear{18, 5}});
+      trunk->push_back(std::move(rows));
+    }
+    nn::Sequential trunk = register_module("trunk", nn::Sequential{});
+    nn::Linear head = register_module("head", nn::Linear{5, 5});
+    nn::Conv2d stem = register_module("stem", nn::Conv2d{2, 2, 1});
+  };
+  const auto bare = nn::BatchNormOptions{5}.affine(false).momentum(std::nullopt);
+  const auto wrapped = seeded(0, [&] {
+    return std::make_shared<Normed>(nn::AnyModule{TorchSyncBatchNorm{replica, 2}},
+                                    nn::AnyModule{TorchSyncBatchNorm{replica, bare}});
+  });
+  const auto plain = seeded(0, [&] {
+    return std::make_shared<Normed>(nn::AnyModule{nn::BatchNorm2d{2}}, nn::AnyModule{nn::BatchNorm1d{bare}});
+  });
+  const torch::Device device = detail::torch_device_of(replica);
+  for (const auto& each : {wrapped, plain}) each->to(device);
+  const TorchDataParallel parallel{replica, *wrapped, {.bucket_bytes = 1, .broadcast_buffers = false}};
+
+  for (int step = 0; step < 4; ++step) {
+    const auto rows_of = [&](int rank) { return step == 2 && rank == 0 ? 0 : (2 * rank) + 1; };
+    const auto input_of = [&](Normed& net, int rank) {
+      const torch::Tensor images = pattern({rows_of(rank), 2, 3, 3}, rank + (7 * step)).to(device) * (rank + 1) + 3;
+      return rank == step % replica.size() ? net.stem(images) : images;
+    };
+    const auto loss_of = [&](Normed& net, const torch::Tensor& features, int rank) {
+      const torch::Tensor output = rank == (step + 1) % replica.size() ? net.head(features) : features;
+      return (output * pattern(output.sizes(), rank).to(device)).sum();
+    };
+    for (const auto& each : {wrapped, plain}) each->zero_grad();
+    loss_of(*wrapped, wrapped->trunk->forward(input_of(*wrapped, replica.rank())), replica.rank()).backward();
+
+    std::vector<torch::Tensor> inputs;
+    for (int rank = 0; rank < replica.size(); ++rank) inputs.push_back(input_of(*plain, rank));
+    const torch::Tensor features = plain->trunk->forward(torch::cat(inputs));
+    torch::Tensor total = torch::zeros({}, device);
+    for (int rank = 0, first = 0; rank < replica.size(); first += rows_of(rank++))
+      total = total + loss_of(*plain, features.narrow(0, first, rows_of(rank)), rank);
+    (total / replica.size()).backward();
+    expect(has_gradients_of(*wrapped, *plain));
+  }
+  expect(std::ranges::equal(
+      wrapped->buffers(), plain->buffers(),
+      [](const torch::Tensor& own, const torch::Tensor& theirs) { return own.allclose(theirs, 1e-4, 1e-6); }));
+  for (const auto& each : {wrapped, plain}) each->eval();
+  const torch::Tensor images = pattern({2, 2, 3, 3}, 0).to(device);
+  if (replica.is_chief()) expect(wrapped->trunk->forward(images).allclose(plain->trunk->forward(images), 1e-4, 1e-5));
 }
 
 }  // namespace lockstep::test

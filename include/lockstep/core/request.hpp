@@ -59,6 +59,8 @@ enum class Purpose : std::uint8_t {
   make_buckets,
   sparse_rows,
   wrap_module,
+  end_of_backward,
+  sync_batch_norm,
   commit,
   resume,
   profile,

@@ -3,3 +3,4 @@
 
 #include <lockstep/interop/torch/data_parallel.hpp>
 #include <lockstep/interop/torch/sampler.hpp>
+#include <lockstep/interop/torch/sync_batch_norm.hpp>

@@ -18,7 +18,8 @@ namespace lockstep {
 namespace detail {
 
 LOCKSTEP_DECL std::size_t pool_statistics(const ErasedReplica& replica, std::span<double> means,
-                                          std::span<double> variances, Count own_count);
+                                          std::span<double> variances, Count own_count,
+                                          Purpose purpose = Purpose::as_named);
 
 /// The same by way of double.
 template <Replica R, class T>

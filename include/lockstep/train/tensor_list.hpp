@@ -63,7 +63,7 @@ class TensorList {
   /// A row-major tensor that is the same on all replicas. `shape` is a braced list or a range of integers.
   template <class M>
   TensorList& replicated(std::string_view name, M&& values, Axes shape) {
-    return add(name, erased<M>(values), Slice{detail::SliceLayout::whole(std::move(shape.values))}, false);
+    return add_whole(name, erased<M>(values), std::move(shape));
   }
 
   /// The same, with one axis; or for a single number in host memory, with none.
@@ -95,6 +95,14 @@ class TensorList {
 
  private:
   friend class State;
+
+  /// `replicated`, for an adapter whose tensors have their element type only at run time.
+  friend void add_replicated(TensorList& list, std::string_view name, const detail::ErasedTensor& tensor, Axes shape) {
+    list.add_whole(name, tensor, std::move(shape));
+  }
+  TensorList& add_whole(std::string_view name, const detail::ErasedTensor& tensor, Axes shape) {
+    return add(name, tensor, Slice{detail::SliceLayout::whole(std::move(shape.values))}, false);
+  }
 
   template <class T>
   [[nodiscard]] static detail::OwnObject erased_object(T& object) {

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdint>
 #include <lockstep/base/config.hpp>
 
 namespace lockstep {
@@ -14,7 +15,8 @@ namespace detail {
 
 /// The thread that is in a call on a replica. Aligned so that two replicas' share no cache line.
 struct alignas(128) Caller {
-  std::atomic<pthread_t> thread{};  ///< Zero if there is none.
+  std::atomic<pthread_t> thread{};        ///< Zero if there is none.
+  std::atomic<std::uint64_t> entries{0};  ///< How often one has entered.
 };
 
 /// Whether this thread is in a data set's source or map. Replicas get there at different times and unequally often.

@@ -145,6 +145,10 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
       return describe_arguments(call) + " of a SparseRows";
     case Purpose::wrap_module:
       return "the making of a TorchDataParallel";
+    case Purpose::end_of_backward:
+      return "the end of backward() in a TorchDataParallel";
+    case Purpose::sync_batch_norm:
+      return describe_arguments(call) + " of a TorchSyncBatchNorm";
     case Purpose::profile:
       return "the gathering of the trace or the summary";
     case Purpose::preemption:

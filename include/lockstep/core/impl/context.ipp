@@ -53,6 +53,7 @@ detail::CallGuard::CallGuard(const Context& context) {
   pthread_t inside{};
   if (context.caller->thread.compare_exchange_strong(inside, self, std::memory_order_acquire)) [[likely]] {
     caller_ = context.caller.get();
+    caller_->entries.store(caller_->entries.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   } else if (inside != self) {
     refuse_second_thread(*context.health);
   }

@@ -46,6 +46,10 @@ class WatchedSpan {
   WatchedSpan() = default;
   explicit WatchedSpan(RawSpan given) noexcept : given_{given} {}
 
+  /// Asks `locate` where the memory of `owner` is, and keeps that alive.
+  WatchedSpan(const std::shared_ptr<void>& owner, RawSpan (*locate)(void*, std::size_t))
+      : given_{locate(owner.get(), 0)}, owner_{owner.get()}, locate_{locate}, kept_{owner} {}
+
   /// `given` is the memory of `values`, whose type as a forwarding reference is `M`.
   template <class M>
   [[nodiscard]] static WatchedSpan of([[maybe_unused]] std::remove_reference_t<M>& values, RawSpan given) noexcept {
@@ -94,6 +98,7 @@ class WatchedSpan {
   void* owner_ = nullptr;
   std::size_t index_ = 0;
   RawSpan (*locate_)(void*, std::size_t) = nullptr;
+  std::shared_ptr<void> kept_;
 };
 
 /// A parameter that takes whatever converts to `Span`, or a braced pointer and count.

@@ -25,11 +25,15 @@ class TorchGradients {
                                            const BucketOptions& options) {
     TorchGradients gradients;
     gradients.slots_.resize(parameters.size());
-    gradients.add<float, W>(replica, parameters, torch::kFloat, options);
+    // Complex gradients are reduced as pairs, in buckets of their own, which keeps them aligned.
+    for (const auto type : {torch::kFloat, torch::kComplexFloat})
+      gradients.add<float, W>(replica, parameters, type, options);
     BucketOptions exact = options;  // only floats can be compressed
     exact.wire.reset();
-    gradients.add<double, Wire::exact>(replica, parameters, torch::kDouble, exact);
-    gradients.add<fp16, Wire::exact>(replica, parameters, torch::kHalf, exact);
+    for (const auto type : {torch::kDouble, torch::kComplexDouble})
+      gradients.add<double, Wire::exact>(replica, parameters, type, exact);
+    for (const auto type : {torch::kHalf, torch::kComplexHalf})
+      gradients.add<fp16, Wire::exact>(replica, parameters, type, exact);
     gradients.add<bf16, Wire::exact>(replica, parameters, torch::kBFloat16, exact);
     return gradients;
   }
@@ -78,7 +82,7 @@ class TorchGradients {
     for (std::size_t place = 0; place < parameters.size(); ++place) {
       if (parameters[place].tensor.scalar_type() != type) continue;
       members.push_back(place);
-      sizes.push_back(static_cast<std::size_t>(parameters[place].tensor.numel()));
+      sizes.push_back(parameters[place].tensor.nbytes() / sizeof(T));
     }
     if (members.empty()) return;
 

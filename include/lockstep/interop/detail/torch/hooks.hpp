@@ -28,12 +28,18 @@ class GradientHooks {
     switch_->is_on = false;
   }
 
+  /// `action`, as a function that is switched off with the hooks, and never runs beside one.
+  [[nodiscard]] std::function<void()> guarded(std::function<void()> action) const {
+    return [shared = switch_, action = std::move(action)] { shared->run(action); };
+  }
+
   void add(const torch::Tensor& parameter, std::function<void()> action) {
     torch::autograd::impl::set_post_acc_grad_hooks(parameter, std::make_unique<Hook>(switch_, std::move(action)));
   }
 
   /// A tensor has room for one hook.
   [[nodiscard]] static bool is_taken(const torch::Tensor& parameter) {
+    if (torch::autograd::impl::get_autograd_meta(parameter) == nullptr) return false;  // it has always been frozen
     const auto& hook = torch::autograd::impl::post_acc_grad_hooks(parameter);
     const auto* const own = dynamic_cast<const Hook*>(hook.get());
     return own == nullptr ? hook != nullptr : own->is_on();
@@ -41,6 +47,11 @@ class GradientHooks {
 
  private:
   struct Switch {
+    void run(const std::function<void()>& action) {
+      const std::scoped_lock lock{mutex};
+      if (is_on) action();
+    }
+
     std::mutex mutex;
     bool is_on = true;
   };
@@ -50,10 +61,7 @@ class GradientHooks {
     Hook(std::shared_ptr<Switch> shared, std::function<void()> action)
         : switch_{std::move(shared)}, action_{std::move(action)} {}
 
-    void operator()(const torch::Tensor& /*parameter*/) override {
-      const std::scoped_lock lock{switch_->mutex};
-      if (switch_->is_on) action_();
-    }
+    void operator()(const torch::Tensor& /*parameter*/) override { switch_->run(action_); }
 
     [[nodiscard]] bool is_on() const {
       const std::scoped_lock lock{switch_->mutex};

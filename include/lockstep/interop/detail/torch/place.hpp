@@ -12,6 +12,7 @@
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/streams.hpp>
+#include <lockstep/interop/detail/torch/elements.hpp>
 #include <span>
 #include <utility>
 #include <vector>
@@ -57,15 +58,6 @@ class DefaultStreamBridge {
 
   torch::Device device_;
 };
-
-/// `tensor`'s elements, past autograd, each once.
-[[nodiscard]] inline torch::Tensor distinct_elements(const torch::Tensor& tensor) {
-  torch::Tensor values = tensor.variable_data();
-  for (std::int64_t axis = 0; axis < values.dim(); ++axis) {
-    if (values.stride(axis) == 0 && values.size(axis) > 1) values = values.narrow(axis, 0, 1);  // it was expanded
-  }
-  return values;
-}
 
 /// Gives `tensors` the chief's bytes. Each is on the CPU or on the replica's device, and has the same strides
 /// everywhere. Those on a GPU go as one group, which is agreed only once.

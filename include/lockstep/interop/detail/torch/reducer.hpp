@@ -1,32 +1,38 @@
-// From autograd's hooks to the gradient buckets.
+// What a wrapped module does during a backward pass, and at its end.
 #pragma once
 
 #include <c10/core/DeviceGuard.h>
-#include <torch/csrc/autograd/engine.h>
 #include <torch/nn/module.h>
-#include <torch/utils.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <lockstep/base/text.hpp>
+#include <exception>
 #include <lockstep/core/any_replica.hpp>
-#include <lockstep/core/element.hpp>
+#include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/wire.hpp>
-#include <lockstep/interop/detail/torch/gradients.hpp>
+#include <lockstep/interop/detail/torch/averager.hpp>
+#include <lockstep/interop/detail/torch/backward_watch.hpp>
+#include <lockstep/interop/detail/torch/batch_norm.hpp>
+#include <lockstep/interop/detail/torch/buffers.hpp>
 #include <lockstep/interop/detail/torch/hooks.hpp>
-#include <lockstep/interop/detail/torch/inventory.hpp>
-#include <lockstep/interop/detail/torch/order_digest.hpp>
+#include <lockstep/interop/detail/torch/pass.hpp>
+#include <lockstep/interop/detail/torch/pass_report.hpp>
 #include <lockstep/interop/detail/torch/place.hpp>
-#include <lockstep/train/bucket_layout.hpp>
-#include <memory>
-#include <optional>
+#include <lockstep/interop/detail/torch/wrapped_module.hpp>
+#include <lockstep/interop/torch/options.hpp>
 #include <ranges>
 #include <vector>
 
 namespace lockstep::detail {
 
-/// The implementation of `TorchDataParallel`: it copies each gradient into the buckets when autograd has finished it.
+/// The implementation of `TorchDataParallel`.
+///
+/// Replicas that use different parameters fill their buckets at different moments, so another collective in the pass
+/// would come between different buckets. Buckets therefore wait for the end of the pass in the first one, and in all
+/// once any replica has seen such a call. Little is lost, since that call would wait for the buckets before it.
 template <Device D, Wire W>
 class TorchReducer {
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
@@ -37,23 +43,24 @@ class TorchReducer {
 
  public:
   /// Collective.
-  TorchReducer(AnyReplica<D> replica, const torch::nn::Module& module, const BucketOptions& buckets,
-               bool broadcasts_buffers)
+  TorchReducer(AnyReplica<D> replica, torch::nn::Module& module, const TorchOptions& options)
       : replica_{replica},
-        device_{torch_device_of(replica_)},
-        tensors_{agreed(replica_, module, broadcasts_buffers)},
-        gradients_{TorchGradients::make<W>(replica_, tensors_.trained, averaging(buckets))},
-        broadcasts_buffers_{broadcasts_buffers},
-        is_final_(tensors_.trained.size()),
-        started_from_{is_final_.size()} {
-    for (const auto* list : {&tensors_.trained, &tensors_.frozen, &tensors_.buffers}) broadcast(*list);
-    for (std::size_t index = 0; index < tensors_.trained.size(); ++index) {
-      hooks_.add(tensors_.trained[index].tensor, [this, index] { on_gradient(index); });
+        module_{replica_, module, options},
+        averager_{replica_, module_.tensors().trained, options},
+        buffers_{options.broadcast_buffers ? module_.tensors().buffers : std::vector<ModuleTensor>{}},
+        has_other_calls_{number_sync_batch_norms(module) != 0 || replica_.context() == nullptr} {
+    const ModuleTensors& tensors = module_.tensors();
+    for (const auto* list : {&tensors.trained, &tensors.frozen})
+      broadcast_tensors(replica_, *list | std::views::transform(&ModuleTensor::tensor));
+    SharedBuffers{tensors.buffers}.broadcast(replica_);
+    for (std::size_t index = 0; index < tensors.trained.size(); ++index) {
+      hooks_.add(tensors.trained[index].tensor, [this, index] { on_gradient(index); });
     }
-    for (const ModuleTensor& parameter : tensors_.frozen) {
+    for (const ModuleTensor& parameter : tensors.frozen) {
       if (GradientHooks::is_taken(parameter.tensor)) continue;  // another wrapper has it too
-      hooks_.add(parameter.tensor,
-                 [&parameter] { throw refusal(parameter, "was frozen when it was wrapped; wrap the module anew"); });
+      hooks_.add(parameter.tensor, [&parameter] {
+        throw parameter_error(parameter, "was frozen when it was wrapped; wrap the module anew");
+      });
     }
   }
   TorchReducer(const TorchReducer&) = delete;
@@ -62,122 +69,84 @@ class TorchReducer {
 
   void accumulate(bool is_on) noexcept { is_accumulating_ = is_on; }
 
+  [[nodiscard]] const WrappedModule& module() const noexcept { return module_; }
+  [[nodiscard]] std::size_t rank() const noexcept { return static_cast<std::size_t>(replica_.rank()); }
+
  private:
-  /// On a GPU, a mean would cost the buckets a pass of their own.
-  static constexpr bool kScalesInCopy = kIsOnGpu<D>;
-
-  [[nodiscard]] static ModuleTensors agreed(AnyReplica<D>& replica, const torch::nn::Module& module,
-                                            bool broadcasts_buffers) {
-    ModuleTensors inventory{module};
-    require_same_module(replica, inventory, broadcasts_buffers);
-    return inventory;
+  /// Often at first, where most mistakes are made.
+  [[nodiscard]] static bool is_check_due(std::uint64_t pass) noexcept {
+    return std::has_single_bit(pass) || pass % 64 == 0;
   }
 
-  [[nodiscard]] static BucketOptions averaging(BucketOptions options) {
-    options.op = kScalesInCopy ? sum : mean;
-    return options;
-  }
-
-  void broadcast(const std::vector<ModuleTensor>& list) {
-    broadcast_tensors(replica_, list | std::views::transform(&ModuleTensor::tensor));
-  }
-
-  [[nodiscard]] static ConfigError refusal(const ModuleTensor& parameter, const char* what) {
-    return ConfigError{text("the parameter ", in_quotes(parameter.name, 200), " ", what)};
+  [[nodiscard]] std::uint64_t calls_so_far() const noexcept {
+    return replica_.context() != nullptr ? replica_.context()->caller->entries.load(std::memory_order_relaxed) : 0;
   }
 
   void on_gradient(std::size_t index) {
     if (is_accumulating_) return;
-    if (!pass_) {
-      const auto token = std::make_shared<bool>();
-      torch::autograd::Engine::get_default_engine().queue_callback([this, token] { end_pass(); });
-      pass_ = token;
-    } else if (pass_->expired()) {
-      throw ConfigError{"an earlier backward() threw half-way, with some gradients sent; wrap the module anew"};
-    } else if (is_final_[index]) {
-      throw refusal(tensors_.trained[index], "got a second gradient, from a backward() inside another");
-    }
-    collect(index);
-    start_what_is_final();
+    if (pass_.is_open() && calls_so_far() != calls_after_hook_) sees_other_calls_ = true;
+    pass_.join();
+    averager_.add(index);
+    if (passes_ != 0 && !has_other_calls_) averager_.start_what_is_final();
+    calls_after_hook_ = calls_so_far();
   }
 
-  /// Moves a gradient to where it is reduced.
-  void collect(std::size_t index) {
-    const torch::NoGradGuard no_grad;
-    const ModuleTensor& parameter = tensors_.trained[index];
-    const torch::Tensor& view = gradients_.view(index);
-    if (!parameter.tensor.options().type_equal(view.options()) || parameter.tensor.device() != device_ ||
-        parameter.tensor.sizes() != view.sizes()) {
-      throw refusal(parameter, "has changed its type, device or shape since it was wrapped; wrap the module last");
-    }
-    torch::Tensor& gradient = parameter.tensor.mutable_grad();
-    if (!gradient.defined()) {
-      view.zero_();
-    } else if (gradient.requires_grad()) {
-      throw refusal(parameter, "got a gradient with create_graph, which cannot be averaged; use torch::autograd::grad");
-    } else if (gradient.layout() != torch::kStrided || gradient.data_ptr() != view.data_ptr()) {
-      const torch::Tensor dense = gradient.layout() == torch::kStrided ? gradient : gradient.to_dense();
-      torch::Tensor target = view.detach();
-      kScalesInCopy ? at::mul_out(target, dense, share_) : target.copy_(dense);
-      gradient = target;
-    } else if (kScalesInCopy) {
-      view.mul_(share_);
-    }
-    bridge_.enter();
-    is_final_[index] = true;
-  }
-
-  /// From the last parameter to the first, so that buckets of several types start in one order on all replicas.
-  void start_what_is_final() {
-    while (started_from_ > 0 && is_final_[started_from_ - 1]) {
-      order_.record();
-      gradients_.ready(--started_from_);
-    }
+  void on_any_backward() {
+    if (!pass_.is_open() && is_check_due(++passes_elsewhere_)) module_.require_nothing_new();
   }
 
   void end_pass() {
-    const c10::DeviceGuard on_device{device_};
-    const std::size_t count = is_final_.size();
-    std::vector<std::uint64_t> is_used(count);
-    for (std::size_t index = 0; index < count; ++index) {
-      is_used[index] = tensors_.trained[index].tensor.grad().defined() ? 1 : 0;
-      if (!is_final_[index]) collect(index);
-    }
-    start_what_is_final();
-    gradients_.wait();
-    bridge_.leave();
-    is_final_.assign(count, false);
-    started_from_ = count;
-    pass_.reset();
+    const c10::DeviceGuard on_device{torch_device_of(replica_)};
+    const ErasedReplica erased = ErasedReplica::of(replica_);
+    if (calls_so_far() != calls_after_hook_) sees_other_calls_ = true;
+    averager_.start_rest();
 
-    is_used.insert(is_used.end(), {order_.value(), ~order_.value()});  // the greatest and the least, in the same call
-    replica_.all_reduce(is_used, max);
-    if (is_used[count] != ~is_used[count + 1]) {
+    std::exception_ptr new_tensor;
+    std::vector<std::uint64_t> checksums;
+    if (is_check_due(++passes_)) {
+      attempt(new_tensor, [&] { module_.require_nothing_new(); });
+      if (module_.options().check_drift && replica_.size() > 1) checksums = module_.checksums();
+    }
+    PassReport report{.is_used = averager_.used(),
+                      .summary = {.has_late_gradients = averager_.has_late_gradients(),
+                                  .has_other_calls = sees_other_calls_,
+                                  .has_new_tensors = new_tensor != nullptr,
+                                  .order = ComparedDigest{averager_.order_digest()},
+                                  .buffer_layout = ComparedDigest{buffers_.layout_digest()},
+                                  .parameters = ComparedDigest{digest_of(checksums)}}};
+    averager_.wait();
+    report.merge(erased);
+
+    const PassReport::Summary& all = report.summary;
+    if (all.has_late_gradients && !all.order.differs()) averager_.add_late_gradients();
+    averager_.end_pass(report.is_used);
+    has_other_calls_ = has_other_calls_ || all.has_other_calls;
+    pass_.close();
+
+    if (all.order.differs()) {
       throw Mismatch{
           "replicas reduced the gradients of several wrapped modules in different orders, so those are wrong. If "
           "replicas may use different parameters, put the modules into one, and wrap that."};
     }
-    for (std::size_t index = 0; index < count; ++index) {
-      torch::Tensor& gradient = tensors_.trained[index].tensor.mutable_grad();
-      if (is_used[index] != 0 && !gradient.defined()) gradient = gradients_.view(index).detach();
-    }
-    if (broadcasts_buffers_) broadcast(tensors_.buffers);
+    if (all.has_new_tensors) erased.agree(new_tensor, Purpose::end_of_backward);
+    if (all.parameters.differs()) throw module_.drift(replica_, checksums);
+    if (all.buffer_layout.differs()) buffers_.require_same_layout(erased);
+    buffers_.broadcast(replica_);
   }
 
   AnyReplica<D> replica_;
-  torch::Device device_;
-  torch::Tensor share_ = torch::scalar_tensor(1.0 / replica_.size(), torch::kDouble);
-  DefaultStreamBridge bridge_{device_};
-  ModuleTensors tensors_;
-  TorchGradients gradients_;
-  OrderDigest order_{replica_};
-  bool broadcasts_buffers_;
+  WrappedModule module_;
+  GradientAverager<D, W> averager_;
+  SharedBuffers buffers_;
   bool is_accumulating_ = false;
-  std::vector<bool> is_final_;  // in this pass
-  std::size_t started_from_;    // the buckets have been told of all parameters from this one on
-  /// Set until a pass has ended well. Autograd keeps the token for as long as that pass runs, inner ones included.
-  std::optional<std::weak_ptr<bool>> pass_;
-  GradientHooks hooks_;  // last, so that none runs while the rest ends
+  bool has_other_calls_;           // as all replicas have agreed
+  bool sees_other_calls_ = false;  // on this one
+  std::uint64_t calls_after_hook_ = 0;
+  std::uint64_t passes_ = 0;
+  std::uint64_t passes_elsewhere_ = 0;  // those that reduce nothing of this module
+  BackwardPass pass_{&hooks_, [this] { end_pass(); }};
+  GradientHooks hooks_;  // after all that they use, so that none runs while that ends
+  BackwardWatch watch_{hooks_.guarded([this] { on_any_backward(); })};
 };
 
 }  // namespace lockstep::detail
