@@ -38,6 +38,17 @@ TEST_CASE("synchronised batch norm keeps its input's type, and its precision far
   });
 }
 
+TEST_CASE("a synchronised batch norm that only one replica runs is named") {
+  const auto body = [](CpuReplica& replica) {
+    nn::Sequential net{linear(0, 3), TorchSyncBatchNorm{replica, 3}};
+    const TorchDataParallel parallel{replica, net};
+    const torch::Tensor input = pattern({2, 3}, 0);
+    (replica.is_chief() ? net->forward(input) : net->at<nn::LinearImpl>(0).forward(input)).sum().backward();
+    return "no error";
+  };
+  check_message(joined(Job{Layout::threads(2), body}.finish()), {"Mismatch", "of a TorchSyncBatchNorm"});
+}
+
 TEST_CASE("synchronised batch norm refuses what it cannot get right") {
   using Use = std::function<void(TorchSyncBatchNorm&, TorchSyncBatchNorm&, int rank)>;
   const auto refused = [](const Use& use, const std::string& type, const std::string& words) {

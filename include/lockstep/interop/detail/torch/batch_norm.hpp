@@ -141,7 +141,8 @@ class SyncBatchNormImpl : public torch::nn::BatchNormImplBase<0, SyncBatchNormIm
 
  protected:
   void _check_input_dim(const torch::Tensor& input) override {
-    if (input.dim() >= 2 && input.size(1) == options.num_features() && input.is_floating_point()) return;
+    if (input.dim() >= 2 && input.size(1) == options.num_features() && input.size(1) > 0 && input.is_floating_point())
+      return;
     throw ConfigError{text("a TorchSyncBatchNorm takes floats of shape [N, ", options.num_features(),
                            ", ...], but was given ", c10::toString(input.scalar_type()), " ", c10::str(input.sizes()))};
   }

@@ -139,7 +139,7 @@ inline void restore_buffers(const std::vector<ModuleTensor>& buffers, const std:
 /// Lists the parameters and the shared buffers by their names, and the other buffers as own bytes.
 inline void list_module(TensorList& list, const std::string& prefix, const WrappedModule& module, std::size_t rank) {
   module.require_nothing_new();
-  const ModuleTensors& tensors = module.tensors();
+  const ModuleTensors tensors = module.tensors_now();
   const auto add = [&](const ModuleTensor& each) {
     list_tensor(list, prefix + each.name, [tensor = each.tensor] { return tensor; });
   };

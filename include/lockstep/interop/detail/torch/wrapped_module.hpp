@@ -38,10 +38,14 @@ class WrappedModule {
   [[nodiscard]] const TorchOptions& options() const noexcept { return options_; }
   [[nodiscard]] const ModuleTensors& tensors() const noexcept { return tensors_; }
 
+  /// What the module has now, or `tensors` if it is gone.
+  [[nodiscard]] ModuleTensors tensors_now() const {
+    const std::shared_ptr<const torch::nn::Module> alive = owner_.lock();
+    return is_shared_ && !alive ? tensors_ : ModuleTensors{*module_, options_.local_buffers};
+  }
+
   /// Not collective. @throws ConfigError if the module has gained a tensor that should be the same on all replicas.
   void require_nothing_new() const {
-    const std::shared_ptr<const torch::nn::Module> alive = owner_.lock();
-    if (is_shared_ && !alive) return;
     std::unordered_set<const void*> known;
     for (const auto* list : {&tensors_.trained, &tensors_.frozen, &tensors_.buffers}) {
       for (const ModuleTensor& each : *list) known.insert(each.tensor.unsafeGetTensorImpl());
@@ -54,7 +58,7 @@ class WrappedModule {
                                "wrap the module anew")};
       }
     };
-    const ModuleTensors now{*module_, options_.local_buffers};
+    const ModuleTensors now = tensors_now();
     require_known("parameter", now.trained);
     require_known("parameter", now.frozen);
     if (options_.broadcast_buffers) require_known("buffer", now.buffers);
