@@ -71,11 +71,7 @@ void add_training_flags(common::Flags& flags, Options& options) {
   flags.add_switch("--json", options.json, "End the output with the result as one line of JSON");
 }
 
-std::optional<Options> parse_options(const Program& program, int argc, const char* const* argv) {
-  Options options;
-  common::Flags flags{"Trains a small network on Fashion-MNIST, on one device, many threads or many hosts."};
-  common::add_layout_flags(flags, options.layout, {.gpus = program.uses_gpus, .servers = true});
-  add_training_flags(flags, options);
+void add_checkpoint_flags(common::Flags& flags, Options& options) {
   flags.add_path("--checkpoint", "DIR", options.checkpoint,
                  "Resume from this folder, and save there after each epoch and on SIGTERM or SIGUSR1");
   flags.add_number("--checkpoint-every", options.checkpoint_every, 0, 1'000'000'000, "Save every N steps too");
@@ -83,6 +79,14 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
   flags.add_switch("--allow-other-settings", options.allows_other_settings,
                    "Resume a run that had another --seed or --global-batch");
   flags.needs("--allow-other-settings", "--checkpoint");
+}
+
+std::optional<Options> parse_options(const Program& program, int argc, const char* const* argv) {
+  Options options;
+  common::Flags flags{"Trains a small network on Fashion-MNIST, on one device, many threads or many hosts."};
+  common::add_layout_flags(flags, options.layout, {.gpus = program.uses_gpus, .servers = true});
+  add_training_flags(flags, options);
+  add_checkpoint_flags(flags, options);
   add_mode_flags(program, flags, options);
   if (!flags.parse(argc, argv)) return std::nullopt;
 

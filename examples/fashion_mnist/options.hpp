@@ -47,6 +47,9 @@ struct Options {
 /// Adds the flags that every trainer of this network has.
 void add_training_flags(common::Flags& flags, Options& options);
 
+/// Adds `--checkpoint` and what goes with it.
+void add_checkpoint_flags(common::Flags& flags, Options& options);
+
 /// Reads the flags. For `--help` it prints the help and returns nothing. @throws common::UsageError
 [[nodiscard]] std::optional<Options> parse_options(const Program& program, int argc, const char* const* argv);
 

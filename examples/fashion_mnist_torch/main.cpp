@@ -1,4 +1,5 @@
-// fashion_mnist's network as a LibTorch module. `parallel` and `sampler` are all that a plain trainer lacks.
+// fashion_mnist's network as a LibTorch module. `parallel` and `sampler` distribute a plain trainer, and
+// `recovery` lets it be stopped, resumed on other replicas, and survive lost workers.
 #include <torch/torch.h>
 
 #include <chrono>
@@ -7,15 +8,19 @@
 #include <lockstep/core/require_same.hpp>
 #include <lockstep/interop/torch.hpp>
 #include <lockstep/strategy/with_strategy.hpp>
+#include <lockstep/train/recovery.hpp>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/flags.hpp"
 #include "common/main_status.hpp"
+#include "common/preemption.hpp"
 #include "common/weights_hash.hpp"
 #include "dataset.hpp"
+#include "kept.hpp"
 #include "options.hpp"
 #include "report.hpp"
 
@@ -62,26 +67,34 @@ Result train(lockstep::AnyReplica<lockstep::Cpu>& replica, const Images& trainin
              const Options& options) {
   at::globalContext().setFlushDenormal(true);  // momentum decays into them, and they are slow
   torch::nn::Sequential network = new_network(options.seed);
-  lockstep::require_same(replica, {{"--global-batch", options.global_batch}, {"--seed", options.seed}});
+  lockstep::require_same(
+      replica, {{"--epochs", options.epochs}, {"--global-batch", options.global_batch}, {"--seed", options.seed}});
   const lockstep::TorchDataParallel parallel{replica, network};
-  const lockstep::TorchSampler sampler{
+  lockstep::TorchSampler sampler{
       replica, {.size = *training.size(), .global_batch = options.global_batch, .shuffle_seed = options.seed}};
   const auto loader = torch::data::make_data_loader(training, sampler, {});
   torch::optim::SGD optimiser{network->parameters(), torch::optim::SGDOptions{0.05}.momentum(0.9)};
 
-  Result result;
+  lockstep::Recovery recovery{{replica, parallel.tensors(optimiser)}, recovery_options(options)};
+  Result result{.first_step = recovery.start().step, .steps = recovery.start().step};
+  sampler.start_at(result.steps / sampler.steps_per_epoch(), result.steps % sampler.steps_per_epoch());
+
   const auto start = std::chrono::steady_clock::now();
-  for (int epoch = 0; epoch < options.epochs; ++epoch) {
+  while (std::cmp_less(sampler.next_epoch(), options.epochs)) {
     for (std::size_t step = sampler.first_step(); const auto& batch : *loader) {
       optimiser.zero_grad();
       const torch::Tensor loss = torch::nn::functional::cross_entropy(network->forward(batch.data), batch.target);
       (loss * sampler.weight(step++)).backward();  // returns with the gradients of the global batch
       optimiser.step();
-      ++result.steps;
+      result.was_preempted = recovery.stops_after(++result.steps);
+      if (result.was_preempted) return result;
     }
+    recovery.save(result.steps);
   }
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  result.examples_per_second = options.epochs * static_cast<double>(*training.size()) / time.count();
+  const double epochs =
+      static_cast<double>(result.steps - result.first_step) / static_cast<double>(sampler.steps_per_epoch());
+  result.examples_per_second = epochs == 0 ? 0 : epochs * static_cast<double>(*training.size()) / time.count();
 
   const torch::NoGradGuard no_grad;
   const auto correct = network->forward(test.all().data).argmax(1).eq(test.all().target).sum().item<std::int64_t>();
@@ -96,7 +109,12 @@ int run(int argc, const char* const* argv) {
   common::Flags flags{"Trains a LibTorch module on Fashion-MNIST, on one device, many threads or many hosts."};
   common::add_layout_flags(flags, options.layout);
   add_training_flags(flags, options);
+  add_checkpoint_flags(flags, options);
+  flags.add_switch("--elastic", options.layout.elastic,
+                   "With --distribute multi: go on when workers are lost, and take new ones");
   if (!flags.parse(argc, argv)) return 0;
+  if (options.layout.elastic && options.layout.distribute != "multi")
+    throw common::UsageError{"--elastic needs --distribute multi"};
   common::require_one_layout(options.layout);
   common::warn_if_cluster_is_ignored(options.layout);
 
@@ -107,7 +125,9 @@ int run(int argc, const char* const* argv) {
       common::strategy_name(options.layout),
       [&](lockstep::AnyReplica<lockstep::Cpu>& replica) { return train(replica, training, test, options); },
       {.replicas = options.layout.replicas});
-  if (!results.empty()) report(results, options.json);
+  if (results.empty()) return 0;
+  if (results.front().was_preempted) return common::report_preemption("fashion_mnist_torch", results.front().steps);
+  report(results, options.json);
   return 0;
 }
 
