@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from compare_peers.cluster import local_workers
 from compare_peers.flags import Parser, folder, number_from
 from compare_peers.processes import JobFailed, exit_on_stop_signals, run_job
 
-from .network import Network
+from .network import Network, restart_in_own_namespace
 
 ROOT = Path(__file__).resolve().parents[2]
 HOSTS = 4
@@ -87,10 +86,7 @@ def main():
     if not flags.inside:
         if not flags.bin and subprocess.call([ROOT / "bench/link_bench/build"], stdout=sys.stderr) != 0:
             return 1
-        # Everything happens in a new namespace, so the machine's own network is never touched.
-        for unshare in (["unshare", "--net"], ["unshare", "--net", "--map-root-user"]):
-            if subprocess.call([*unshare, "ip", "link", "add", "type", "veth"], stderr=subprocess.DEVNULL) == 0:
-                os.execvp("unshare", [*unshare, sys.executable, "-B", "-m", "link_bench", *sys.argv[1:], "--inside"])
+        restart_in_own_namespace("link_bench")
         print("SKIPPED: bench/run link needs network namespaces joined by veth pairs", file=sys.stderr)
         return 77
     try:

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import subprocess
+import sys
 
 from compare_peers.processes import Command, JobFailed, run_job
 
@@ -13,6 +15,13 @@ def _run(arguments, script):
     done = subprocess.run(arguments, input=script, text=True, capture_output=True, timeout=30, check=False)
     if done.returncode != 0:
         raise JobFailed(f"{' '.join(arguments)} failed: {done.stderr.strip()}")
+
+
+def restart_in_own_namespace(module):
+    """Replaces this process with `module --inside`, where the machine's own network is never touched. Returns if it cannot."""
+    for unshare in (["unshare", "--net"], ["unshare", "--net", "--map-root-user"]):
+        if subprocess.call([*unshare, "ip", "link", "add", "type", "veth"], stderr=subprocess.DEVNULL) == 0:
+            os.execvp("unshare", [*unshare, sys.executable, "-B", "-m", module, *sys.argv[1:], "--inside"])
 
 
 class Network(contextlib.ExitStack):

@@ -24,3 +24,10 @@ if(TARGET fashion_mnist_torch)
   add_test(NAME libtorch.example COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/example_test.sh" "${PROJECT_BINARY_DIR}/bin")
   set_tests_properties(libtorch.example PROPERTIES LABELS libtorch PROCESSORS 2)
 endif()
+
+if(TARGET ddp_bench_worker AND EXISTS "${LOCKSTEP_LIBTORCH}/bin/python")
+  add_test(NAME libtorch.bench
+           COMMAND "${PROJECT_SOURCE_DIR}/bench/run" ddp --torch "${LOCKSTEP_LIBTORCH}" --rounds 1 --steps 2 --channels 2)
+  set_tests_properties(libtorch.bench PROPERTIES LABELS libtorch ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin"
+                                                 SKIP_RETURN_CODE 77)
+endif()

@@ -1,0 +1,2 @@
+lockstep_add_program(ddp_bench_worker worker.cpp)
+target_link_libraries(ddp_bench_worker PRIVATE lockstep_libtorch)
