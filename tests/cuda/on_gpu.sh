@@ -143,7 +143,7 @@ sanitize() {
 bench=("$programs/all_reduce_bench" --device cuda --sizes)
 large=${LOCKSTEP_TEST_SIZES:-8,1M,32M,256M}
 
-# The most telling come first. The shares add up to 510 s without LibTorch.
+# The most telling come first. The shares add up to 535 s without LibTorch.
 step 20 "the kernels" run_tests --source-file kernels
 step 20 "the single-file trainer on two workers" fits_the_line "$programs/single_file_trainer"
 step 45 "steps that run ahead, and their graphs" run_tests --source-file steps
@@ -152,7 +152,8 @@ step 30 "the benchmark on all GPUs" bounded "${bench[@]}" "$large" --distribute 
 step 70 "failures and aborts" run_tests --source-file failure
 step 60 "the order of calls, and their arguments" run_tests --source-file ordering calls
 step 35 "conformance" run_tests --source-file conformance
-step 65 "buckets and the other helpers" run_tests --source-file-exclude kernels steps failure ordering calls conformance
+step 65 "buckets and the other helpers" run_tests --source-file-exclude \
+  kernels steps failure ordering calls conformance groups
 
 data=$programs/fashion-mnist
 [[ -d $data ]] || data=/usr/share/datasets/fashion-mnist
@@ -174,6 +175,7 @@ if [[ -n $sanitizer ]]; then
 else
   skip_step "compute-sanitizer is not installed"
 fi
+step 25 "groups and messages" run_tests --source-file groups # late, so that it has what the others have left
 if [[ -x $programs/libtorch_gpu_tests ]]; then
   step 60 "the LibTorch tests" bounded "$programs/libtorch_gpu_tests" --duration
 else

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <lockstep/data/distribute.hpp>
+#include <lockstep/train/group.hpp>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -113,6 +114,88 @@ TEST_CASE("calls on two streams run in the order that they were made in") {
       return "ok";
     });
   }
+}
+
+TEST_CASE("calls in two groups run in the order that they were made in") {
+  check_ok(GpuLayout::processes(2, kBounded), 2, [](GpuReplica& replica) {
+    auto group = replica.split(0);
+    const auto early = detail::make_priority_stream();
+    const auto late = detail::make_priority_stream();
+    const Tensor<int> first{100};
+    const Tensor<int> second{100};
+    first.fill(1, early.get());
+    second.fill(2, late.get());
+    delay(replica.is_chief() ? early.get() : late.get());
+    replica.all_reduce(first.span(), early.get());
+    group.all_reduce(second.span(), late.get());
+    must(second.holds(4, replica, late.get()) && first.holds(2, replica, early.get()));
+    return "ok";
+  });
+}
+
+TEST_CASE("a message runs between what both its streams hold before and after it") {
+  for (const GpuLayout& layout : pairs(kBounded)) {
+    check_ok(layout, 2, [](GpuReplica& replica) {
+      const auto stream = detail::make_priority_stream();
+      const Tensor<int> values{5000};
+      replica.barrier();
+      for (int step = 0; step < 4; ++step) {
+        const bool sends = step / 2 == replica.rank();
+        const bool is_late = step % 2 == replica.rank();
+        if (is_late) std::this_thread::sleep_for(5ms);  // the end that comes second makes a peer copy
+        if (!is_late) delay(stream.get());
+        values.fill(sends ? step : -1, stream.get());
+        sends ? replica.send(values.span(), 1 - replica.rank(), stream.get())
+              : replica.receive(values.span(), 1 - replica.rank(), stream.get());
+        if (sends) replica.device().zero(values.span(), stream.get());
+        must(values.holds(sends ? 0 : step, replica, stream.get()));
+      }
+      replica.barrier();
+      return "ok";
+    });
+  }
+}
+
+TEST_CASE("a paired call meets a send and a receive before NCCL has connected them") {
+  check_ok(GpuLayout::processes(2, kBounded), 2, [](GpuReplica& replica) {
+    auto own = upload(replica, std::vector{replica.rank() + 5});
+    auto got = allocate<int>(replica, 1);
+    if (replica.is_chief()) {
+      replica.send_receive(own, 1, got, 1);
+    } else {
+      replica.send(own, 0);
+      replica.receive(got, 0);
+    }
+    must(download(replica, got).front() == 6 - replica.rank());
+    return "ok";
+  });
+}
+
+TEST_CASE("a replica's allocate waits for another group's launch to be whole") {
+  if (!has_gpus(3, "NCCL between three threads")) return;
+  Options options = kBounded;
+  options.replicas = 3;
+  std::atomic<bool> is_half_made{false};
+  check_ok(GpuLayout::mirror(options), 3, [&](GpuReplica& replica) {
+    auto values = upload(replica, std::vector{1});
+    auto group = replica.split(replica.rank() / 2);
+    if (replica.rank() == 2) {
+      is_half_made.wait(false);
+      static_cast<void>(allocate<int>(group, 1000));
+      return "ok";
+    }
+    group.device().with_nccl([&](ncclComm_t communicator, cudaStream_t stream) {
+      if (replica.rank() == 1) {
+        std::this_thread::sleep_for(100ms);
+        is_half_made = true;
+        is_half_made.notify_all();
+        std::this_thread::sleep_for(200ms);
+      }
+      return ncclAllReduce(values.data(), values.data(), 1, ncclInt32, ncclSum, communicator, stream);
+    });
+    must(download(replica, values).front() == 2);
+    return "ok";
+  });
 }
 
 TEST_CASE("synchronize waits for a started group that its stream does not wait for") {

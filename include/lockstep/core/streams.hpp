@@ -45,6 +45,7 @@ concept RunsCollectivesOnStreams = requires(D& device, typename D::Stream stream
                                             const CallGroup& group, const NormRequest& norm) {
   device.enqueue(request, stream);
   device.enqueue(norm, stream);
+  device.enqueue(group, stream);
   device.start(group, stream).wait(stream);
   device.synchronize(stream);
 };
@@ -60,7 +61,7 @@ concept MeetsHostMemory = requires(D& device, typename D::Stream stream, const v
 /// What a `Device` with memory of its own has besides. `Cuda` is the model to read; it documents each member.
 /// - `Span<T>`, which is `DeviceSpan<T>`, and `Stream`, a handle that can be copied and whose `{}` is the default one;
 /// - `copy`, `scale`, `zero`, `add`, `pack`, `unpack` and `squared_norm`, each with a stream as its last argument;
-/// - `enqueue`, `start` and `synchronize`, behind the collectives that take a stream;
+/// - `enqueue`, `start` and `synchronize`, behind the collectives and messages that take a stream;
 /// - `require_host_memory` and `make_uploader`.
 template <class D>
 concept StreamDevice = detail::HasOwnMemory<D> && detail::ComputesOnStreams<D> && detail::RunsCollectivesOnStreams<D> &&

@@ -41,7 +41,6 @@ namespace detail {
 
 class CudaDeviceSet;
 class Engine;
-class NormScratch;
 
 [[nodiscard]] LOCKSTEP_DECL int count_cuda_devices();
 
@@ -96,7 +95,7 @@ using TensorVisitor = FunctionRef<void(const RawMemory&)>;
 
 }  // namespace detail
 
-/// A group of collectives that `replica.start` has enqueued. It is a plain value, good for as long as the strategy.
+/// A `CallGroup` that `replica.start` has enqueued. It is a plain value, good for as long as the strategy.
 class PendingDeviceGroup {
  public:
   /// Makes what is put on `stream` from now on run after the group. The host does not wait.
@@ -129,7 +128,8 @@ class DeviceGraph {
 };
 
 /// The model of `StreamDevice` for an NVIDIA GPU. Strategies make these; `replica.device()` gives a replica's own,
-/// whose GPU is current on the replica's thread.
+/// whose GPU is current on the replica's thread. A `Group` has another for the same GPU, whose collective members are
+/// collective over that group.
 ///
 /// Members that take a stream enqueue their work on it, or on the default stream, and are not collective unless they
 /// say so. GPU memory is a `DeviceSpan` or a `DeviceBuffer`; "floats" are float, double and the 16-bit types.
@@ -170,9 +170,10 @@ class Cuda {
 
   /// Collective: calls `step` once, and returns what it has put on `stream` as a graph, of which nothing has run. That
   /// may be kernels, collectives on GPU memory, buckets, a sharded update, and the device forms of clipping and loss
-  /// scaling. What `step` does on the host is not replayed. It first waits as `replica.synchronize` does.
-  /// @throws ConfigError for the default stream, unless `uses_nccl()`, and if `step` allocates, waits for the GPU or
-  /// makes a collective call on a stream outside the graph; what `step` throws.
+  /// scaling, and messages; also in any group whose replicas all take part in the capture. What `step` does on the host
+  /// is not replayed. It first waits as `replica.synchronize` does.
+  /// @throws ConfigError for the default stream, unless `uses_nccl()`, and if `step` allocates, waits for the GPU, or
+  /// makes a call in another group or on a stream outside the graph; what `step` throws.
   [[nodiscard]] LOCKSTEP_DECL DeviceGraph capture(cudaStream_t stream, const std::function<void()>& step);
 
   /// Copies `from` to `to`, which must not overlap it. Either may be a contiguous range on the host; the call then
@@ -264,7 +265,10 @@ class Cuda {
   /// Behind the device forms of clipping and loss scaling. It is ordered on `stream` in the same way.
   LOCKSTEP_DECL void enqueue(const detail::NormRequest& request, cudaStream_t stream);
 
-  /// Collective: behind `replica.start`.
+  /// Behind messages and `all_to_all`. It is ordered on `stream` in the same way.
+  LOCKSTEP_DECL void enqueue(const CallGroup& group, cudaStream_t stream);
+
+  /// Behind `replica.start`.
   [[nodiscard]] LOCKSTEP_DECL PendingDeviceGroup start(const CallGroup& group, cudaStream_t stream);
 
   /// Behind `replica.synchronize`.
@@ -322,9 +326,7 @@ class Cuda {
   LOCKSTEP_DECL void require_placed(const detail::RawMemory& memory) const;
   LOCKSTEP_DECL void require_placed(detail::ByteTensors tensors, ElementType type) const;
 
-  // The device set owns these.
-  detail::Engine* engine_ = nullptr;
-  detail::NormScratch* norm_ = nullptr;
+  detail::Engine* engine_ = nullptr;  // the device set owns it
 };
 
 }  // namespace lockstep

@@ -1,7 +1,7 @@
 # Stand-ins for cudart and NCCL, built against the real headers, on which the CUDA back end runs without a GPU.
 
 add_library(lockstep_cuda_doubles STATIC board.cpp capture.cpp collectives.cpp communicator.cpp grid.cpp machine.cpp
-            memory.cpp nccl.cpp scheduler.cpp streams.cpp)
+            memory.cpp messages.cpp nccl.cpp scheduler.cpp streams.cpp)
 lockstep_own_target(lockstep_cuda_doubles)
 target_link_libraries(lockstep_cuda_doubles PUBLIC lockstep_cuda_headers)
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH above_doubles)

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -29,6 +30,11 @@ struct Board::RankSlot {
   std::atomic<std::uint64_t> given_up;
   Identity identity;
   std::array<Signature, kPostsKept> signatures;
+  std::atomic<bool> has_given_up_messages;
+  std::array<std::atomic<std::uint64_t>, kMostRanks> sent;  // by peer, like the rest
+  std::array<std::atomic<std::uint64_t>, kMostRanks> expected;
+  std::array<std::atomic<Connection>, kMostRanks> sending;
+  std::array<std::atomic<Connection>, kMostRanks> receiving;
 };
 
 namespace {
@@ -50,6 +56,31 @@ void require(bool succeeded, const char* call) {
 /// The file is sparse: after the slots, each input has more room than it can need.
 off_t place_of(int rank, std::uint64_t number) {
   return static_cast<off_t>((static_cast<std::uint64_t>(rank) * kPostsKept + number % kPostsKept + 1) << 36U);
+}
+
+/// After the inputs, each lane has a log of its messages.
+off_t place_in_lane(int from, int to, std::uint64_t offset) {
+  return place_of(kMostRanks + (from * kMostRanks) + to, 0) + static_cast<off_t>(offset);
+}
+
+std::size_t at(int rank) { return static_cast<std::size_t>(rank); }
+
+void write_at(const File& file, off_t place, const void* from, std::size_t size) {
+  for (std::size_t done = 0; done < size;) {
+    const ssize_t written =
+        ::pwrite(file.get(), static_cast<const char*>(from) + done, size - done, place + static_cast<off_t>(done));
+    require(written > 0, "pwrite");
+    done += static_cast<std::size_t>(written);
+  }
+}
+
+void read_at(const File& file, off_t place, void* to, std::size_t size) {
+  for (std::size_t done = 0; done < size;) {
+    const ssize_t got =
+        ::pread(file.get(), static_cast<char*>(to) + done, size - done, place + static_cast<off_t>(done));
+    require(got > 0, "pread");
+    done += static_cast<std::size_t>(got);
+  }
 }
 
 sockaddr_un socket_address(const Invitation& invitation) {
@@ -180,12 +211,7 @@ bool Board::is_gone(int other) const {
 }
 
 void Board::post(std::uint64_t number, const Signature& signature, const void* input, std::size_t size) {
-  for (std::size_t done = 0; done < size;) {
-    const ssize_t written = ::pwrite(file_.get(), static_cast<const char*>(input) + done, size - done,
-                                     place_of(rank_, number) + static_cast<off_t>(done));
-    require(written > 0, "pwrite");
-    done += static_cast<std::size_t>(written);
-  }
+  write_at(file_, place_of(rank_, number), input, size);
   slots_[rank_].signatures[number % kPostsKept] = signature;
   slots_[rank_].posted = number;
 }
@@ -201,12 +227,38 @@ const Signature& Board::signature_of(int other, std::uint64_t number) const {
 }
 
 void Board::read(int other, std::uint64_t number, std::size_t offset, void* to, std::size_t size) const {
-  for (std::size_t done = 0; done < size;) {
-    const ssize_t got = ::pread(file_.get(), static_cast<char*>(to) + done, size - done,
-                                place_of(other, number) + static_cast<off_t>(offset + done));
-    require(got > 0, "pread");
-    done += static_cast<std::size_t>(got);
-  }
+  read_at(file_, place_of(other, number) + static_cast<off_t>(offset), to, size);
 }
+
+bool Board::reach(int peer, bool is_send, Connection stage) {
+  std::atomic<Connection>& own = (is_send ? slots_[rank_].sending : slots_[rank_].receiving)[at(peer)];
+  own = std::max(own.load(), stage);
+  return (is_send ? slots_[peer].receiving : slots_[peer].sending)[at(rank_)] >= stage;
+}
+
+std::uint64_t Board::send(int to, const MessageHeader& header, const void* data) {
+  std::uint64_t& offset = bytes_sent_[at(to)];
+  write_at(file_, place_in_lane(rank_, to, offset), &header, sizeof header);
+  write_at(file_, place_in_lane(rank_, to, offset + sizeof header), data, header.bytes);
+  offset += sizeof header + header.bytes;
+  return ++slots_[rank_].sent[at(to)];
+}
+
+std::uint64_t Board::expect(int from) { return ++slots_[rank_].expected[at(from)]; }
+std::uint64_t Board::sent(int from, int to) const { return slots_[from].sent[at(to)]; }
+std::uint64_t Board::expected(int from, int to) const { return slots_[to].expected[at(from)]; }
+
+bool Board::receive(int from, const MessageHeader& header, void* data) {
+  std::uint64_t& offset = bytes_received_[at(from)];
+  MessageHeader theirs{};
+  read_at(file_, place_in_lane(from, rank_, offset), &theirs, sizeof theirs);
+  const bool agrees = theirs.bytes == header.bytes && theirs.type == header.type;
+  if (agrees) read_at(file_, place_in_lane(from, rank_, offset + sizeof theirs), data, header.bytes);
+  offset += sizeof theirs + theirs.bytes;
+  return agrees;
+}
+
+void Board::give_up_messages() { slots_[rank_].has_given_up_messages = true; }
+bool Board::has_given_up_messages(int other) const { return slots_[other].has_given_up_messages; }
 
 }  // namespace lockstep::doubles

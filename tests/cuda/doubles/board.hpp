@@ -31,10 +31,17 @@ struct Identity {
 /// A collective's description, which all ranks must agree on.
 using Signature = std::array<char, 128>;
 
+/// What both ends of a message must agree on.
+struct MessageHeader {
+  std::uint64_t bytes;
+  std::uint64_t type;
+};
+
 /// One rank's view. Collectives are numbered from 1, and a rank posts one only after it has finished the one before.
 class Board {
  public:
   enum class Joining { waiting, complete, refused };
+  enum class Connection : std::uint8_t { none, offered, made };
 
   Board(const Invitation& invitation, int rank, const Identity& identity);
   Board(const Board&) = delete;
@@ -60,6 +67,19 @@ class Board {
   [[nodiscard]] const Signature& signature_of(int other, std::uint64_t number) const;
   void read(int other, std::uint64_t number, std::size_t offset, void* to, std::size_t size) const;
 
+  /// Brings this end of a lane to or from `peer` up to `stage`, and returns whether the other end is there too.
+  [[nodiscard]] bool reach(int peer, bool is_send, Connection stage);
+
+  /// These two begin the next message of a lane, and return its number, counted from 1.
+  [[nodiscard]] std::uint64_t send(int to, const MessageHeader& header, const void* data);
+  [[nodiscard]] std::uint64_t expect(int from);
+  [[nodiscard]] std::uint64_t sent(int from, int to) const;
+  [[nodiscard]] std::uint64_t expected(int from, int to) const;
+  /// Takes the next message, which must have been sent. Returns false, and leaves `data` alone, if its header differs.
+  [[nodiscard]] bool receive(int from, const MessageHeader& header, void* data);
+  void give_up_messages();
+  [[nodiscard]] bool has_given_up_messages(int other) const;
+
  private:
   struct RankSlot;
 
@@ -70,6 +90,8 @@ class Board {
   detail::File socket_;
   detail::File file_;
   RankSlot* slots_ = nullptr;
+  std::array<std::uint64_t, kMostRanks> bytes_sent_{};  // in each lane, with the headers
+  std::array<std::uint64_t, kMostRanks> bytes_received_{};
 };
 
 }  // namespace lockstep::doubles

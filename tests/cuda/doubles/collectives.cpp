@@ -62,7 +62,8 @@ void fold(ncclRedOp_t op, int turn, int ranks, T* input, T* result, std::size_t 
 }
 
 const char* name_of(Pattern pattern) {
-  constexpr std::array kNames{"ncclAllReduce", "ncclReduce", "ncclBroadcast", "ncclReduceScatter", "ncclAllGather"};
+  constexpr std::array kNames{"ncclAllReduce", "ncclReduce", "ncclBroadcast", "ncclReduceScatter",
+                              "ncclAllGather", "ncclSend",   "ncclRecv"};
   return kNames[static_cast<std::size_t>(pattern)];
 }
 
@@ -81,11 +82,13 @@ std::size_t bytes_of(const Call& call, int parts = 1) {
 }
 
 Extent input_of(const Call& call, const Board& board) {
+  if (call.pattern == Pattern::receive) return {nullptr, 0};
   if (call.pattern == Pattern::broadcast && board.rank() != call.root) return {nullptr, 0};
   return {call.send, bytes_of(call, call.pattern == Pattern::reduce_scatter ? board.ranks() : 1)};
 }
 
 Extent output_of(const Call& call, const Board& board) {
+  if (call.pattern == Pattern::send) return {nullptr, 0};
   if (call.pattern == Pattern::reduce && board.rank() != call.root) return {nullptr, 0};
   return {call.receive, bytes_of(call, call.pattern == Pattern::all_gather ? board.ranks() : 1)};
 }

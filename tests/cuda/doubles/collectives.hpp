@@ -12,9 +12,9 @@
 
 namespace lockstep::doubles {
 
-enum class Pattern { all_reduce, reduce, broadcast, reduce_scatter, all_gather };
+enum class Pattern { all_reduce, reduce, broadcast, reduce_scatter, all_gather, send, receive };
 
-/// The arguments of one collective.
+/// The arguments of one collective, or of a message, whose peer is in `root`.
 struct Call {
   Pattern pattern;
   const void* send;
@@ -24,6 +24,8 @@ struct Call {
   ncclRedOp_t op;
   int root;
   cudaStream_t stream;
+
+  [[nodiscard]] bool is_message() const { return pattern == Pattern::send || pattern == Pattern::receive; }
 };
 
 /// The part of a communicator that its queued collectives need, even after an abort.

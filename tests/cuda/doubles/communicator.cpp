@@ -1,6 +1,10 @@
 #include "doubles/communicator.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
+
+#include "doubles/messages.hpp"
 
 namespace lockstep::doubles {
 namespace {
@@ -98,25 +102,36 @@ ncclResult_t ncclComm::attempt_init() const {
 }
 
 ncclResult_t ncclComm::attempt_launch() {
+  std::vector<Call> messages;
+  std::ranges::copy_if(calls, std::back_inserter(messages), &Call::is_message);
+  if (!connect(messages, link->board)) return ncclInProgress;
   if (driver_is_stalled() || is_full(*calls.front().stream)) return ncclInProgress;
   ++machine().counters.nccl_launches;
+  const auto make = [&](const Call& call) {
+    if (call.is_message()) return operation_for([this, messages] { return make_messages(messages, link); });
+    return operation_for([this, call, group_size = calls.size() - messages.size()] {
+      ++machine().counters.collectives;
+      return make_collective(call, link, ++launched_, group_size);
+    });
+  };
+  bool has_messages = false;  // one kernel moves them all
   for (const Call& call : calls) {
+    if (call.is_message() && std::exchange(has_messages, true)) continue;
     Stream& stream = stream_of(call.stream, device);
     if (stream.device != device) return nccl_failure(ncclUnhandledCudaError, "the stream is another device's");
-    if (const cudaError_t error = submit(stream, operation_for(call))) {
+    if (const cudaError_t error = submit(stream, make(call))) {
       return nccl_failure(ncclUnhandledCudaError, cudaGetErrorString(error));
     }
   }
   return ncclSuccess;
 }
 
-OperationPtr ncclComm::operation_for(const Call& call) {
+OperationPtr ncclComm::operation_for(std::function<std::unique_ptr<Collective>()> make) {
   auto operation = std::make_shared<Operation>();
-  operation->prepare = [this, call, group_size = calls.size(), token = in_graphs_](const OperationPtr& queued) {
-    queued->collective = make_collective(call, link, ++launched_, group_size);
-    // One communicator's collectives run in order, whatever their streams and graphs.
+  operation->prepare = [this, make = std::move(make), token = in_graphs_](const OperationPtr& queued) {
+    queued->collective = make();
+    // One communicator's kernels run in order, whatever their streams and graphs.
     queued->after.push_back(std::exchange(last_, queued));
-    ++machine().counters.collectives;
   };
   return operation;
 }

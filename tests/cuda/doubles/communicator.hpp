@@ -3,6 +3,8 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -54,7 +56,8 @@ struct ncclComm {
   [[nodiscard]] ncclResult_t attempt_init() const;
   [[nodiscard]] ncclResult_t attempt_launch();
   [[nodiscard]] bool waits_for_lost_rank() const;
-  [[nodiscard]] lockstep::doubles::OperationPtr operation_for(const lockstep::doubles::Call& call);
+  [[nodiscard]] lockstep::doubles::OperationPtr operation_for(
+      std::function<std::unique_ptr<lockstep::doubles::Collective>()> make);
 
   std::uint64_t jobs_begun_ = 0;
   std::uint64_t polls_to_ignore_ = 0;

@@ -19,7 +19,8 @@
 //   CUDA_DOUBLE_DESTROY_HANGS       ncclCommDestroy never returns.
 //   CUDA_DOUBLE_BLOCKED_FROM=N      Each communicator's Nth collective, counted from 1, never completes on any rank.
 //   CUDA_DOUBLE_MISMATCH_HANGS      Mismatched collectives hang instead of ending the process.
-//   CUDA_DOUBLE_MISMATCH_ENDS       Mismatched collectives end, with garbage, instead of ending the process.
+//   CUDA_DOUBLE_MISMATCH_ENDS       Mismatched collectives or messages end, with garbage, instead of ending the
+//   process.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -67,7 +68,7 @@ struct Counters {
 /// The GPUs on which this process has a context. `cudaSetDevice` makes one, and so does any call that needs one.
 [[nodiscard]] std::vector<int> contexts();
 
-/// One collective, as NCCL was given it.
+/// One collective or message, as NCCL was given it.
 struct NcclCall {
   std::string name;  ///< Such as "ncclAllReduce".
   ncclDataType_t type;

@@ -111,6 +111,7 @@ ncclResult_t collective(ncclComm_t comm, Call call) {
     if (call.root < 0 || call.root >= board.ranks() || size_of(call.type) == 0 || call.op >= ncclNumOps) {
       return reject(*comm, nccl_failure(ncclInvalidArgument, "invalid root, type or reduction"));
     }
+    if (call.count == 0 && call.is_message()) broken_rule("a message of no elements is not modelled");
     if (call.count == 0) return ncclSuccess;
     check_buffers(call, comm->calls, board, comm->device);
     if (call.stream == cudaStreamPerThread && !comm->is_blocking) {
@@ -305,4 +306,14 @@ ncclResult_t ncclReduceScatter(const void* send, void* recv, std::size_t count, 
 ncclResult_t ncclAllGather(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
   return collective(comm, {Pattern::all_gather, send, recv, count, type, ncclSum, 0, stream});
+}
+
+ncclResult_t ncclSend(const void* send, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return collective(comm, {Pattern::send, send, nullptr, count, type, ncclSum, peer, stream});
+}
+
+ncclResult_t ncclRecv(void* recv, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return collective(comm, {Pattern::receive, nullptr, recv, count, type, ncclSum, peer, stream});
 }

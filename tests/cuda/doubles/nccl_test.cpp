@@ -87,6 +87,52 @@ TEST_CASE("a group launches once, at its outermost end") {
   });
 }
 
+TEST_CASE("a first message waits for all of its peer's connections, and a later small one for nobody") {
+  const auto send = [](const Rank& r, int to) { return ncclSend(r.data, 2, ncclFloat, to, r.comm, r.stream); };
+  const auto receive = [](const Rank& r, int from, std::size_t count = 2) {
+    return ncclRecv(r.data + 4, count, ncclFloat, from, r.comm, r.stream);
+  };
+  const auto connected = [&] {
+    std::vector<Rank> ranks = new_ranks(2);
+    EXPECT(send(ranks[0], 1) == ncclInProgress && receive(ranks[1], 0) == ncclInProgress);
+    eventually([&] { return std::ranges::count(ranks, ncclSuccess, [](auto& r) { return state_of(r.comm); }) == 2; });
+    EXPECT(download(ranks[1].data, 8, ranks[1].stream) == Floats{2, 2, 2, 2, 1, 1, 2, 2});
+    return ranks;
+  };
+  passes([&] {
+    const std::vector<Rank> ranks = connected();
+    ranks[0].launched(send(ranks[0], 1));
+    OK(cudaStreamSynchronize(ranks[0].stream));
+    ranks[0].launched(send(ranks[0], 1));
+    NEVER(ranks[0].is_idle());
+  });
+  passes([&] {
+    const std::vector<Rank> ranks = new_ranks(2);
+    EXPECT(send(ranks[0], 1) == ncclInProgress);
+    OK(ncclGroupStart());
+    OK(receive(ranks[1], 0));
+    OK(send(ranks[1], 0));
+    EXPECT(ncclGroupEnd() == ncclInProgress);
+    NEVER(state_of(ranks[1].comm) != ncclInProgress || state_of(ranks[0].comm) != ncclInProgress);
+  });
+  breaks("mismatched messages", [&] {
+    const std::vector<Rank> ranks = connected();
+    ranks[0].launched(send(ranks[0], 1));
+    ranks[1].launched(receive(ranks[1], 0, 3));
+    OK(cudaStreamSynchronize(ranks[1].stream));
+  });
+}
+
+TEST_CASE("two communicators on one GPU need one order") {
+  breaks("two communicators", [] {
+    const std::vector<Rank> first = new_ranks(2);
+    const std::vector<Rank> second = new_ranks(2);
+    first[0].sum();
+    second[0].sum();
+    OK(cudaDeviceSynchronize());
+  });
+}
+
 TEST_CASE("init checks its config and id, and NCCL_COMM_BLOCKING overrides the config") {
   passes({"NCCL_COMM_BLOCKING=1"}, [] {
     const ncclUniqueId id = new_id();

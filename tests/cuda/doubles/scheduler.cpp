@@ -80,10 +80,19 @@ void run_host_function(const OperationPtr& operation) {
   }}.detach();
 }
 
+/// A GPU need not have room for two kernels that wait, and its peers may each have begun the other.
+void require_alone(const Operation& collective) {
+  for (const OperationPtr& other : shared().unfinished) {
+    if (other->device == collective.device && is_waiting(other))
+      broken_rule("nothing orders the kernels of two communicators on one GPU");
+  }
+}
+
 void run(Lock& lock, const OperationPtr& operation) {
   if (is_marker(*operation) || device_at(operation->device).fault != cudaSuccess) return complete(operation);
   const bool starts = std::exchange(operation->state, State::running) == State::queued;
   if (operation->is_host_function) return run_host_function(operation);
+  if (starts && operation->collective) require_alone(*operation);
   run_on_device(lock, operation->device, [&] {
     if (!operation->collective) return operation->work();
     return starts ? operation->collective->start() : operation->collective->finish();

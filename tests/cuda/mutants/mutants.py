@@ -18,6 +18,7 @@ IN_GROUPS = "a started group*"
 TRAP = "a replica may allocate*"
 PREFETCHED = "a prefetched batch*"
 WAKING = "a replica that throws*"
+MESSAGE = "a message runs between*"
 ON_TWO_STREAMS = "calls on two streams*"
 
 
@@ -36,15 +37,15 @@ MUTANTS = [
                    "else settle(communicator_->launch(calls));"),
     Mutant("the poll after NCCL's init", "detail/nccl_link.hpp", "settle(communicator.open(id, replica.rank(), replica.size()));",
            IN_ORDER, instead="static_cast<void>(communicator.open(id, replica.rank(), replica.size()));"),
-    Mutant("the poll in synchronize", "detail/engine.hpp", "reached = has_happened(mark_.get());", IN_ORDER,
+    Mutant("the poll in synchronize", "detail/gpu_waits.hpp", "reached = has_happened(mark_.get());", IN_ORDER,
            instead="reached = true;"),
-    Mutant("the wait for the caller's stream", "detail/engine.hpp", "order_after(on, mark_.get());", IN_GROUPS),
+    Mutant("the wait for the caller's stream", "detail/gpu_waits.hpp", "order_after(on, mark_.get());", IN_GROUPS),
     Mutant("the caller's wait for a collective", "detail/launch_order.hpp", "order_after(users, end);", IN_GROUPS),
     Mutant("the wait for the launch before", "detail/launch_order.hpp", "order_after_all(on);", ON_TWO_STREAMS),
-    Mutant("the wait for all launches in synchronize", "detail/engine.hpp", "have_ended = order_.have_all_ended();",
+    Mutant("the wait for all launches in synchronize", "detail/gpu_waits.hpp", "have_ended = order_->have_all_ended();",
            "synchronize waits for a started*", instead="have_ended = true;"),
-    Mutant("the wait for the comparison", "detail/engine.hpp", "agreement_.settle();", "the host reads nothing*"),
-    Mutant("the join at the end of a capture", "detail/engine.hpp", "order_.order_after_all(users);", "a graph ends with*"),
+    Mutant("the wait for the comparison", "detail/gpu_waits.hpp", "agreement->settle();", "the host reads nothing*"),
+    Mutant("the join at the end of a capture", "detail/graph_capture.hpp", "order_->order_after_all(users);", "a graph ends with*"),
     Mutant("the end of the graphs at an abort", "detail/watchdog.hpp", "watched->graphs.close();", "a failure ends the graphs*"),
     Mutant("the wait for a started group", "impl/device.ipp", "engine_->order(stream, ticket_);", IN_GROUPS),
     Mutant("the wait for the peers' inputs", "detail/peer_path.hpp", "order_after(stream, peer.ready);", IN_ORDER),
@@ -54,8 +55,15 @@ MUTANTS = [
     Mutant("the wait for a batch's copy", "detail/upload_ring.hpp", "order_after(users_, slots_[slot].arrived.get());", PREFETCHED),
     Mutant("the wait for a slot's last reader", "detail/upload_ring.hpp",
            "order_after(copies_.get(), slots_[slot].released.get());", PREFETCHED),
-    Mutant("the wait before pinned memory is reused", "detail/upload_ring.hpp", "engine_->wait_for_stream(copies_.get());", PREFETCHED),
-    Mutant("the watchdog's abort", "detail/watchdog.hpp", "watched->communicator.abort();", WAKING),
+    Mutant("the wait before pinned memory is reused", "detail/upload_ring.hpp", "engine_->waits().wait_for_stream(copies_.get());", PREFETCHED),
+    Mutant("the watchdog's abort", "detail/watchdog.hpp", "group->communicator.abort();", WAKING),
+    Mutant("the wait for a message's other end", "detail/peer_path.hpp", "order_after(stream, slot(mine.peer).ready);", MESSAGE),
+    Mutant("the wait for a peer's copy", "detail/peer_path.hpp", "order_after(stream, slot(message.peer).finished);", MESSAGE),
+    Mutant("the poll after a launch of messages", "detail/nccl_link.hpp", "settle(communicator_->launch(calls));", MESSAGE,
+           occurrence=1, instead="static_cast<void>(communicator_->launch(calls));"),
+    Mutant("the connecting of a pair", "detail/engine.hpp", "connect_to_peers(batch, users, on);", "a paired call meets*"),
+    Mutant("the wait before an allocation", "detail/allocation_gate.hpp", "if (!is_open()) return false;",
+           "a replica's allocate waits*"),
 ]
 
 SWITCH = '(::lockstep::detail::process_environment("LOCKSTEP_MUTANT") == "{}")'

@@ -15,6 +15,11 @@ void group(lockstep::MultiWorkerMirrored<lockstep::Cuda>::replica_type& replica,
   // block: collectives
 }
 
+void pipeline(lockstep::MultiWorkerMirrored<lockstep::Cuda>::replica_type& replica,
+              lockstep::DeviceSpan<float> activations, lockstep::DeviceSpan<float> weight_gradients) {
+  // block: groups-and-messages
+}
+
 using GpuBuckets = lockstep::GradientBuckets<float, lockstep::Cuda>;
 void scaled_backward(const lockstep::LossScaleStatus* status, GpuBuckets& buckets);
 void guarded_update(const lockstep::LossScaleStatus* status, GpuBuckets& buckets);

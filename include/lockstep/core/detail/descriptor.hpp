@@ -106,6 +106,12 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
       return "a global norm on the GPU";
     case Purpose::device_verdict:
       return "the verdict of a DeviceLossScaler";
+    case Purpose::device_send:
+      return text("send(", name_of(call.type), " x ", call.count, ", to ", call.root, ") on GPU memory");
+    case Purpose::device_receive:
+      return text("receive(", name_of(call.type), " x ", call.count, ", from ", call.root, ") on GPU memory");
+    case Purpose::device_messages:
+      return text(counted(call.count, "message"), " on GPU memory");
     case Purpose::capture:
       return "capture()";
     case Purpose::replay:

@@ -13,13 +13,17 @@
 #include <lockstep/core/detail/background.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/failure.hpp>
+#include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/cuda/detail/replica_context.hpp>
 #include <lockstep/cuda/detail/start_log.hpp>
+#include <map>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace lockstep::detail {
@@ -49,6 +53,22 @@ class Agreement {
     replica_->host().execute(call);
   }
 
+  /// Has both ends of each message compare it: of all, or else only of those within this process, whose kernels must
+  /// not wait for a thread that is still busy.
+  void compare(std::span<const PointToPoint> messages, bool compares_all) {
+    if (compares_all) return exchange(messages, Purpose::on_device);
+    std::vector<PointToPoint> local;
+    for (const PointToPoint& message : messages) {
+      replica_->is_local(message.peer) ? local.push_back(message) : note_unchecked(message);
+    }
+    exchange(local, Purpose::on_device);
+  }
+
+  /// Returns once `peer` has called it too.
+  void meet(int peer) const {
+    exchange(std::array{PointToPoint::send({}, peer), PointToPoint::receive({}, peer)}, Purpose::device_set_up);
+  }
+
   /// Collective. Waits for the other replicas only if it `must_wait` or these calls are new, which a replay never is.
   /// Returns the number of this start; 0 for a lone replica.
   [[nodiscard]] std::uint64_t compare_start(std::span<const Request> calls, bool must_wait) {
@@ -67,7 +87,7 @@ class Agreement {
     return log_.end().starts;
   }
 
-  /// In place of those two, where the option `gpu.check_calls` is off.
+  /// In place of a comparison of collectives, where the option `gpu.check_calls` is off.
   void note_unchecked(std::span<const Request> calls) {
     unchecked_ = digest_of(std::array{unchecked_, digest_of_calls(calls)});
   }
@@ -86,11 +106,16 @@ class Agreement {
 
   /// Collective. Finds, at the end of `run`, what was let through unchecked.
   void review() const {
+    const auto fail = [this](const std::string& who) {
+      replica_->fail(Failure::Kind::mismatch,
+                     text(who, " have made different calls on GPU memory", replica_->topology().in_group(),
+                          ", so the results are wrong. Leave the option gpu.check_calls on to have the calls named."));
+    };
     const int other = first_to_differ(replica_->host().gather(unchecked_, Purpose::end_of_run));
-    if (other == 0) return;
-    replica_->fail(Failure::Kind::mismatch,
-                   text(name(0), " and ", name(other), " have made different calls on GPU memory, so the results are ",
-                        "wrong. Leave the option gpu.check_calls on to have the calls named."));
+    if (other != 0) fail(text(name(0), " and ", name(other)));
+    if (replica_->settings().gpu.check_calls) return;
+    const std::vector<std::uint64_t> messages = replica_->host().gather(unchecked_messages_, Purpose::end_of_run);
+    if (std::accumulate(messages.begin(), messages.end(), std::uint64_t{0}) != 0) fail("the two ends of a message");
   }
 
  private:
@@ -100,6 +125,20 @@ class Agreement {
 
   [[nodiscard]] Background& queue() const { return *replica_->context().queue; }
   [[nodiscard]] std::string name(int rank) const { return replica_->topology().replica_name(rank); }
+
+  void exchange(std::span<const PointToPoint> messages, Purpose purpose) const {
+    if (!messages.empty()) replica_->context().communicator->exchange(messages, purpose);
+  }
+
+  /// The sender adds what the receiver takes away.
+  void note_unchecked(const PointToPoint& message) {
+    const auto [from, to] =
+        message.is_send() ? std::pair{replica_->rank(), message.peer} : std::pair{message.peer, replica_->rank()};
+    const std::uint64_t digest = digest_of(std::array<std::uint64_t, 5>{
+        static_cast<std::uint64_t>(from), static_cast<std::uint64_t>(to), ++unchecked_counts_[{from, to}],
+        message.count, static_cast<std::uint64_t>(message.type)});
+    unchecked_messages_ += message.is_send() ? digest : -digest;
+  }
 
   [[nodiscard]] static std::uint64_t digest_of_calls(std::span<const Request> calls) {
     std::uint64_t digest = calls.size();
@@ -153,10 +192,11 @@ class Agreement {
       if (at >= group.size()) return text("only ", counted(group.size(), "call"));
       return group[at].purpose == Purpose::on_device ? describe_arguments(group[at]) : describe(group[at]);
     };
-    replica_->fail(Failure::Kind::mismatch,
-                   text("start #", start, " on the GPUs differs at call ", at + 1, " of its group: ", name(0), " has ",
-                        entry(chiefs), ", but ", name(other), " has ", entry(others),
-                        ". Every replica must start the same groups, buckets and graphs, in the same order."));
+    replica_->fail(
+        Failure::Kind::mismatch,
+        text("start #", start, replica_->topology().in_group(), " on the GPUs differs at call ", at + 1,
+             " of its group: ", name(0), " has ", entry(chiefs), ", but ", name(other), " has ", entry(others),
+             ". Every replica must start the same groups, buckets and graphs, in the same order."));
   }
 
   const GpuReplicaContext* replica_;
@@ -164,6 +204,8 @@ class Agreement {
   std::unordered_map<std::uint64_t, std::shared_ptr<const Descriptors>> seen_;  // by digest
   Background::Ticket job_ = 0;
   std::uint64_t unchecked_ = 0;
+  std::uint64_t unchecked_messages_ = 0;
+  std::map<std::pair<int, int>, std::uint64_t> unchecked_counts_;  // by sender and receiver
 };
 
 }  // namespace lockstep::detail

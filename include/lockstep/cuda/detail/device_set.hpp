@@ -4,9 +4,12 @@
 #include <cuda_runtime_api.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstddef>
+#include <cstdint>
+#include <deque>
 #include <exception>
 #include <lockstep/base/environment.hpp>
 #include <lockstep/base/text.hpp>
@@ -15,20 +18,22 @@
 #include <lockstep/core/detail/device_set.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/cuda/detail/allocation_gate.hpp>
 #include <lockstep/cuda/detail/backend_selector.hpp>
 #include <lockstep/cuda/detail/detachable_thread.hpp>
 #include <lockstep/cuda/detail/engine.hpp>
 #include <lockstep/cuda/detail/inventory.hpp>
 #include <lockstep/cuda/detail/kernels.hpp>
-#include <lockstep/cuda/detail/local_barrier.hpp>
 #include <lockstep/cuda/detail/nccl_network.hpp>
 #include <lockstep/cuda/detail/nccl_text.hpp>
-#include <lockstep/cuda/detail/norm_scratch.hpp>
 #include <lockstep/cuda/detail/placement.hpp>
 #include <lockstep/cuda/detail/replica_context.hpp>
+#include <lockstep/cuda/detail/replica_gpu.hpp>
 #include <lockstep/cuda/detail/watchdog.hpp>
 #include <lockstep/cuda/device.hpp>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -57,7 +62,6 @@ class CudaDeviceSet final : public DeviceSet {
       : worker_{worker},
         kernels_{kernels},
         gpus_(static_cast<std::size_t>(worker.settings->replicas)),
-        slots_(gpus_.size()),
         watchdog_{worker, watched()} {}
   CudaDeviceSet(const CudaDeviceSet&) = delete;
   CudaDeviceSet& operator=(const CudaDeviceSet&) = delete;
@@ -97,25 +101,33 @@ class CudaDeviceSet final : public DeviceSet {
     if (host.local_rank() == 0) spans_hosts_ = placement->spans_hosts();
     replica.or_fail([&] {
       open(gpu, replica, placement->ordinal(replica.rank()));
-      BackendSelector{*gpu.engine, *placement, slots_}.connect();
+      BackendSelector{add_engine(host.local_rank(), replica, gpu.devices.front().cuda)}.connect_job(*placement);
     });
   }
 
-  [[nodiscard]] void* join_group(std::size_t /*local_rank*/, const WorkerContext& /*group*/,
-                                 const ErasedReplica& /*host*/, Context& /*context*/) override {
-    throw ConfigError{"Cuda has no groups"};
+  [[nodiscard]] void* join_group(std::size_t local_rank, const WorkerContext& group, const ErasedReplica& host,
+                                 Context& context) override {
+    LocalGpu& gpu = gpus_[local_rank];
+    const Engine& job = *gpu.engines.front();
+    const OnGpu current = enter_job(job);
+    gpu.shared->capture.require_none("split");
+    gpu.shared->has_groups = true;
+    job.waits().synchronize(job.stream());  // NCCL's set-up allocates, which may wait for other groups' kernels
+    Cuda& device = gpu.devices.emplace_back().cuda;
+    BackendSelector{add_engine(local_rank, {group, host, context}, device)}.connect_group(job);
+    return &device;
   }
 
-  [[nodiscard]] void* device(std::size_t local_rank) override { return &gpus_[local_rank].device; }
+  [[nodiscard]] void* device(std::size_t local_rank) override { return &gpus_[local_rank].devices.front().cuda; }
 
   /// "2 CUDA replicas (GPU 0: NVIDIA H100, GPU 1: NVIDIA H100; NCCL 2.28.9)".
   [[nodiscard]] std::string describe() const override {
     std::string names;
     for (const LocalGpu& gpu : gpus_) {
-      const int ordinal = gpu.engine->ordinal();
+      const int ordinal = gpu.shared->ordinal;
       names += text(names.empty() ? "" : ", ", "GPU ", ordinal, ": ", properties_of(ordinal).name);
     }
-    const bool by_peers = gpus_.front().engine->uses_peer_kernel();
+    const bool by_peers = gpus_.front().engines.front()->uses_peer_kernel();
     const std::string_view why_sockets = spans_hosts_ ? why_nccl_uses_sockets() : "";
     return text(counted(gpus_.size(), "CUDA replica"), " (", names, "; ",
                 by_peers ? "the peer-to-peer kernel in place of " : "", nccl_name(nccl_version()),
@@ -123,12 +135,16 @@ class CudaDeviceSet final : public DeviceSet {
   }
 
   void enter(std::size_t local_rank) override {
-    check(cudaSetDevice(gpus_[local_rank].engine->ordinal()), "cudaSetDevice");
+    check(cudaSetDevice(gpus_[local_rank].shared->ordinal), "cudaSetDevice");
   }
 
   void end_run(std::size_t local_rank) override {
-    const OnGpu current = enter_job(*gpus_[local_rank].engine);
-    gpus_[local_rank].engine->end_run();
+    const auto& engines = gpus_[local_rank].engines;
+    const OnGpu current = enter_job(*engines.front());
+    for (const auto& engine : engines) {
+      if (engine == engines.front() || !worker_.settings->gpu.check_calls) engine->agreement().review();
+    }
+    engines.front()->end_run();
   }
 
   /// Peers count on what this worker has enqueued. An exception that is on its way out is not held up for long.
@@ -137,10 +153,11 @@ class CudaDeviceSet final : public DeviceSet {
     const Duration limit = unwinds ? worker_.settings->liveness_timeout : Duration::max();  // the watchdog has its own
     for (const LocalGpu& gpu : gpus_) {
       if (!gpu.poller) continue;
-      const GpuReplicaContext& replica = gpu.engine->replica();
+      const GpuReplicaContext& replica = gpu.shared->job;
       try {
+        const auto is_settled = [](const auto& engine) { return engine->agreement().is_settled(); };
         const auto has_ended = [&] {
-          return gpu.watched->in_flight.is_empty() && gpu.engine->agreement().is_settled();
+          return gpu.watched->in_flight.is_empty() && std::ranges::all_of(gpu.engines, is_settled);
         };
         if (replica.wait_until(limit, has_ended)) continue;
         replica.fail(
@@ -153,12 +170,20 @@ class CudaDeviceSet final : public DeviceSet {
   }
 
  private:
-  struct LocalGpu {
-    LocalGpu() = default;
+  /// Lets a container make a `Cuda`.
+  struct GroupDevice {
+    GroupDevice() = default;
 
-    Cuda device;  // points to the next two
-    std::unique_ptr<Engine> engine;
-    std::unique_ptr<NormScratch> norm;
+    Cuda cuda;
+  };
+
+  /// The job comes first, and then the replica's groups in the order of their making.
+  struct LocalGpu {
+    LocalGpu() { devices.emplace_back(); }
+
+    std::deque<GroupDevice> devices;
+    std::vector<std::unique_ptr<Engine>> engines;
+    std::unique_ptr<ReplicaGpu> shared;
     std::shared_ptr<WatchedGpu> watched = std::make_shared<WatchedGpu>();
     std::optional<DetachableThread> poller;
   };
@@ -189,29 +214,41 @@ class CudaDeviceSet final : public DeviceSet {
     check(cudaSetDevice(ordinal), text("opening GPU ", ordinal));
     gpu.watched->abort_signal.bind(ordinal);
     kernels_.preload();
-    gpu.engine = std::make_unique<Engine>(replica, ordinal, gpu.watched, barrier_, kernels_);
-    gpu.norm = std::make_unique<NormScratch>();
-    gpu.device.engine_ = gpu.engine.get();
-    gpu.device.norm_ = gpu.norm.get();
+    gpu.shared = std::make_unique<ReplicaGpu>(replica, ordinal, gpu.watched, gate_, kernels_);
     gpu.poller.emplace([watched = gpu.watched, ordinal] { watched->in_flight.poll(ordinal); });
+  }
+
+  [[nodiscard]] LocalGroup& local_group(const GpuReplicaContext& replica) {
+    const std::scoped_lock lock{groups_mutex_};
+    return groups_.try_emplace(replica.topology().id(), replica.local_size()).first->second;
+  }
+
+  [[nodiscard]] Engine& add_engine(std::size_t local_rank, const GpuReplicaContext& replica, Cuda& device) {
+    LocalGpu& gpu = gpus_[local_rank];
+    const AllocationGate::Hold hold = gate_.allocating(replica);
+    Engine& engine = *gpu.engines.emplace_back(std::make_unique<Engine>(replica, *gpu.shared, local_group(replica)));
+    watchdog_.watch(local_rank, engine.watched());
+    device.engine_ = &engine;
+    return engine;
   }
 
   void end_comparisons() const noexcept {
     for (const LocalGpu& gpu : gpus_) {
-      if (gpu.engine) gpu.engine->agreement().close();
+      for (const auto& engine : gpu.engines) engine->agreement().close();
     }
   }
 
+  /// A communicator's end may wait for its peers. All replicas made their groups in one order, so they end them in it.
   [[nodiscard]] DetachableThread release(LocalGpu& gpu) const {
     gpu.watched->in_flight.stop();
     return DetachableThread{[limit = worker_.settings->liveness_timeout, watched = std::move(gpu.watched),
-                             poller = std::move(gpu.poller), engine = std::move(gpu.engine),
-                             norm = std::move(gpu.norm)]() mutable {
+                             poller = std::move(gpu.poller), engines = std::move(gpu.engines),
+                             shared = std::move(gpu.shared)]() mutable {
       if (poller) static_cast<void>(poller->ends_within(limit / 2));
       poller.reset();  // before the rest, which may never return
-      if (engine) static_cast<void>(cudaSetDevice(engine->ordinal()));
+      if (shared) static_cast<void>(cudaSetDevice(shared->ordinal));
       watched->graphs.close();
-      watched->communicator.close(limit / 2);
+      for (const auto& engine : engines) engine->watched()->communicator.close(limit / 2);
     }};
   }
 
@@ -220,8 +257,9 @@ class CudaDeviceSet final : public DeviceSet {
   int exceptions_ = std::uncaught_exceptions();
   bool spans_hosts_ = false;
   std::vector<LocalGpu> gpus_;
-  LocalBarrier barrier_;
-  std::vector<PeerSlot> slots_;
+  AllocationGate gate_;
+  std::mutex groups_mutex_;
+  std::map<std::uint64_t, LocalGroup> groups_;  // by their topology's id
   Watchdog watchdog_;
 };
 

@@ -8,6 +8,7 @@
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/cuda/detail/runtime.hpp>
 #include <memory>
+#include <string>
 #include <utility>
 
 namespace lockstep::detail {
@@ -29,7 +30,8 @@ struct TimedEvent {
 /// The events around one launch.
 struct LaunchTiming {
   std::shared_ptr<Recorder> recorder;  ///< Shared, since the thread that polls may be detached.
-  TimedEvent idle{};                   ///< Only the first launch has it: it comes before any wait of the stream.
+  std::string name{};  ///< Only for a call that not all of the job makes, which the summary cannot line up.
+  TimedEvent idle{};   ///< Only the first launch has it: it comes before any wait of the stream.
   TimedEvent begin{};
   TimedEvent end{};
 };
@@ -44,9 +46,9 @@ class GpuTimeline {
     if (timing.idle.event) advance(std::move(timing.idle));
     advance(std::move(timing.begin));
     const Nanos length = advance(std::move(timing.end));
-    timing.recorder->add(
-        {.begin = at_ - length, .end = at_, .call = call, .kind = TraceEvent::Kind::gpu, .track = TraceEvent::kGpu}, {},
-        length);
+    const TraceEvent::Kind kind = timing.name.empty() ? TraceEvent::Kind::gpu : TraceEvent::Kind::wait;
+    timing.recorder->add({.begin = at_ - length, .end = at_, .call = call, .kind = kind, .track = TraceEvent::kGpu},
+                         timing.name, length);
   }
 
  private:

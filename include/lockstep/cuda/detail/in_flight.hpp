@@ -1,4 +1,4 @@
-// The collectives that one replica has enqueued and its GPU has not finished.
+// The launches that one replica has enqueued and its GPU has not finished.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -9,9 +9,9 @@
 #include <deque>
 #include <exception>
 #include <lockstep/base/out_of_memory.hpp>
-#include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/cuda/detail/gpu_timeline.hpp>
+#include <lockstep/cuda/detail/launch_record.hpp>
 #include <lockstep/cuda/detail/runtime.hpp>
 #include <memory>
 #include <mutex>
@@ -30,21 +30,19 @@ class InFlight {
   using Ticket = std::uint64_t;
 
   struct State {
-    Ticket finished = 0;               ///< This launch and all before it are done.
-    std::optional<Descriptor> oldest;  ///< The one after it, if there is one.
-    std::uint64_t oldest_start = 0;    ///< Its number in the `StartLog`, if it is there.
-    std::string fault;                 ///< What CUDA said, if the GPU has failed.
+    Ticket finished = 0;                 ///< This launch and all before it are done.
+    std::optional<LaunchRecord> oldest;  ///< The one after it, if there is one.
+    std::string fault;                   ///< What CUDA said, if the GPU has failed.
   };
 
-  /// Marks the end of `call`, which is the last thing on `stream`, and runs after the launch before it.
-  [[nodiscard]] Ticket add(const Descriptor& call, std::uint64_t start, cudaStream_t stream,
-                           std::unique_ptr<LaunchTiming> timing) {
+  /// Marks the end of `launch`, which is the last thing on `stream`, and runs after the launch before it.
+  [[nodiscard]] Ticket add(const LaunchRecord& launch, cudaStream_t stream, std::unique_ptr<LaunchTiming> timing) {
     if (timing) timing->end = TimedEvent::on(stream);
     OwnedEvent end = take_spare();
     if (!end) end = make_event();
     record(end.get(), stream);
     const std::scoped_lock lock{mutex_};
-    launches_.push_back({call, start, std::move(end), std::move(timing)});
+    launches_.push_back({launch, std::move(end), std::move(timing)});
     return finished_ + launches_.size();
   }
 
@@ -56,8 +54,8 @@ class InFlight {
 
   [[nodiscard]] State state() const {
     const std::scoped_lock lock{mutex_};
-    if (launches_.empty()) return {finished_, std::nullopt, 0, fault_};
-    return {finished_, launches_.front().call, launches_.front().start, fault_};
+    if (launches_.empty()) return {finished_, std::nullopt, fault_};
+    return {finished_, launches_.front().record, fault_};
   }
 
   /// Unlike `state`, it needs no memory.
@@ -90,8 +88,7 @@ class InFlight {
   static constexpr std::chrono::milliseconds kPollInterval{20};
 
   struct Launch {
-    Descriptor call;
-    std::uint64_t start;
+    LaunchRecord record;
     OwnedEvent end;
     std::unique_ptr<LaunchTiming> timing;  // null unless it is timed
   };
@@ -119,7 +116,8 @@ class InFlight {
       const cudaError_t status = cudaEventQuery(end);
       if (status == cudaErrorNotReady) return;
       if (status != cudaErrorCudartUnloading) check(status, "work on the GPU");
-      if (const auto timing = std::move(oldest.timing)) timeline_.add(oldest.call, std::move(*timing));
+      if (const auto timing = std::move(oldest.timing)) timeline_.add(oldest.record.call, std::move(*timing));
+      if (oldest.record.collective != 0) oldest.record.group->ended_collectives.store(oldest.record.collective);
       lock.lock();
       spares_.push_back(std::move(launches_.front().end));
       launches_.pop_front();

@@ -4,10 +4,11 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
-#include <lockstep/core/detail/descriptor.hpp>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/cuda/detail/gpu_timeline.hpp>
 #include <lockstep/cuda/detail/in_flight.hpp>
+#include <lockstep/cuda/detail/launch_record.hpp>
 #include <lockstep/cuda/detail/runtime.hpp>
 #include <memory>
 #include <utility>
@@ -15,8 +16,9 @@
 
 namespace lockstep::detail {
 
-/// Chains a replica's launches, so that they run in one order whatever streams they are on. Outside a capture each ends
-/// with an event in `InFlight`. Those of a capture are edges of the graph, which nobody may poll, so they stay here.
+/// Chains a replica's launches, so that they run in one order whatever streams and groups they are in. Outside a
+/// capture each ends with an event in `InFlight`. Those of a capture are edges of the graph, which nobody may poll, so
+/// they stay here.
 class LaunchOrder {
  public:
   using Ticket = InFlight::Ticket;
@@ -29,8 +31,8 @@ class LaunchOrder {
   [[nodiscard]] bool is_capturing() const noexcept { return is_capturing_; }
   [[nodiscard]] bool is_timed() const noexcept { return recorder_ && recorder_->is_detailed(); }
 
-  /// Has `enqueue` put a launch on `on`, after the one before. `call` and `start` are for `InFlight`.
-  [[nodiscard]] Ticket add(const Descriptor& call, std::uint64_t start, cudaStream_t on, const auto& enqueue) {
+  /// Has `enqueue` put `launch` on `on`, after the one before.
+  [[nodiscard]] Ticket add(const LaunchRecord& launch, cudaStream_t on, const auto& enqueue) {
     if (on != stream() || !was_on_side_stream_) order_after_all(on);
     was_on_side_stream_ = on == stream();
     if (is_capturing_) {
@@ -39,10 +41,12 @@ class LaunchOrder {
       return ++last_captured_;
     }
     auto timing = is_timed() ? std::make_unique<LaunchTiming>(LaunchTiming{recorder_}) : nullptr;
+    if (timing && (launch.collective == 0 || !launch.group->topology->is_job()))
+      timing->name = cut_to(launch.name(), TraceEvent::kMaxNameBytes);
     if (timing) timing->idle = std::exchange(idle_, {});
     if (timing) timing->begin = TimedEvent::on(on);
     enqueue();
-    return last_ = in_flight_->add(call, start, on, std::move(timing));
+    return last_ = in_flight_->add(launch, on, std::move(timing));
   }
 
   /// Call it before a launch's stream waits for anything. The first time, it gives the timeline its origin.

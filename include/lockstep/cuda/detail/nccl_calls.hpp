@@ -1,4 +1,4 @@
-// One request as calls to NCCL.
+// One request or message as calls to NCCL.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstddef>
+#include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/cuda/detail/nccl_communicator.hpp>
@@ -53,6 +54,13 @@ class NcclCalls {
     }
   }
 
+  void add(const PointToPoint& message) {
+    if (message.count == 0 || NcclCommunicator::is_error(result_)) return;
+    const ncclDataType_t type = nccl_type(message.type);
+    result_ = message.is_send() ? ncclSend(message.data, message.count, type, message.peer, handle_, stream_)
+                                : ncclRecv(message.data, message.count, type, message.peer, handle_, stream_);
+  }
+
   /// Whether no replica can finish these calls before all have begun them. The same on all replicas.
   [[nodiscard]] bool is_mutual() const noexcept { return is_mutual_; }
 
@@ -82,12 +90,12 @@ class NcclCalls {
     for (int owner = 0; owner < size_; ++owner) {
       const Shard shard = request.shard(owner, size_);
       all_own_some &= shard.count > 0;
-      add({.kind = request.kind == Collective::all_gather ? Collective::broadcast : Collective::reduce,
-           .type = request.type,
-           .op = request.op,
-           .root = owner,
-           .data = element_at(request, shard.offset),
-           .count = shard.count});
+      add(Request{.kind = request.kind == Collective::all_gather ? Collective::broadcast : Collective::reduce,
+                  .type = request.type,
+                  .op = request.op,
+                  .root = owner,
+                  .data = element_at(request, shard.offset),
+                  .count = shard.count});
     }
     is_mutual_ |= all_own_some;
   }

@@ -10,7 +10,9 @@
 #include <lockstep/base/environment.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/failure.hpp>
+#include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/detail/settings.hpp>
+#include <lockstep/cuda/detail/allocation_gate.hpp>
 #include <lockstep/cuda/detail/local_barrier.hpp>
 #include <lockstep/cuda/detail/nccl_communicator.hpp>
 #include <lockstep/cuda/detail/nccl_text.hpp>
@@ -24,10 +26,12 @@ namespace lockstep::detail {
 /// A replica's use of its `NcclCommunicator`: each call waits until NCCL has really made it, or fails the job.
 class NcclLink {
  public:
-  /// Collective. The replica's GPU must be current.
-  NcclLink(const GpuReplicaContext& replica, NcclCommunicator& communicator, LocalBarrier& barrier)
-      : replica_{&replica}, communicator_{&communicator}, barrier_{&barrier} {
-    if (replica.local_rank() == 0) warn_about_environment();
+  /// Collective. The replica's GPU must be current. A group gets a new communicator too: `ncclCommSplit` would need
+  /// every replica of the parent, also those whose group is not new.
+  NcclLink(const GpuReplicaContext& replica, NcclCommunicator& communicator, LocalBarrier& barrier,
+           AllocationGate& gate)
+      : replica_{&replica}, communicator_{&communicator}, barrier_{&barrier}, gate_{&gate} {
+    if (replica.local_rank() == 0 && replica.topology().is_job()) warn_about_environment();
     ncclUniqueId id{};
     if (replica.rank() == 0) require(ncclGetUniqueId(&id));
     replica.host().broadcast(std::span<char>{id.internal}, 0, Purpose::device_set_up);
@@ -41,8 +45,17 @@ class NcclLink {
   /// it.
   void launch(const auto& calls) {
     barrier_->arrive_and_wait(*replica_);
+    const AllocationGate::Hold hold = gate_->launching(*replica_);
     settle(communicator_->launch(calls));
     barrier_->arrive_and_wait(*replica_);
+  }
+
+  /// The same for `calls` that make `messages`. A peer may launch its end only after this replica's next call, so there
+  /// can be no barrier.
+  void launch_messages(std::span<const PointToPoint> messages, const auto& calls) {
+    const AllocationGate::Hold hold = gate_->launching(*replica_);
+    settle(communicator_->launch(calls));
+    gate_->note_launched(*replica_, messages);
   }
 
   /// For a wait that is part of the set-up.
@@ -51,8 +64,9 @@ class NcclLink {
     // NCCL takes longer than `kFirstJoinWarning` to connect many GPUs when all is well.
     Deadline deadline{Clock::now(), limit, std::min<Duration>(limit / 2, std::chrono::seconds{30})};
     const auto waited = [this](Duration time) {
-      return text(replica_->name(), " has waited for ", time, " for NCCL to connect, though all workers have joined. ",
-                  kNcclNetworkHint);
+      return text(replica_->name(), " has waited for ", time, " for NCCL to connect",
+                  replica_->topology().is_job() ? "" : " the GPUs", replica_->topology().in_group(),
+                  ", though all workers have joined. ", kNcclNetworkHint);
     };
     const auto warn = [&] {
       if (replica_->local_rank() == 0) replica_->warn(waited(deadline.warned_at()));
@@ -97,6 +111,7 @@ class NcclLink {
   const GpuReplicaContext* replica_;
   NcclCommunicator* communicator_;
   LocalBarrier* barrier_;
+  AllocationGate* gate_;
   bool is_set_up_ = false;
 };
 

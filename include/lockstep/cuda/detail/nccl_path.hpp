@@ -1,13 +1,15 @@
-// Collectives through NCCL, with our own kernels where its arithmetic would break an operation's contract.
+// Calls through NCCL, with our own kernels where its arithmetic would break an operation's contract.
 #pragma once
 
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/arithmetic.hpp>
+#include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/cuda/detail/converter.hpp>
@@ -16,6 +18,7 @@
 #include <lockstep/cuda/detail/nccl_link.hpp>
 #include <lockstep/cuda/detail/replica_context.hpp>
 #include <lockstep/cuda/detail/runtime.hpp>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -38,17 +41,72 @@ enum class NcclRoute : std::uint8_t {
   return (is_float ? is_extreme : request.op == mean) ? NcclRoute::gathered : NcclRoute::direct;
 }
 
-/// The back end that uses NCCL. Each `enqueue` must run after the one before, since they share scratch memory.
+/// The scratch memory of all of a replica's `NcclPath`s.
+struct NcclScratch {
+  /// It is cleared on `stream`, since the padding is summed too.
+  NcclScratch(const GpuReplicaContext& job, cudaStream_t stream)
+      : bytes{bytes_for(job)}, memory{make_gpu_memory(bytes + kVectorBytes)} {
+    check(cudaMemsetAsync(memory.get(), 0, bytes + kVectorBytes, stream), "clearing memory");
+  }
+
+  [[nodiscard]] static std::size_t bytes_for(const GpuReplicaContext& job) {
+    constexpr std::size_t kDefault = std::size_t{32} << 20U;
+    const std::size_t segment = job.settings().segment_bytes;
+    const std::size_t least = kVectorBytes * static_cast<std::size_t>(job.size());
+    return std::max(segment == 0 ? kDefault : segment - (segment % kVectorBytes), least);
+  }
+
+  std::size_t bytes;
+  GpuMemory memory;  ///< After `bytes` it has one more word, for calls that only make replicas wait.
+};
+
+/// The back end that uses NCCL. Each launch must run after the one before, since they share scratch memory.
 class NcclPath {
  public:
-  NcclPath(const GpuReplicaContext& replica, NcclLink& link, const Kernels& kernels, cudaStream_t stream)
+  NcclPath(const GpuReplicaContext& replica, NcclLink& link, const Kernels& kernels, const NcclScratch& scratch)
       : replica_{&replica},
         link_{&link},
         kernels_{&kernels},
-        scratch_bytes_{scratch_bytes_for(replica)},
-        scratch_{make_gpu_memory(scratch_bytes_ + kVectorBytes)} {
-    // The padding is summed too.
-    check(cudaMemsetAsync(scratch_.get(), 0, scratch_bytes_ + kVectorBytes, stream), "clearing memory");
+        scratch_bytes_{scratch.bytes},
+        scratch_{scratch.memory.get()},
+        is_connected_(static_cast<std::size_t>(replica.size())) {}
+
+  /// The peers that need `connect` before `messages`. All replicas take them in rising order, so calls that are made at
+  /// the same time cannot block each other.
+  [[nodiscard]] std::set<int> unconnected_peers(std::span<const PointToPoint> messages) const {
+    std::set<int> peers;
+    for (const PointToPoint& message : messages) {
+      if (message.count != 0 && !is_connected_[static_cast<std::size_t>(message.peer)]) peers.insert(message.peer);
+    }
+    return peers;
+  }
+
+  /// Both replicas call it. NCCL connects each direction in the first launch that uses it, and that launch waits for
+  /// all of the peer's new connections. So a first send would never return if the peer both receives and sends.
+  void connect(int peer, cudaStream_t stream) {
+    exchange(
+        std::array{one_byte(PointToPoint::Direction::send, peer), one_byte(PointToPoint::Direction::receive, peer)},
+        stream);
+    is_connected_[static_cast<std::size_t>(peer)] = true;
+  }
+
+  void exchange(std::span<const PointToPoint> messages, cudaStream_t stream) {
+    if (std::ranges::all_of(messages, [](const PointToPoint& each) { return each.count == 0; })) return;
+    link_->launch_messages(messages, [&](ncclComm_t handle) {
+      NcclCalls calls{handle, stream, replica_->rank(), replica_->size()};
+      for (const PointToPoint& message : messages) calls.add(message);
+      return calls.result();
+    });
+  }
+
+  /// A byte stands in for an empty part. So all pairs are connected, and no replica ends before all have begun.
+  void all_to_all(std::span<const PointToPoint> parts, cudaStream_t stream) {
+    link_->launch([&](ncclComm_t handle) {
+      NcclCalls calls{handle, stream, replica_->rank(), replica_->size()};
+      for (const PointToPoint& part : parts) calls.add(part.count != 0 ? part : one_byte(part.direction, part.peer));
+      return calls.result();
+    });
+    is_connected_.assign(is_connected_.size(), true);
   }
 
   /// The buffers do not overlap, so the order is free; it is the same on all replicas.
@@ -67,7 +125,6 @@ class NcclPath {
   }
 
  private:
-  static constexpr std::size_t kScratchBytes = std::size_t{32} << 20U;
   static constexpr std::size_t kFloatsPerVector = kVectorBytes / sizeof(float);
 
   /// Part of a 16-bit mean, as an `all_reduce` or a `reduce`, and where its fp32 copy is.
@@ -76,19 +133,15 @@ class NcclPath {
     std::byte* copy = nullptr;
   };
 
-  [[nodiscard]] static std::size_t scratch_bytes_for(const GpuReplicaContext& replica) {
-    const std::size_t segment = replica.settings().segment_bytes;
-    const std::size_t least = kVectorBytes * static_cast<std::size_t>(replica.size());
-    return std::max(segment == 0 ? kScratchBytes : segment - (segment % kVectorBytes), least);
+  [[nodiscard]] PointToPoint one_byte(PointToPoint::Direction direction, int peer) const {
+    const bool is_send = direction == PointToPoint::Direction::send;
+    return {direction, peer, scratch_ + (is_send ? scratch_bytes_ : static_cast<std::size_t>(peer)), 1};
   }
 
   /// Holds a replica that receives nothing until all have begun. Otherwise it could finish, leave the job and take its
   /// buffers with it while another's GPU is still busy with earlier work.
   [[nodiscard]] Request barrier_request() const {
-    return {.kind = Collective::all_reduce,
-            .type = ElementType::uint32,
-            .data = scratch_.get() + scratch_bytes_,
-            .count = 1};
+    return {.kind = Collective::all_reduce, .type = ElementType::uint32, .data = scratch_ + scratch_bytes_, .count = 1};
   }
 
   void launch(std::span<const Request> requests, const auto& is_wanted) {
@@ -121,7 +174,7 @@ class NcclPath {
       Request piece = request;
       piece.data = element_at(request, left.offset);
       piece.count = std::min(left.count, (scratch_bytes_ - used_) / sizeof(float));
-      pieces_.push_back({piece, scratch_.get() + used_});
+      pieces_.push_back({piece, scratch_ + used_});
       used_ += divide_up(piece.count, kFloatsPerVector) * kVectorBytes;
       left = {.offset = left.offset + piece.count, .count = left.count - piece.count};
     }
@@ -159,10 +212,10 @@ class NcclPath {
       const std::size_t count = std::min(most, request.count - offset);
       std::byte* const own = element_at(request, offset);
       link_->launch([&](ncclComm_t handle) {
-        return ncclAllGather(own, scratch_.get(), count, nccl_type(request.type), handle, stream_);
+        return ncclAllGather(own, scratch_, count, nccl_type(request.type), handle, stream_);
       });
       if (!gets_result(request)) continue;
-      const Reduction work{.inputs = {scratch_.get()},
+      const Reduction work{.inputs = {scratch_},
                            .outputs = {own},
                            .input_count = static_cast<unsigned>(replicas),
                            .output_count = 1,
@@ -178,7 +231,8 @@ class NcclPath {
   const Kernels* kernels_;
   cudaStream_t stream_ = nullptr;  // of the present `enqueue`
   std::size_t scratch_bytes_;
-  GpuMemory scratch_;  // and after it the word of `barrier_request`
+  std::byte* scratch_;
+  std::vector<bool> is_connected_;  // for messages, by rank
   std::vector<Piece> pieces_;
   std::size_t used_ = 0;
   std::vector<Request> sums_;

@@ -1,11 +1,13 @@
-// One GPU replica's place in its job: how it reaches the others on the host, waits, and fails.
+// One GPU replica's place in one group: how it reaches the others on the host, waits, and fails.
 #pragma once
 
+#include <cstdint>
 #include <lockstep/base/clock.hpp>
 #include <lockstep/base/deadline.hpp>
 #include <lockstep/base/poll.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/communicator.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/progress_deadline.hpp>
@@ -18,7 +20,8 @@
 
 namespace lockstep::detail {
 
-/// A view of the job from one GPU replica: its worker, its collectives on the host, and waits that a failure ends.
+/// A view of the job, or of a group in it, from one GPU replica: its worker, its calls on the host, and waits that a
+/// failure ends.
 class GpuReplicaContext {
  public:
   GpuReplicaContext(const WorkerContext& worker, const ErasedReplica& host, Context& context)
@@ -27,6 +30,8 @@ class GpuReplicaContext {
   [[nodiscard]] int local_rank() const noexcept { return static_cast<int>(host_.local_rank()); }
   [[nodiscard]] int rank() const noexcept { return static_cast<int>(host_.rank()); }
   [[nodiscard]] int size() const noexcept { return static_cast<int>(host_.size()); }
+  [[nodiscard]] int local_size() const { return topology().workers()[worker_.worker].replicas; }
+  [[nodiscard]] bool is_local(int rank) const { return topology().place(rank).worker == worker_.worker; }
   [[nodiscard]] std::string name() const { return worker_.topology->replica_name(rank()); }
   [[nodiscard]] const WorkerContext& worker() const noexcept { return worker_; }
   [[nodiscard]] const Settings& settings() const noexcept { return *worker_.settings; }
@@ -36,6 +41,9 @@ class GpuReplicaContext {
 
   /// For collectives on host memory that reduce nothing.
   [[nodiscard]] const ErasedReplica& host() const noexcept { return host_; }
+
+  /// How many of those it has begun.
+  [[nodiscard]] std::uint64_t host_calls() const noexcept { return size() == 1 ? 0 : context_->communicator->calls(); }
 
   void warn(const std::string& message) const { write_log(settings().log, LogLevel::warning, message); }
 

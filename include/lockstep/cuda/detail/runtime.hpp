@@ -133,6 +133,18 @@ inline void order_after(cudaStream_t stream, cudaEvent_t event) {
   check(cudaStreamWaitEvent(stream, event, 0), "making a stream wait");
 }
 
+inline void copy_on(cudaStream_t stream, const void* from, void* to, std::size_t bytes) {
+  if (bytes != 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying");
+}
+
+/// A non-blocking communicator launches on a thread of its own, to which such a handle means another stream.
+[[nodiscard]] inline bool is_per_thread(cudaStream_t stream) noexcept {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+  if (stream == nullptr) return true;
+#endif
+  return stream == cudaStreamPerThread;
+}
+
 /// Never waits for the GPU.
 [[nodiscard]] inline bool has_happened(cudaEvent_t event) {
   const cudaError_t status = cudaEventQuery(event);

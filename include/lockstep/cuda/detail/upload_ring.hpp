@@ -22,7 +22,7 @@ class UploadRing final : public Uploader {
   /// Collective. The engine's GPU must be current. `users` is the stream that reads the batches.
   UploadRing(Engine& engine, std::size_t slots, std::size_t bytes, cudaStream_t users)
       : engine_{&engine}, users_{users}, stride_{round_up(bytes, kAlignment)}, slots_(slots) {
-    engine.mark(users);
+    engine.waits().mark(users);
     device_ = engine.allocate(slots * stride_);
     pinned_ = engine.allocate_pinned(slots * stride_);
   }
@@ -56,7 +56,7 @@ class UploadRing final : public Uploader {
     if (held_ != nullptr) record_on_users_stream(held_->released.get(), users_, ordinal_, false);
     held_ = nullptr;
     // These copies wait only for steps that are three or more back, so the GPU still has work in hand.
-    engine_->wait_for_stream(copies_.get());
+    engine_->waits().wait_for_stream(copies_.get());
   }
 
  private:

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -17,12 +16,12 @@
 #include <lockstep/core/detail/worker_context.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/cuda/detail/abort_delay.hpp>
-#include <lockstep/cuda/detail/abort_signal.hpp>
 #include <lockstep/cuda/detail/detachable_thread.hpp>
-#include <lockstep/cuda/detail/graph_set.hpp>
 #include <lockstep/cuda/detail/in_flight.hpp>
+#include <lockstep/cuda/detail/launch_record.hpp>
 #include <lockstep/cuda/detail/nccl_communicator.hpp>
 #include <lockstep/cuda/detail/nccl_text.hpp>
+#include <lockstep/cuda/detail/watched_gpu.hpp>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -32,16 +31,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-/// The state of one replica's GPU that other threads use. They may be detached, so they share its ownership.
-struct WatchedGpu {
-  NcclCommunicator communicator;
-  InFlight in_flight;
-  GraphSet graphs;
-  std::atomic<std::uint64_t> compared_starts{0};  ///< As in `StartLog`.
-  AbortSignal abort_signal;
-  AbortDelay abort_delay;
-};
 
 /// A worker's thread that times its GPUs' collectives and aborts them after a failure. A replica's own thread may sit
 /// in the user's `cudaMemcpy` behind a collective that will never end, so it cannot be the one to abort. This thread
@@ -53,11 +42,7 @@ class Watchdog {
                                     worker.settings->progress_timeout};
     for (const auto& watched : replicas) {
       watches_.push_back({.watched = watched, .progress = progress});
-      aborts_.emplace_back([watched] {
-        if (!watched->abort_signal.await()) return;
-        watched->communicator.abort();
-      });
-      // The abort waits for this, which may itself wait for the kernels that the abort ends.
+      // The aborts wait for this, which may itself wait for the kernels that they end.
       aborts_.emplace_back([watched] {
         if (!watched->abort_signal.await()) return;
         watched->graphs.close();
@@ -68,6 +53,18 @@ class Watchdog {
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog() { static_cast<void>(stop()); }
+
+  /// Call it before the group's communicator is opened. Each has a thread of its own, since an abort waits for its
+  /// kernels, which may be queued behind one that only another abort can end.
+  void watch(std::size_t local_rank, const std::shared_ptr<WatchedGroup>& group) {
+    const std::scoped_lock lock{groups_mutex_};
+    Watch& watch = watches_[local_rank];
+    aborts_.emplace_back([watched = watch.watched, group] {
+      if (!watched->abort_signal.await()) return;
+      group->communicator.abort();
+    });
+    watch.groups.push_back(group);
+  }
 
   /// If the job has failed, this returns once the communicators are aborted. False if that is stuck.
   [[nodiscard]] bool stop() {
@@ -83,14 +80,18 @@ class Watchdog {
 
  private:
   static constexpr std::chrono::milliseconds kTick{20};
+  static constexpr std::chrono::milliseconds kReportDelay{200};
 
   /// The timers of one replica's oldest launch.
   struct Watch {
     std::shared_ptr<WatchedGpu> watched;
+    std::vector<std::shared_ptr<WatchedGroup>> groups{};
     InFlight::Ticket finished = 0;
     ProgressDeadline progress;
     IdleTimer since_departure{Clock::now()};
     IdleTimer since_error{Clock::now()};
+    IdleTimer since_stall{Clock::now()};
+    bool has_reported = false;
   };
 
   void serve() {
@@ -103,18 +104,23 @@ class Watchdog {
     has_unfinished |= has_collectives_in_flight();
     // All at once, because one communicator's abort may wait for the others of its host.
     for (const Watch& watch : watches_) watch.watched->abort_signal.decide(has_failed);
+    for (const Watch& watch : watches_) worker_.health->wait_board().remove(&watch);
     if (has_failed && has_unfinished) {
       // The user's own synchronising calls will now return as if all were well, and may be the last that a program
       // makes.
       warn("the job has failed, so the collectives on this worker's GPUs may end with garbage. The cause: ",
            worker_.health->cause().message);
     }
-    is_stuck_ = !all_end_within(aborts_, worker_.settings->liveness_timeout) && has_failed;
+    std::unique_lock lock{groups_mutex_};
+    const std::vector<DetachableThread> aborts = std::exchange(aborts_, {});
+    lock.unlock();
+    is_stuck_ = !all_end_within(aborts, worker_.settings->liveness_timeout) && has_failed;
     if (is_stuck_) report_stuck(worker_.health->cause().message);
   }
 
   void tick() {
     worker_.health->listen();
+    const std::scoped_lock lock{groups_mutex_};
     for (std::size_t local_rank = 0; local_rank < watches_.size(); ++local_rank) {
       if (const auto failure = find_failure(local_rank, Clock::now())) worker_.health->report(*failure);
     }
@@ -134,49 +140,73 @@ class Watchdog {
     return holds && timer.tick(now, 5 * kTick) >= limit;
   }
 
+  /// Any group's, since a graph may hold calls of several.
+  [[nodiscard]] static std::optional<ncclResult_t> nccl_error(const Watch& watch) {
+    for (const auto& group : watch.groups) {
+      if (const auto error = group->communicator.error()) return error;
+    }
+    return std::nullopt;
+  }
+
+  /// Starts that run ahead in different groups can cross with no host waiting, so the GPUs report their waits too.
+  [[nodiscard]] std::optional<Failure> find_cycle(Watch& watch, int rank, const LaunchRecord* stalled, TimePoint now) {
+    const bool reports = stalled != nullptr && stalled->is_mutual() && watch.groups.size() > 1;
+    const bool is_due = lasts(reports, watch.since_stall, now, kReportDelay);
+    if (std::exchange(watch.has_reported, is_due) == is_due) return std::nullopt;
+    if (is_due) return worker_.health->wait_board().post(&watch, wait_in(*stalled, rank, watch.groups));
+    worker_.health->wait_board().remove(&watch);
+    return std::nullopt;
+  }
+
   [[nodiscard]] std::optional<Failure> find_failure(std::size_t local_rank, TimePoint now) {
     Watch& watch = watches_[local_rank];
     watch.watched->abort_delay.tick(now);
     const Settings& settings = *worker_.settings;
+    const int rank = worker_.topology->first_rank(worker_.worker) + static_cast<int>(local_rank);
     const InFlight::State state = watch.watched->in_flight.state();
     const bool is_stalled = std::exchange(watch.finished, state.finished) == state.finished && state.oldest;
-    const auto departure = worker_.health->departure();
-    const auto error = is_stalled ? watch.watched->communicator.error() : std::nullopt;
-    const auto name = [&] {
-      return worker_.topology->replica_name(worker_.topology->first_rank(worker_.worker) +
-                                            static_cast<int>(local_rank));
-    };
+    const LaunchRecord* const stalled = is_stalled ? &*state.oldest : nullptr;
+    const auto error = is_stalled ? nccl_error(watch) : std::nullopt;
+    const auto name = [&] { return worker_.topology->replica_name(rank); };
     const auto position = [&] {
       // Only single calls that were compared have a number.
-      const std::string number = state.oldest->number != 0 ? text("collective #", state.oldest->number, ", ") : "";
-      return text(name(), " has enqueued ", number, describe(*state.oldest));
+      const std::string number = stalled->call.number != 0 ? text("collective #", stalled->call.number, ", ") : "";
+      return text(name(), " has enqueued ", number, stalled->name());
     };
 
     if (!state.fault.empty()) return Failure{Failure::Kind::system, text(name(), ": ", state.fault)};
     if (lasts(error.has_value(), watch.since_error, now, grace_for(error.value_or(ncclSuccess), worker_)))
       return nccl_failure(*error, position());
-    // A worker that has ended one of our launches has seen all GPUs begin it. The user's own may only send, and
-    // a graph goes on after its collectives.
-    const bool may_be_served =
-        is_stalled && settings.gpu.check_calls &&
-        (state.oldest->purpose == Purpose::native_call || state.oldest->purpose == Purpose::replay);
-    if (lasts(is_stalled && departure && !may_be_served, watch.since_departure, now, settings.liveness_timeout)) {
-      return Failure{Failure::Kind::peer_lost,
-                     text(position(), ", but it has not ended ", settings.liveness_timeout, " after ",
-                          worker_.topology->worker_name(static_cast<std::size_t>(departure->worker)),
-                          " left the job. That worker's own output may say why it stopped.")};
+    if (auto cycle = find_cycle(watch, rank, stalled, now)) return cycle;
+    const auto departed = is_stalled ? missed_worker(*stalled) : std::nullopt;
+    if (lasts(departed.has_value(), watch.since_departure, now, settings.liveness_timeout)) {
+      return Failure{Failure::Kind::peer_lost, text(position(), ", but it has not ended ", settings.liveness_timeout,
+                                                    " after ", worker_.topology->worker_name(*departed),
+                                                    " left the job. That worker's own output may say why it stopped.")};
     }
     // Until all replicas have made this start, the deadline is the comparison's, which can name the one that is late.
-    if (!is_stalled || state.oldest_start > watch.watched->compared_starts.load()) watch.progress.restart(now);
+    if (!is_stalled || stalled->start > stalled->group->compared_starts.load()) watch.progress.restart(now);
     if (watch.progress.tick(now, 5 * kTick) != Deadline::Status::expired) return std::nullopt;
-    return Failure{Failure::Kind::timeout,
-                   text(position(), ", but it has not ended in ", watch.progress.limit(), ". ",
-                        settings.gpu.check_calls ? "All replicas have enqueued it"
-                                                 : "Replicas may have made different calls, which the option "
-                                                   "gpu.check_calls would name. If not",
-                        ", either a kernel ahead of it on some replica's stream is still running (if it is only slow, "
-                        "raise ",
-                        watch.progress.setting(), "), or no data gets through. ", kNcclNetworkHint)};
+    return Failure{Failure::Kind::timeout, text(position(), ", but it has not ended in ", watch.progress.limit(), ". ",
+                                                advice(watch, *stalled))};
+  }
+
+  /// A worker that has left, and that `launch` cannot do without. One that has ended a mutual launch has seen all GPUs
+  /// begin it. Any other may have had all that it needs from that worker.
+  [[nodiscard]] std::optional<std::size_t> missed_worker(const LaunchRecord& launch) const {
+    const bool may_be_served = worker_.settings->gpu.check_calls ? !launch.is_mutual() : launch.collective == 0;
+    return may_be_served ? std::nullopt : departed_member(*worker_.health, *launch.group->topology);
+  }
+
+  [[nodiscard]] std::string advice(const Watch& watch, const LaunchRecord& launch) const {
+    const bool may_cross = watch.groups.size() > 1 || launch.collective == 0;
+    return text(!worker_.settings->gpu.check_calls
+                    ? "Replicas may have made different calls, which the option gpu.check_calls would name. If not"
+                : may_cross ? "A GPU runs its calls in one order, so all must make them in the same order, also across "
+                              "groups. If they do"
+                            : "All replicas have enqueued it",
+                ", either a kernel ahead of it on some replica's stream is still running (if it is only slow, raise ",
+                watch.progress.setting(), "), or no data gets through. ", kNcclNetworkHint);
   }
 
   void report_stuck(const std::string& cause) const {
@@ -191,6 +221,7 @@ class Watchdog {
 
   WorkerContext worker_;
   std::vector<Watch> watches_;
+  std::mutex groups_mutex_;  // for their groups, and the next
   std::vector<DetachableThread> aborts_;
   bool is_stuck_ = false;
   std::mutex mutex_;

@@ -50,12 +50,12 @@ void Cuda::with_nccl(const detail::NativeCalls& calls, cudaStream_t stream) {
 DeviceGraph Cuda::capture(cudaStream_t stream, const std::function<void()>& step) {
   const detail::CallGuard guard{engine_->replica().context()};
   const detail::OnGpu current = detail::enter_job(*engine_);
-  const auto destroy = [graphs = std::weak_ptr{engine_->graphs()}, ordinal = ordinal(),
+  const auto destroy = [watched = std::weak_ptr{engine_->gpu().watched}, ordinal = ordinal(),
                         fork = std::make_shared<detail::ForkSensor>()](const std::uint64_t* held) {
     const std::unique_ptr<const std::uint64_t> number{held};
     if (fork->in_child()) return;
     const detail::OnGpu on_gpu{ordinal, std::nothrow};
-    if (const auto set = graphs.lock()) set->remove(*number);
+    if (const auto gpu = watched.lock()) gpu->graphs.remove(*number);
   };
   return {*engine_, {new std::uint64_t{engine_->capture(stream, step)}, destroy}};
 }
@@ -74,22 +74,27 @@ void Cuda::enqueue(const detail::NormRequest& request, cudaStream_t stream) {
   require_placed(request.scaled, request.type);
   if (request.kind == Kind::clip) require_placed({request.norm, 1, sizeof(double), true});
   if (request.kind != Kind::inspect) return engine_->run(request, stream);
-  engine_->mark(stream);
+  engine_->waits().mark(stream);
   detail::SquaresPass{request.type, request.measured}.enqueue(engine_->kernels(), nullptr,
                                                               detail::culprit_flag(request.status), stream);
+}
+
+void Cuda::enqueue(const CallGroup& group, cudaStream_t stream) {
+  const detail::CallGuard guard{engine_->replica().context()};
+  const detail::OnGpu current = detail::enter_job(*engine_);
+  engine_->run(group, stream);
 }
 
 PendingDeviceGroup Cuda::start(const CallGroup& group, cudaStream_t stream) {
   const detail::CallGuard guard{engine_->replica().context()};
   const detail::OnGpu current = detail::enter_job(*engine_);
-  if (!group.messages().empty() || !group.all_to_alls().empty()) throw ConfigError{"Cuda has no messages"};
-  return {*engine_, engine_->start(group.requests(), stream)};
+  return {*engine_, engine_->start(group, stream)};
 }
 
 void Cuda::synchronize(cudaStream_t stream) {
   const detail::CallGuard guard{engine_->replica().context()};
   const detail::OnGpu current = detail::enter_job(*engine_);
-  engine_->synchronize(stream);
+  engine_->waits().synchronize(stream);
 }
 
 void Cuda::require_host_memory(const void* data) const {
@@ -111,9 +116,9 @@ void Cuda::copy_raw(const detail::RawMemory& from, const detail::RawMemory& to, 
   if (from.count == 0) return;
   const bool touches_host = !from.is_on_device || !to.is_on_device;
   const auto guard = touches_host ? detail::CallGuard{engine_->replica().context()} : detail::CallGuard{};
-  if (touches_host) engine_->wait_for_results(stream);  // the driver would wait for it anyway, with no deadline
-  detail::check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDefault, stream), "copying");
-  if (touches_host) engine_->wait_for_stream(stream);
+  if (touches_host) engine_->waits().wait_for_results(stream);  // the driver would wait for it anyway, with no deadline
+  detail::copy_on(stream, from.data, to.data, from.bytes());
+  if (touches_host) engine_->waits().wait_for_stream(stream);
 }
 
 void Cuda::convert_raw(const detail::Packing& packing, detail::FunctionRef<void(detail::TensorVisitor)> for_each_tensor,
@@ -157,10 +162,10 @@ Norm Cuda::norm_raw(detail::ByteTensors tensors, ElementType type, cudaStream_t 
   const detail::CallGuard guard{engine_->replica().context()};
   const detail::OnGpu current{ordinal()};
   require_placed(tensors, type);
-  engine_->mark(stream);
-  norm_->enqueue(engine_->kernels(), type, tensors, stream);
-  engine_->wait_for_results(stream);
-  return norm_->result();
+  engine_->waits().mark(stream);
+  engine_->gpu().norm.enqueue(engine_->kernels(), type, tensors, stream);
+  engine_->waits().wait_for_results(stream);
+  return engine_->gpu().norm.result();
 }
 
 void Cuda::zero_raw(const detail::RawMemory& values, cudaStream_t stream) {
