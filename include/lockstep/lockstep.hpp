@@ -34,6 +34,7 @@
 #include <lockstep/train/gradient_buckets.hpp>
 #include <lockstep/train/group.hpp>
 #include <lockstep/train/load_tensors.hpp>
+#include <lockstep/train/local_steps.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/metric.hpp>
 #include <lockstep/train/philox.hpp>

@@ -69,6 +69,7 @@ TEST_CASE("all instruction sets encode alike, and what was decoded goes through 
       INFO(count, " from exponent ", lowest);
       check_instruction_sets<Wire::bf16>(wire_values(count, lowest, 6));
       check_instruction_sets<Wire::int8>(wire_values(count, lowest, 6));
+      check_instruction_sets<Wire::int4>(wire_values(count, lowest, 6));
     }
   }
 }
@@ -92,18 +93,37 @@ TEST_CASE("int8 takes the nearest step of its block, and keeps what it lost") {
   CHECK(residuals[4] == -0.75F);
 }
 
+TEST_CASE("int4 takes the nearest of 15 steps in each place of its block, and keeps what it lost") {
+  std::vector<float> values(64);
+  std::vector<float> expected(64);
+  for (std::size_t index = 0; index < 64; ++index) {
+    expected[index] = 2 * (static_cast<float>(index * 4 % 15) - 7);
+    values[index] = expected[index] + 0.75F;
+  }
+  values[11] = 15.5F;  // nearer to a sixteenth step
+  std::vector<float> residuals(64);
+  const Sent sent = send_through(best_wire_format<Wire::int4>(), values, residuals.data());
+  CHECK(sent.wire.size() == 33);
+  CHECK(sent.decoded == expected);
+  for (std::size_t index = 0; index < 64; ++index) CHECK(residuals[index] == (index == 11 ? 1.5F : 0.75F));
+}
+
 TEST_CASE("with error feedback, values far below a step still arrive in the end") {
   const std::vector<float> values = wire_values(200, 112, 16);  // below 2, so a step is 1/64 or 1/32
-  std::vector<float> residuals(values.size());
-  std::vector<double> totals(values.size());
-  for (int step = 0; step < 1000; ++step) {
-    const Sent sent = send_through(best_wire_format<Wire::int8>(), values, residuals.data());
-    for (std::size_t index = 0; index < totals.size(); ++index)
-      totals[index] += static_cast<double>(sent.decoded[index]);
-  }
-  for (std::size_t index = 0; index < totals.size(); ++index) {
-    CHECK(std::abs(totals[index] - (1000 * static_cast<double>(values[index]))) < 1.0 / 32);
-  }
+  const auto check_within = [&](const WireFormat& format, double largest_step) {
+    std::vector<float> residuals(values.size());
+    std::vector<double> totals(values.size());
+    for (int step = 0; step < 1000; ++step) {
+      const Sent sent = send_through(format, values, residuals.data());
+      for (std::size_t index = 0; index < totals.size(); ++index)
+        totals[index] += static_cast<double>(sent.decoded[index]);
+    }
+    for (std::size_t index = 0; index < totals.size(); ++index) {
+      CHECK(std::abs(totals[index] - (1000 * static_cast<double>(values[index]))) < largest_step);
+    }
+  };
+  check_within(best_wire_format<Wire::int8>(), 1.0 / 32);
+  check_within(best_wire_format<Wire::int4>(), 1.0 / 2);
 }
 
 TEST_CASE("the residual of a spike reaches no later step, and a block of zeroes keeps its residuals") {

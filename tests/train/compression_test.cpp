@@ -1,4 +1,4 @@
-// Gradients that cross the network as bf16 or int8.
+// Gradients that cross the network as bf16, int8 or int4.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -111,10 +111,11 @@ TEST_CASE("compressed sums are close, have the same bits on all replicas, and wi
               [](CpuReplica& replica) {
                 std::string all = verdict_on(deviation_of<Wire::bf16>(replica, 20'001, 1, sum), 0.03, 0.03);
                 all += verdict_on(deviation_of<Wire::int8>(replica, 9'001, 30, sum), 0.15, 0.003);
+                all += verdict_on(deviation_of<Wire::int4>(replica, 9'001, 30, sum), 2.4, 0.048);
                 return all + verdict_on(deviation_of<Wire::int8>(replica, 9'001, 2, mean), 0.04, 0.04);
               },
               options};
-      check_all(job.finish(), layout.replicas(), "close; close; close; ");
+      check_all(job.finish(), layout.replicas(), "close; close; close; close; ");
     }
   }
 }

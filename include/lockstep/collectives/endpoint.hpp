@@ -63,6 +63,9 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
   [[nodiscard]] std::size_t host_of(std::size_t rank) const override {
     return group_->topology.computer(static_cast<int>(rank));
   }
+  [[nodiscard]] std::size_t memory_of(std::size_t rank) const override {
+    return group_->topology.place(static_cast<int>(rank)).host;
+  }
 
   [[nodiscard]] int local_rank() const noexcept { return local_rank_; }
   [[nodiscard]] int local_size() const noexcept { return group_->topology.workers()[group_->worker].replicas; }

@@ -51,6 +51,8 @@ enum class Purpose : std::uint8_t {
   next_batch,
   bf16_wire,
   int8_wire,
+  int4_wire,
+  local_steps,
   make_state,
   check_drift,
   open_checkpoints,
@@ -73,6 +75,12 @@ enum class Purpose : std::uint8_t {
   split,
   all_to_all
 };
+
+/// That of a reduction that is sent as `wire`.
+[[nodiscard]] constexpr Purpose purpose_of(Wire wire) noexcept {
+  if (feeds_back(wire)) return wire == Wire::int8 ? Purpose::int8_wire : Purpose::int4_wire;
+  return wire == Wire::bf16 ? Purpose::bf16_wire : Purpose::as_named;
+}
 
 /// Part `index` of `count` elements cut into `parts`, the longer parts first.
 [[nodiscard]] constexpr Shard even_shard(std::size_t count, std::size_t parts, std::size_t index) noexcept {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/text.hpp>
@@ -11,6 +12,7 @@
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/core/detail/topology.hpp>
 #include <lockstep/core/log.hpp>
+#include <lockstep/profile/link_advice.hpp>
 #include <numeric>
 #include <span>
 #include <string>
@@ -63,6 +65,9 @@ class Summary {
     const Nanos on_host = waiting_in(times.on_host, replica);
     const Nanos waiting = std::min(blocked, on_host + waiting_in(times.on_gpu, replica));
     parts_ = gather_times(replica, std::array{wall - blocked, blocked - waiting, waiting});
+    // The replica that waited least for others saw the links' own time.
+    compressible_ = std::ranges::min(replica.gather(times.compressible, Purpose::profile));
+    gathering_ = std::ranges::min(replica.gather(times.gathering, Purpose::profile));
     // Runs end together, so a shorter one began late, and its replica was busy with something else until then.
     for (std::size_t rank = 0; rank < replica.size(); ++rank) wall_ = std::max(wall_, total(rank));
     for (std::size_t rank = 0; rank < replica.size(); ++rank) parts_[rank * kParts.size()] += wall_ - total(rank);
@@ -82,6 +87,7 @@ class Summary {
       write_log(sink, LogLevel::info, row("  median, ", ranked[count / 2], topology));
       write_log(sink, LogLevel::info, row("  least, ", ranked[count - 1], topology));
     }
+    if (topology.hosts().size() > 1 && compressible_ != 0) write_log(sink, LogLevel::info, advice_on_links(slowest));
     const Nanos lead = compute(slowest) - compute(ranked[count / 2]);
     std::string verdict = "no straggler: no replica computed for 5% of the run longer than the median one";
     if (lead >= std::max<Nanos>(wall_ / 20, 1'000'000)) {
@@ -117,6 +123,14 @@ class Summary {
                 "% of the run");
   }
 
+  [[nodiscard, gnu::cold]] std::string advice_on_links(std::size_t slowest) const {
+    const auto busy = static_cast<double>(std::max<Nanos>(compute(slowest), 1));
+    const LinkLoad load{static_cast<double>(compressible_) / busy, static_cast<double>(gathering_) / busy};
+    return text("exact sums at every step would need the links for ",
+                std::llround(std::min(100 * (load.compressible + load.rest), 1e15)),
+                "% of the compute time. What keeps the replicas busy is ", load.cure());
+  }
+
   [[nodiscard, gnu::cold]] std::string row(std::string line, std::size_t rank, const Topology& topology) const {
     line += topology.replica_name(static_cast<int>(rank));
     for (std::size_t which = 0; which < kParts.size(); ++which) {
@@ -127,6 +141,8 @@ class Summary {
   }
 
   Nanos wall_ = 1;
+  Nanos compressible_ = 0;  // as in `Recorder::Times`, like the next
+  Nanos gathering_ = 0;
   std::vector<Nanos> parts_;  // for each replica, one for each of kParts
 };
 

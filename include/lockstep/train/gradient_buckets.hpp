@@ -47,7 +47,7 @@ template <class T, Device D = Cpu, Wire W = Wire::exact>
 class GradientBuckets {
   static_assert(detail::check_element<T>());
   static_assert(W == Wire::exact || std::is_same_v<T, float>, "lockstep: only float gradients can be compressed");
-  static_assert(W != Wire::int8 || !detail::HasOwnMemory<D>,
+  static_assert(!detail::feeds_back(W) || !detail::HasOwnMemory<D>,
                 "lockstep: NCCL cannot sum block-scaled integers; on a GPU, use Wire::bf16");
 
  public:

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <lockstep/base/config.hpp>
 #include <lockstep/core/concepts.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/element.hpp>
 
 namespace lockstep {
@@ -34,9 +35,12 @@ class Preemption {
   /// @}
 
   /// Collective: whether any worker has had one of the signals. All replicas get the same answer, and it stays true.
-  /// It costs an all-reduce of one byte on the host, and does not wait for a GPU.
+  /// It costs an all-reduce of one byte on the host, and does not wait for a GPU. Between local steps it costs nothing,
+  /// and the answer comes with the next fragments.
   template <Replica R>
   [[nodiscard]] bool requested(R& replica) const {
+    if (const detail::LocalStepsLink* const link = detail::local_steps_under_way(detail::context_of(replica)))
+      return link->is_asked_to_stop();
     return replica.all_reduce(static_cast<std::uint8_t>(requested()), max) != 0;
   }
 

@@ -77,6 +77,8 @@ class Recovery {
   std::uint64_t save_every_ = 0;
   std::uint64_t commit_every_ = 0;
   std::uint64_t last_step_ = 0;
+  std::uint64_t rounds_ = 0;  // of local steps
+  bool owes_commit_ = false;
   std::shared_ptr<const Preemption> preemption_;
 };
 

@@ -22,6 +22,7 @@ struct SaveOptions;
 
 namespace detail {
 
+class ErasedLocalSteps;
 class PsModel;
 struct StateCore;
 
@@ -55,6 +56,7 @@ class State {
   friend class Commits;
   friend class Evaluator;
   friend class Recovery;
+  friend class detail::ErasedLocalSteps;
   friend class detail::PsModel;
   friend void save_tensors(const State& state, const FileName& path, const SaveOptions& options);
   friend std::vector<std::string> load_tensors(const State& state, const FileName& path, const LoadOptions& options);

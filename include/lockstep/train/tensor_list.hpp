@@ -21,6 +21,7 @@ namespace lockstep {
 
 namespace detail {
 
+class ErasedLocalSteps;
 struct Listing;
 
 /// The memory of a tensor, with its element type erased.
@@ -95,6 +96,7 @@ class TensorList {
 
  private:
   friend class State;
+  friend class detail::ErasedLocalSteps;
 
   /// `replicated`, for an adapter whose tensors have their element type only at run time.
   friend void add_replicated(TensorList& list, std::string_view name, const detail::ErasedTensor& tensor, Axes shape) {

@@ -21,6 +21,7 @@ struct ElasticState;
 class GroupFactory;
 class Health;
 struct Listing;
+class LocalStepsLink;
 class Recorder;
 class Residuals;
 class SamplerLedger;
@@ -46,6 +47,7 @@ struct ContextState {
   Context* job = nullptr;                    ///< In a group, the same replica's in the whole job.
   std::shared_ptr<const void> preemption{};  ///< Keeps the signal handlers of a `Recovery`.
   Listings listings{};                       ///< Those of the replica's states.
+  LocalStepsLink* local_steps = nullptr;     ///< Null unless the replica has a `LocalSteps`.
 };
 
 template <class R>

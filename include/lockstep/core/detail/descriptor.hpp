@@ -120,6 +120,10 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
       return describe_arguments(call) + " sent as bf16";
     case Purpose::int8_wire:
       return describe_arguments(call) + " sent as int8";
+    case Purpose::int4_wire:
+      return describe_arguments(call) + " sent as int4";
+    case Purpose::local_steps:
+      return "an exchange of LocalSteps";
     case Purpose::distribute:
       return "distribute()";
     case Purpose::next_batch:

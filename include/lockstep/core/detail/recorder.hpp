@@ -1,6 +1,7 @@
 // What one replica notes of its own time, for the status lines, the trace, the summary and balancing.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -95,6 +96,8 @@ class alignas(128) Recorder {
   struct Times {
     CallTimes on_host;
     CallTimes on_gpu;
+    Nanos compressible = 0;  ///< What large reductions of floats on the host would have taken, exact and at every step.
+    Nanos gathering = 0;     ///< What large all-gathers there took.
   };
 
   /// From now on it adds up the time blocked.
@@ -138,10 +141,18 @@ class alignas(128) Recorder {
       if (limits_.call_slots != 0 && (on_host || event.kind == TraceEvent::Kind::gpu)) {
         (on_host ? times_.on_host : times_.on_gpu).add({event.end - event.begin, exposed}, limits_.call_slots);
       }
+      if (on_host) add_bulk(event);
       if (traces()) keep(event, name);
     } catch (const std::bad_alloc&) {
       ++events_.dropped;
     }
+  }
+
+  /// A fragment of local steps has taken `length` to be summed.
+  void add_fragment(Nanos length, Wire wire, std::uint64_t every) {
+    if (!is_detailed()) return;
+    const std::scoped_lock lock{mutex_};
+    add_reduction(static_cast<double>(length) * static_cast<double>(every), wire);
   }
 
   /// Whether it has made a collective call since `take_times`.
@@ -163,6 +174,24 @@ class alignas(128) Recorder {
 
  private:
   static constexpr auto kRelaxed = std::memory_order_relaxed;
+
+  void add_reduction(double length, Wire wire) noexcept {
+    const double exact = length * 256 / static_cast<double>(block_bytes_of(wire));
+    times_.compressible = static_cast<Nanos>(std::min(static_cast<double>(times_.compressible) + exact, 9e18));
+  }
+
+  /// A small call's time is latency, which no wire shortens.
+  void add_bulk(const TraceEvent& event) noexcept {
+    const Descriptor& call = event.call;
+    if (call.count * size_of(call.type) <= 4096) return;
+    const Nanos length = event.end - event.begin;
+    if (call.kind == Collective::all_gather && call.purpose == Purpose::as_named) times_.gathering += length;
+    if (call.type != ElementType::float32) return;
+    if (call.kind != Collective::all_reduce && call.kind != Collective::reduce_scatter) return;
+    for (const Wire wire : {Wire::exact, Wire::bf16, Wire::int8, Wire::int4}) {
+      if (call.purpose == purpose_of(wire)) add_reduction(static_cast<double>(length), wire);
+    }
+  }
 
   void keep(TraceEvent event, std::string_view name) {
     std::string& bytes = events_.bytes;

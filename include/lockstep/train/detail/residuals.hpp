@@ -1,4 +1,4 @@
-// The error feedback of a replica's int8 buckets, where a State can reach it.
+// The error feedback of a replica's int8 and int4 buckets, where a State can reach it.
 #pragma once
 
 #include <algorithm>

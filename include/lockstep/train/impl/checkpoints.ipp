@@ -8,6 +8,7 @@
 #include <lockstep/base/codec.hpp>
 #include <lockstep/base/fork.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/detail/checkpoint/contents.hpp>
@@ -76,6 +77,7 @@ std::optional<Restored> Checkpoints::restore() { return restore_with(nullptr); }
 std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
   constexpr auto kPurpose = detail::Purpose::restore;
   const detail::ErasedReplica& replica = state_->replica;
+  detail::finish_local_steps(replica.context());
   replica.on_chief(kPurpose, [&] { store().wait(); });
   const detail::Descriptions settings = setup_->allows_other_settings ? detail::Descriptions{} : setup_->settings;
   std::optional<detail::LocalSearch> local;
@@ -105,6 +107,7 @@ std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
   const std::size_t holder = *search.holder();
   const Restored restored =
       others != nullptr && holder != 0 ? others->load(holder) : detail::restore_candidate(local, *state_, holder);
+  detail::restart_local_steps(replica.context());
   state_->lineage = search.lineage();
   if (replica.is_chief()) {
     detail::KnownFolder& known = state_->folders[setup_->folder->path()] = local->known();
@@ -126,6 +129,7 @@ void Checkpoints::save(Count step, const DataPosition& position) {
       .step = progress.step,
       .position = progress.position,
       .writer = elastic == nullptr ? detail::WriterId{} : detail::WriterId{elastic->job, elastic->generation}};
+  detail::finish_local_steps(replica.context());
   state_->memory.synchronize();
   const detail::CheckpointContents contents{*state_, progress.step};
   const detail::Differences drift = contents.digests().drift();

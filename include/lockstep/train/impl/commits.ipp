@@ -6,6 +6,7 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/commits.hpp>
 #include <lockstep/train/detail/state/core.hpp>
@@ -110,6 +111,7 @@ std::optional<Restored> Commits::try_resume(std::string& loss) {
   std::optional<Restored> resumed;
   replica.together(kPurpose, [&] { resumed = detail::read_snapshot(*state_, elastic_->snapshot); });
   if (resumed) last_step_ = resumed->step;
+  if (detail::LocalStepsLink* const link = detail::local_steps_of(replica.context())) link->resume(*state_);
   return resumed;
 }
 

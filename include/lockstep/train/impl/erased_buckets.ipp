@@ -21,16 +21,13 @@ namespace lockstep::detail {
 
 template <std::same_as<float> T>
 const WireFormat& host_wire_format(Wire wire) {
+  if (wire == Wire::int4) return best_wire_format<Wire::int4>();
   return wire == Wire::bf16 ? best_wire_format<Wire::bf16>() : best_wire_format<Wire::int8>();
 }
 
 #ifdef LOCKSTEP_SEPARATE_COMPILATION
 template const WireFormat& host_wire_format<float>(Wire wire);
 #endif
-
-[[nodiscard]] constexpr std::string_view name_of(Wire wire) {
-  return name_among<Wire, 3>(wire, {"exact", "bf16", "int8"});
-}
 
 ErasedBuckets::ErasedBuckets(std::unique_ptr<ErasedDevice> device, std::vector<WatchedSpan> tensors, bool is_adopted,
                              const BucketOptions& options, WireSupport support)
@@ -180,12 +177,12 @@ void ErasedBuckets::require_possible_wire(Wire declared) const {
                            ", but the template argument is Wire::", name_of(declared), "; give only one of them")};
   }
   if (wire_ == Wire::exact) return;
-  if (wire_ != Wire::bf16 && wire_ != Wire::int8) throw ConfigError{"the option wire must be exact, bf16 or int8"};
+  require_known(wire_);
   if (device_->type() != ElementType::float32) {
     throw ConfigError{text("only float gradients can be compressed, and these are ", name_of(device_->type()))};
   }
   if (op_ != sum && op_ != mean) throw ConfigError{"only a sum or a mean can be compressed"};
-  if (wire_ == Wire::int8 && !device_->is_host()) {
+  if (feeds_back(wire_) && !device_->is_host()) {
     throw ConfigError{"NCCL cannot sum block-scaled integers; on a GPU, use Wire::bf16"};
   }
 }

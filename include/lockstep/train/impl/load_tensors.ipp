@@ -1,6 +1,7 @@
 // The bodies of train/load_tensors.hpp.
 #pragma once
 
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/data/detail/records/folders.hpp>
 #include <lockstep/train/detail/checkpoint/model_files.hpp>
 #include <lockstep/train/detail/checkpoint/scatter.hpp>
@@ -14,6 +15,7 @@ namespace lockstep {
 
 std::vector<std::string> load_tensors(const State& state, const FileName& path, const LoadOptions& options) {
   const detail::StateCore& core = *state.core_;
+  detail::finish_local_steps(core.replica.context());
   std::optional<detail::TensorSet> stored;
   detail::TensorSources sources;
   core.replica.on_chief(detail::Purpose::load_tensors, [&] {
@@ -25,7 +27,9 @@ std::vector<std::string> load_tensors(const State& state, const FileName& path, 
       detail::reading(*source.file, [&] { source.file->verify(source.name); });
     }
   });
-  return detail::scatter_tensors(core, sources, 0, detail::Purpose::load_tensors);
+  std::vector<std::string> names = detail::scatter_tensors(core, sources, 0, detail::Purpose::load_tensors);
+  detail::restart_local_steps(core.replica.context());
+  return names;
 }
 
 std::map<std::string, std::vector<std::size_t>> list_tensors(const FileName& path) {

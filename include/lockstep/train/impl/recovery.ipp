@@ -6,6 +6,7 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/require_same.hpp>
 #include <lockstep/train/detail/checkpoint/commit_saver.hpp>
@@ -54,7 +55,11 @@ bool Recovery::stops_after(Count step, const DataPosition& position) {
     return true;
   }
   if (is_due(save_every_)) start_saving(step, position);
-  if (is_due(commit_every_)) commits_.commit(step, position);
+  owes_commit_ = owes_commit_ || is_due(commit_every_);
+  // A commit waits for all replicas, so between local steps there is one a round at most.
+  const detail::LocalStepsLink* const link = detail::local_steps_under_way(state_->replica.context());
+  const bool is_new_round = link == nullptr || std::exchange(rounds_, link->rounds()) != link->rounds();
+  if (is_new_round && std::exchange(owes_commit_, false)) commits_.commit(step, position);
   return false;
 }
 
@@ -78,6 +83,8 @@ bool Recovery::is_asked_to_stop() {
     if (replica.context() != nullptr) replica.context()->preemption = preemption_;
     if (state_->elastic() != nullptr && replica.local_rank() == 0) state_->elastic()->preemption = preemption_;
   }
+  if (const detail::LocalStepsLink* const link = detail::local_steps_under_way(replica.context()))
+    return link->is_asked_to_stop();
   return std::ranges::max(
              replica.gather(static_cast<std::uint8_t>(Preemption::requested()), detail::Purpose::preemption)) != 0;
 }

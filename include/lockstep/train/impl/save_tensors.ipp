@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/data/detail/records/folders.hpp>
 #include <lockstep/train/detail/checkpoint/model_plan.hpp>
 #include <lockstep/train/detail/checkpoint/model_writer.hpp>
@@ -21,6 +22,7 @@ void save_tensors(const State& state, const FileName& path, const SaveOptions& o
   const detail::StateCore& core = *state.core_;
   const detail::ErasedReplica& replica = core.replica;
   replica.together(kPurpose, [&] { core.require_listed_sizes(); });
+  detail::finish_local_steps(replica.context());
   const detail::StateDigests digests{core, {}, kPurpose};
   digests.require_no_drift("Nothing was written. ");
 

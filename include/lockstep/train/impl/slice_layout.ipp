@@ -76,7 +76,7 @@ SliceLayout SliceLayout::with_bounds(std::span<const std::size_t> bounds) const 
 }
 
 std::vector<CommonRun> common_runs(const SliceLayout& one, const SliceLayout& other) {
-  struct Cursor {
+  struct RunCursor {
     const SliceLayout* layout;
     std::size_t next_run = 0;
     std::size_t place = 0;
@@ -93,7 +93,7 @@ std::vector<CommonRun> common_runs(const SliceLayout& one, const SliceLayout& ot
     }
   };
   std::vector<CommonRun> common;
-  for (Cursor first{&one}, second{&other}; first.has_more() && second.has_more();) {
+  for (RunCursor first{&one}, second{&other}; first.has_more() && second.has_more();) {
     if (first.rest.offset < second.rest.offset) {
       first.skip(second.rest.offset - first.rest.offset);
     } else if (second.rest.offset < first.rest.offset) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/digests.hpp>
 #include <lockstep/train/detail/state/layout_check.hpp>
@@ -15,6 +16,7 @@ namespace lockstep {
 std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedReplica& replica,
                                                           std::shared_ptr<const detail::DeviceMemory> device,
                                                           detail::Listing&& listing) {
+  detail::finish_local_steps(replica.context());
   detail::StateCore core{
       .replica = replica, .memory = detail::TensorMemory{std::move(device)}, .listing = std::move(listing)};
   core.memory.synchronize();
@@ -39,6 +41,7 @@ std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedRe
     }
   }
   core.memory.synchronize();
+  detail::restart_local_steps(replica.context());
   auto shared = std::make_shared<const detail::StateCore>(std::move(core));
   if (Context* const context = replica.context()) {
     std::erase_if(context->listings, [](const auto& each) { return each.expired(); });

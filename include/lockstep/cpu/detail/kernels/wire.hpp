@@ -1,4 +1,4 @@
-// The kernels of the two lossy wire formats. Every product in them is by a power of two, and so exact: no instruction
+// The kernels of the lossy wire formats. Every product in them is by a power of two, and so exact: no instruction
 // set, and no fusing of operations, changes a bit.
 #pragma once
 
@@ -31,7 +31,7 @@ struct BlockLanes {
 template <class Isa>
 struct Bf16Block {
   using L = BlockLanes<Isa>;
-  static constexpr std::size_t kBytes = 2 * WireFormat::kBlock;
+  static constexpr std::size_t kBytes = block_bytes_of(Wire::bf16);
 
   [[gnu::always_inline]] static void encode(const std::byte* values, std::byte* /*residuals*/, std::byte* wire) {
     for (std::size_t index = 0; index < L::kRegisters; ++index) {
@@ -58,10 +58,12 @@ struct Bf16Block {
 /// 64 integers from -127 to 127, and then the biased exponent of the largest value, whose integer is 64 or more. An
 /// exponent of 255 makes the whole block NaN. Byte `b` of word `w` is element `16 b + w`, so that packing takes only
 /// shifts, at any width of register.
-template <class Isa>
-struct Int8Block {
+///
+/// With 4 bits the integers are multiples of 16, and byte `i` of 32 has the upper halves of bytes `i` and `32 + i`.
+template <class Isa, Wire W>
+struct IntegerBlock {
   using L = BlockLanes<Isa>;
-  static constexpr std::size_t kBytes = WireFormat::kBlock + 1;
+  static constexpr std::size_t kBytes = block_bytes_of(W);
 
   [[gnu::always_inline]] static void encode(const std::byte* values, std::byte* residuals, std::byte* wire) {
     typename L::Floats floats[L::kRegisters];
@@ -70,14 +72,14 @@ struct Int8Block {
     if (largest == 0) residuals = nullptr;  // a block without a gradient keeps its residuals for one that has
     if (residuals != nullptr) largest = feed_back(floats, largest, residuals);
     const std::int32_t exponent = std::max(largest >> 23, kLeastExponent);
-    wire[WireFormat::kBlock] = static_cast<std::byte>(exponent);
+    wire[kBytes - 1] = static_cast<std::byte>(exponent);
     if (exponent == kNotFinite) {
-      std::memset(wire, 0, WireFormat::kBlock);
+      std::memset(wire, 0, kBytes - 1);
       if (residuals != nullptr) std::memset(residuals, 0, sizeof floats);  // or it would spoil every later step
       return;
     }
-    const float step = power_of_two(exponent - 6);
-    const float inverse = power_of_two(260 - exponent);
+    const float step = power_of_two(exponent - 6 + kUnusedBits);
+    const float inverse = power_of_two(260 - kUnusedBits - exponent);
     typename L::Bits packed[kWords] = {};
     for (std::size_t index = 0; index < L::kRegisters; ++index) {
       // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
@@ -86,23 +88,40 @@ struct Int8Block {
       typename L::Words integers{};
       copy_bits(integers, shifted);
       integers -= 0x4b40'0000;
-      const typename L::Words most = typename L::Words{} + 127;
+      const typename L::Words most = typename L::Words{} + (127 >> kUnusedBits);
       const typename L::Words least = -most;
       where_less(most, integers, integers, most);
       where_less(integers, least, integers, least);
-      packed[index % kWords] |= (reinterpret_cast<typename L::Bits>(integers) & 0xffU) << (8 * (index / kWords));
+      const typename L::Bits bytes = (reinterpret_cast<typename L::Bits>(integers) << kUnusedBits) & 0xffU;
+      packed[index % kWords] |= bytes << (8 * (index / kWords));
       if (residuals == nullptr) continue;
       const typename L::Floats lost = floats[index] - (__builtin_convertvector(integers, typename L::Floats) * step);
       std::memcpy(residuals + (index * sizeof lost), &lost, sizeof lost);
     }
-    std::memcpy(wire, packed, sizeof packed);
+    if constexpr (W == Wire::int4) {
+      std::uint64_t words[8];
+      std::memcpy(words, packed, sizeof words);
+      for (std::size_t index = 0; index < 4; ++index) words[index] |= words[4 + index] >> 4U;
+      std::memcpy(wire, words, kBytes - 1);
+    } else {
+      std::memcpy(wire, packed, sizeof packed);
+    }
   }
 
   [[gnu::always_inline]] static void decode(const std::byte* wire, std::byte* values) {
-    const auto exponent = static_cast<std::int32_t>(wire[WireFormat::kBlock]);
+    const auto exponent = static_cast<std::int32_t>(wire[kBytes - 1]);
     if (exponent == kNotFinite) {
       for (std::size_t index = 0; index < WireFormat::kBlock; ++index) std::memcpy(values + (4 * index), &kNan, 4);
       return;
+    }
+    [[maybe_unused]] std::uint64_t words[8];
+    if constexpr (W == Wire::int4) {
+      std::memcpy(words, wire, kBytes - 1);
+      for (std::size_t index = 0; index < 4; ++index) {
+        words[4 + index] = (words[index] << 4U) & kUpperHalves;
+        words[index] &= kUpperHalves;
+      }
+      wire = reinterpret_cast<const std::byte*>(words);
     }
     const float step = power_of_two(exponent - 6);
     for (std::size_t index = 0; index < L::kRegisters; ++index) {
@@ -116,6 +135,8 @@ struct Int8Block {
 
  private:
   static constexpr std::size_t kWords = L::kRegisters / 4;
+  static constexpr std::int32_t kUnusedBits = W == Wire::int4 ? 4 : 0;
+  static constexpr std::uint64_t kUpperHalves = 0xf0f0'f0f0'f0f0'f0f0;
   static constexpr std::int32_t kNotFinite = 255;
   static constexpr std::int32_t kLeastExponent = 7;  // whose step is the least normal float
   static constexpr std::uint32_t kNan = 0x7fc0'0000;
@@ -140,13 +161,14 @@ struct Int8Block {
     return most;
   }
 
-  /// Adds the residuals, and returns the new `largest_of`. Any above an eighth of the block's largest value come from a
-  /// far larger step, which the trainer may have skipped or clipped, so then all are dropped.
+  /// Adds the residuals, and returns the new `largest_of`. Any above an eighth of the block's largest value, or with 4
+  /// bits above that value, come from a far larger step, which the trainer may have skipped or clipped, so then all are
+  /// dropped.
   [[gnu::always_inline]] static std::int32_t feed_back(typename L::Floats* floats, std::int32_t largest,
                                                        const std::byte* residuals) {
     typename L::Floats lost[L::kRegisters];
     std::memcpy(lost, residuals, sizeof lost);
-    if (largest_of(lost) > largest - (3 << 23)) return largest;
+    if (largest_of(lost) > largest - (W == Wire::int4 ? 0 : 3 << 23)) return largest;
     for (std::size_t index = 0; index < L::kRegisters; ++index) {
       floats[index] += lost[index];
       Isa::pin(floats[index]);
@@ -220,7 +242,7 @@ class WireKernels {
 };
 
 template <class Isa, Wire W>
-using BlockOf = std::conditional_t<W == Wire::bf16, Bf16Block<Isa>, Int8Block<Isa>>;
+using BlockOf = std::conditional_t<W == Wire::bf16, Bf16Block<Isa>, IntegerBlock<Isa, W>>;
 
 template <class Isa, Wire W>
 inline constexpr WireFormat kWireFormat{.block_bytes = BlockOf<Isa, W>::kBytes,

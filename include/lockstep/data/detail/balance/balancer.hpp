@@ -9,6 +9,7 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/request.hpp>
@@ -76,7 +77,10 @@ class Balancer {
     const Nanos now = nanos_now();
     meter_.begin_step(now - recorder_->blocked_until(now), examples);
     if (const std::uint64_t ended = steps_++; ended == 0 || ended % kPeriod != 0) return;
-    if (policy_.observe(replica_.gather(meter_.take(), Purpose::next_batch))) {
+    LocalStepsLink* const link = local_steps_under_way(replica_.context());
+    const std::vector<std::uint64_t> costs =
+        link != nullptr ? link->trade_costs(meter_.take()) : replica_.gather(meter_.take(), Purpose::next_batch);
+    if (!costs.empty() && policy_.observe(costs)) {
       schedule_from(step + lead_ + 1);
       if (std::has_single_bit(++changes_)) log_shares(step + lead_ + 1);
     }

@@ -9,6 +9,7 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/require_same.hpp>
@@ -124,6 +125,10 @@ inline void require_same_source(const std::vector<SourceReport>& all, SourceKind
                            "; write more files, or use Sharding::data")};
   }
   if (asked != Sharding::automatic) return asked;
+  if (local_steps_of(replica.context()) != nullptr) {
+    replica.log(LogLevel::info, "sharding by record: with local steps, every worker reads all files");
+    return Sharding::data;
+  }
   replica.log(LogLevel::info, has_enough ? text("sharding by file: ", counts)
                                          : text("sharding by record: ", counts, ", so every worker reads all files"));
   return has_enough ? Sharding::file : Sharding::data;

@@ -5,12 +5,14 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <lockstep/base/clock.hpp>
 #include <lockstep/base/deadline.hpp>
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/detail/step_counter.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
@@ -25,6 +27,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -117,6 +120,10 @@ class Cursor {
   }
 
  private:
+  static constexpr std::string_view kStreamsWarning =
+      "workers read streams of their own, so each batch waits for all hosts, despite LocalSteps. Give all the same "
+      "source with Sharding::data, and make the data set after the LocalSteps";
+
   /// Null if the round has not come yet.
   using Fetch = FunctionRef<std::unique_ptr<Round>()>;
 
@@ -194,7 +201,19 @@ class Cursor {
         .step = position_.step,
         .mark = combine_digest(plan_->order, {split_.layout, position_.examples, position_.global_step}),
         .progress = round ? round->progress : RoundProgress{.before = prefetcher_.skipped(), .is_pending = 1}};
+    if (LocalStepsLink* const link = local_steps_under_way(replica_.context())) {
+      if (split_.streams() == 1) return assume_same(own, round.get(), *link);
+      if (!std::exchange(has_warned_of_streams_, true)) replica_.log(LogLevel::warning, kStreamsWarning);
+    }
     return {replica_.gather_or_throw(own, round ? round->error : nullptr, Purpose::next_batch), split_};
+  }
+
+  /// All readers of one stream find the same round, so between local steps they compare it later.
+  [[nodiscard]] RoundReports assume_same(const RoundReport& own, const Round* round, LocalStepsLink& link) const {
+    if (round != nullptr && round->error) std::rethrow_exception(round->error);
+    const RoundProgress& progress = own.progress;
+    if (round != nullptr) link.note_batch(combine_digest(own.mark, {own.epoch, progress.count, progress.check}));
+    return {std::vector(replica_.size(), own), split_};
   }
 
   void end_epoch(bool is_repeating) {
@@ -220,6 +239,7 @@ class Cursor {
   DataPosition position_;
   std::optional<Deadline> resuming_;  // until the first round from within an epoch
   bool has_warned_ = false;
+  bool has_warned_of_streams_ = false;
   bool is_restored_ = false;
   Prefetcher prefetcher_;
 };

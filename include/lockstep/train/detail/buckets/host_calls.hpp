@@ -31,7 +31,7 @@ class HostBucketCalls final : public BucketCalls {
         plan.is_one_allocation || plan.wire != Wire::exact
             ? std::vector<std::uint8_t>(plan.tensors.size(), plan.is_one_allocation ? 1 : 0)
             : joins_of(device, plan.tensors);
-    if (plan.wire == Wire::int8) residuals_ = claim_residuals(plan.tensors);
+    if (feeds_back(plan.wire)) residuals_ = claim_residuals(plan.tensors);
 
     for (const Shard bucket : plan.buckets) {
       std::vector<Request>& calls = calls_.emplace_back();
@@ -101,7 +101,7 @@ class HostBucketCalls final : public BucketCalls {
     std::size_t place = 0;
     for (std::vector<Request>& calls : calls_) {
       for (Request& call : calls) {
-        call.purpose = wire_ == Wire::bf16 ? Purpose::bf16_wire : Purpose::int8_wire;
+        call.purpose = purpose_of(wire_);
         call.coding = {format_, residuals_ ? reinterpret_cast<float*>(residuals_.get()) + place : nullptr};
         place += call.count;
       }

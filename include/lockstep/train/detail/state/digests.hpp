@@ -85,17 +85,20 @@ class StateDigests {
   /// The ranks without the most common checksum of their slice. Of equally common ones, the lowest rank's is right.
   [[nodiscard]] std::vector<int> minority_in(const std::string& name) const {
     const std::size_t replicas = state_->replica.size();
-    std::map<std::pair<std::uint32_t, std::uint32_t>, std::size_t> votes;
-    for (std::size_t rank = 0; rank < replicas; ++rank) ++votes[{on(rank, name).first_holder, on(rank, name).crc}];
-    std::map<std::uint32_t, std::uint32_t> usual;
+    const auto copies = [&](std::size_t rank) {
+      return (state_->listing.island_for(name, rank) * replicas) + on(rank, name).first_holder;
+    };
+    std::map<std::pair<std::size_t, std::uint32_t>, std::size_t> votes;
+    for (std::size_t rank = 0; rank < replicas; ++rank) ++votes[{copies(rank), on(rank, name).crc}];
+    std::map<std::size_t, std::uint32_t> usual;
     for (std::size_t rank = 0; rank < replicas; ++rank) {
       const TensorDigest& own = on(rank, name);
-      std::uint32_t& crc = usual.try_emplace(own.first_holder, own.crc).first->second;
-      if (votes[{own.first_holder, own.crc}] > votes[{own.first_holder, crc}]) crc = own.crc;
+      std::uint32_t& crc = usual.try_emplace(copies(rank), own.crc).first->second;
+      if (votes[{copies(rank), own.crc}] > votes[{copies(rank), crc}]) crc = own.crc;
     }
     std::vector<int> ranks;
     for (std::size_t rank = 0; rank < replicas; ++rank) {
-      if (on(rank, name).crc != usual[on(rank, name).first_holder]) ranks.push_back(static_cast<int>(rank));
+      if (on(rank, name).crc != usual[copies(rank)]) ranks.push_back(static_cast<int>(rank));
     }
     return ranks;
   }

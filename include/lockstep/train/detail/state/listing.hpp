@@ -19,6 +19,7 @@
 namespace lockstep::detail {
 
 inline constexpr std::string_view kOwnBytesPrefix = "lockstep.own/";
+inline constexpr std::string_view kLocalStepsPrefix = "lockstep.local_steps.";
 inline constexpr std::string_view kMetadataName = "__metadata__";
 
 /// Neighbouring weights that optimiser state has elements for: of one tensor that its `State` lists, or else of one of
@@ -68,6 +69,12 @@ struct ListedBytes {
 struct Listing {
   std::map<std::string, ListedTensor> tensors;
   std::map<std::string, ListedBytes> own;
+  std::vector<std::size_t> islands{};  ///< With local steps, each rank's; otherwise empty.
+
+  /// Equal for ranks whose copies of the tensor `name` must be equal.
+  [[nodiscard]] std::size_t island_for(std::string_view name, std::size_t rank) const {
+    return rank >= islands.size() || name.starts_with(kLocalStepsPrefix) ? 0 : islands[rank];
+  }
 };
 
 }  // namespace lockstep::detail

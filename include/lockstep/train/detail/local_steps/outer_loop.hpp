@@ -1,0 +1,164 @@
+// When each fragment is sent and merged.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <lockstep/base/arithmetic.hpp>
+#include <lockstep/core/detail/local_steps_link.hpp>
+#include <lockstep/data/detail/permutation.hpp>
+#include <lockstep/train/detail/erased_local_steps.hpp>
+#include <lockstep/train/detail/local_steps/flat_weights.hpp>
+#include <lockstep/train/detail/local_steps/fragment_exchange.hpp>
+#include <lockstep/train/detail/local_steps/outer_optimiser.hpp>
+#include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/preemption.hpp>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// The schedule of one replica's local steps. It depends only on their count, and never on time.
+///
+/// A fragment that travels has changed nothing yet, so a commit need not wait for it. If it is lost, its change is
+/// still in the local weights, and goes in the next round.
+class OuterLoop final : public LocalStepsLink {
+ public:
+  /// Collective. `options` have been checked.
+  OuterLoop(std::shared_ptr<const StateCore> weights, const ErasedReplica& island, const LocalStepsOptions& options,
+            const LocalStepsSupport& support)
+      : weights_{std::move(weights)},
+        island_{island},
+        every_{options.every},
+        examples_when_sent_(std::min({+options.fragments, +options.every, weights_.size()})),
+        local_(divide_up(weights_.size(), fragments())),
+        optimiser_{weights_.size(), options.learning_rate, options.momentum},
+        exchange_{weights_, optimiser_, local_.size(), options, support} {
+    const ErasedReplica& replica = weights_.replica();
+    islands_ = replica.gather(island.gather(replica.rank(), Purpose::local_steps).front(), Purpose::local_steps);
+    if (!options.island && replica.size() > 1 && island.size() == replica.size()) {
+      replica.log(LogLevel::info,
+                  "all replicas share memory, so they are one island, and local steps save nothing. To try them on "
+                  "one computer, start workers with LOCKSTEP_TRANSPORT=tcp");
+    }
+    restart();
+    if (replica.context() != nullptr) replica.context()->local_steps = this;
+  }
+  OuterLoop(const OuterLoop&) = delete;
+  OuterLoop& operator=(const OuterLoop&) = delete;
+  ~OuterLoop() override {
+    if (Context* const context = weights_.replica().context()) context->local_steps = nullptr;
+  }
+
+  /// For each rank, the first rank of its island.
+  [[nodiscard]] const std::vector<std::size_t>& islands() const noexcept { return islands_; }
+  [[nodiscard]] OuterOptimiser& optimiser() noexcept { return optimiser_; }
+  [[nodiscard]] std::uint64_t& steps() noexcept { return steps_; }
+
+  [[nodiscard]] bool is_apart() const noexcept override { return is_apart_; }
+  [[nodiscard]] std::uint64_t rounds() const noexcept override { return steps_ / every_; }
+  [[nodiscard]] bool is_asked_to_stop() const noexcept override { return is_asked_to_stop_; }
+  void note_batch(std::uint64_t digest) noexcept override { batches_ = split_mix(batches_, digest); }
+
+  [[nodiscard]] std::vector<std::uint64_t> trade_costs(std::uint64_t cost) override {
+    cost_ = cost;
+    return std::exchange(costs_, {});
+  }
+
+  void step(std::uint64_t examples) {
+    is_apart_ = true;
+    examples_ += examples;
+    const std::uint64_t place = steps_++ % every_;
+    const std::uint64_t fragment = place * fragments() / every_;
+    if ((place + 1) * fragments() / every_ == fragment) return;
+    merge();
+    send(fragment, false);
+    is_travelling_ = true;
+  }
+
+  void finish() override {
+    if (!is_apart_) return;
+    merge();
+    for (std::size_t fragment = 0; fragment < fragments(); ++fragment) {
+      send(fragment, true);
+      receive();
+      const Shard range = exchange_.range();
+      optimiser_.average(range.offset, exchange_.change());
+      weights_.write(range.offset, optimiser_.weights().subspan(range.offset, range.count));
+    }
+    exchange_.forget_residuals();  // so that a checkpoint has all that the next steps depend on
+    is_apart_ = false;
+  }
+
+  void restart() override { weights_.read(0, optimiser_.weights()); }
+
+  /// A newcomer has another island's tensors, and may have joined workers that have their own.
+  void resume(const StateCore& state) override {
+    if (state.listing.islands.empty()) return restart();
+    is_apart_ = true;
+    if (island_.size() == 1) return;
+    std::vector<std::byte> window(std::size_t{1} << 20U);
+    for (const auto& [name, tensor] : state.listing.tensors) {
+      if (tensor.is_sliced || name.starts_with(kLocalStepsPrefix)) continue;
+      for (std::size_t offset = 0; offset < tensor.held_bytes(); offset += window.size()) {
+        const auto part = std::span{window}.first(std::min(window.size(), tensor.held_bytes() - offset));
+        if (island_.is_chief()) state.memory.read(tensor, offset, part);
+        island_.broadcast(part, 0, Purpose::resume);
+        if (!island_.is_chief()) state.memory.write(tensor, offset, part);
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t fragments() const noexcept { return examples_when_sent_.size(); }
+
+  void send(std::size_t fragment, bool is_finishing) {
+    exchange_.start(even_shard(weights_.size(), fragments(), fragment),
+                    {.steps = steps_,
+                     .examples = examples_ - std::exchange(examples_when_sent_[fragment], examples_),
+                     .cost = std::exchange(cost_, 0),
+                     .batches = static_cast<std::uint32_t>(std::exchange(batches_, 0)),
+                     .is_finishing = static_cast<std::uint16_t>(is_finishing),
+                     .has_signal = static_cast<std::uint16_t>(Preemption::requested())});
+  }
+
+  void receive() {
+    exchange_.wait();
+    const std::span<const FragmentReport> reports = exchange_.reports();
+    is_asked_to_stop_ = is_asked_to_stop_ || std::ranges::any_of(reports, &FragmentReport::has_signal);
+    if (std::ranges::none_of(reports, &FragmentReport::cost)) return;
+    costs_.clear();
+    for (const FragmentReport& report : reports) costs_.push_back(report.cost);
+  }
+
+  void merge() {
+    if (!std::exchange(is_travelling_, false)) return;
+    receive();
+    const Shard range = exchange_.range();
+    const auto local = std::span{local_}.first(range.count);
+    weights_.read(range.offset, local);
+    optimiser_.step(range.offset, exchange_.change(), exchange_.sent(), local);
+    weights_.write(range.offset, local);
+  }
+
+  FlatWeights weights_;
+  ErasedReplica island_;
+  std::vector<std::size_t> islands_;
+  std::uint64_t every_;
+  std::uint64_t steps_ = 0;
+  std::uint64_t examples_ = 0;
+  std::vector<std::uint64_t> examples_when_sent_;  // for each fragment
+  std::uint64_t batches_ = 0;
+  std::uint64_t cost_ = 0;
+  std::vector<std::uint64_t> costs_;
+  bool is_apart_ = false;
+  bool is_travelling_ = false;
+  bool is_asked_to_stop_ = false;
+  std::vector<float> local_;
+  OuterOptimiser optimiser_;
+  FragmentExchange exchange_;  // last, since its thread reads the others
+};
+
+}  // namespace lockstep::detail
