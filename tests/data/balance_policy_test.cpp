@@ -75,8 +75,8 @@ TEST_CASE("noise does not move the shares of equal machines") {
 TEST_CASE("the shares that the policy chooses are the best there are") {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     const std::size_t units = 1 + (seed % 13);
-    std::vector<std::uint64_t> costs;
-    for (std::uint64_t rank = 0; rank < 3; ++rank) costs.push_back(1 + (detail::split_mix(seed, rank) % 9));
+    std::vector<std::uint64_t> costs(3);
+    for (std::size_t rank = 0; rank < 3; ++rank) costs[rank] = 1 + (detail::split_mix(seed, rank) % 9);
     const auto time_of = [&](const UnitCounts& shares) {
       return std::max({shares[0] * costs[0], shares[1] * costs[1], shares[2] * costs[2]});
     };

@@ -1,4 +1,4 @@
-// Data sets with the option balance. No test depends on real speeds: each adds hours to its replicas' clocks.
+// Data sets with the option balance. No test depends on real speeds: each adds minutes to its replicas' clocks.
 #include <doctest/doctest.h>
 
 #include <array>
@@ -148,6 +148,13 @@ TEST_CASE("what cannot be balanced is refused") {
                   static_cast<void>(distribute(replica, std::views::iota(0, 3), {.global_batch = 4, .balance = true}));
                 },
                 {"ConfigError", "balance needs a strategy's replica"});
+  check_refused(pair,
+                [](CpuReplica& replica) {
+                  static_cast<void>(detail::distribute_from(detail::ErasedReplica::of(replica), /*has_streams=*/true,
+                                                            std::views::iota(0, 3),
+                                                            {.global_batch = 4, .balance = true}, detail::Unmapped{}));
+                },
+                {"ConfigError", "cannot tell how fast a GPU is"});
 }
 
 }  // namespace lockstep::test
