@@ -114,6 +114,7 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   flags.add_number("--steps", options.steps, 0, kBillion, "Steps in all, with those of earlier runs");
   flags.add_number("--global-batch", options.global_batch, 1, 1'000'000, "Windows a step, over all replicas");
   flags.add_number("--micro-batch", options.micro_batch, 1, 1024, "Windows that a replica takes in one pass");
+  flags.add_switch("--balance", options.balance, "Give each replica a part of the batch that suits its speed");
   flags.add_number("--seed", options.seed, 0, UINT64_MAX,
                    "Fixes the first weights, the shuffle, dropout and the sample");
   add_update_flags(flags, options);

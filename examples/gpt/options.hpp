@@ -24,6 +24,7 @@ struct Options {
   std::size_t steps = 500;
   std::size_t global_batch = 16;
   std::size_t micro_batch = 8;
+  bool balance = false;
   std::uint64_t seed = 0;
   AdamW::Settings adam{};
   double clip = 1;

@@ -156,10 +156,12 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
   // The last tenth of the windows, up to 256, is kept for validation.
   const std::size_t split = windows.size() - std::clamp<std::size_t>(windows.size() / 10, 1, 256);
   const auto distribute = [&](std::size_t first, std::size_t end) {
-    return lockstep::distribute(
-        replica, std::views::iota(first, end),
-        {.global_batch = options.global_batch, .shuffle_seed = options.seed, .micro_batch = options.micro_batch},
-        [&](std::size_t index) { return checked(windows[index], options.shape.vocabulary); });
+    return lockstep::distribute(replica, std::views::iota(first, end),
+                                {.global_batch = options.global_batch,
+                                 .shuffle_seed = options.seed,
+                                 .micro_batch = options.micro_batch,
+                                 .balance = options.balance},
+                                [&](std::size_t index) { return checked(windows[index], options.shape.vocabulary); });
   };
   Batches training = distribute(0, split);
   Batches validation = distribute(split, windows.size());

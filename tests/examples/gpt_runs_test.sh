@@ -26,6 +26,9 @@ expect_same_loss "with the sharded update"
 expect_close "the sharded optimiser's bytes" "$(field optimiser_bytes)" $((bytes / 4)) 64
 expect_equal "the second worker's hash" "$(field weights_hash "$scratch/1.out")" "$(field weights_hash)"
 
+mirror 3 --steps 12 --balance
+expect_same_loss "with --balance"
+
 alone "${tiny[@]}" --steps 12 --tokens "$scratch/kept tokens"
 expect_equal "the hash from the kept tokens" "$(field weights_hash)" "$hash"
 expect_equal "what is left of token files" "$(find "$scratch" -name '*.partial')" ""
