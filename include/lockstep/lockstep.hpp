@@ -42,6 +42,7 @@
 #include <lockstep/train/recovery.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
 #include <lockstep/train/save_tensors.hpp>
+#include <lockstep/train/sharded_model.hpp>
 #include <lockstep/train/sharded_update.hpp>
 #include <lockstep/train/sparse_rows.hpp>
 #include <lockstep/train/state.hpp>

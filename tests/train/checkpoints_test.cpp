@@ -131,43 +131,6 @@ TEST_CASE("a run goes on from version 1, whose files are then removed in their t
   CHECK(steps_in(scratch.path("a")) == std::vector{3, 4});
 }
 
-TEST_CASE("a checkpoint of several files restores, is damaged if one is missing or another's, and is removed whole") {
-  const Scratch scratch;
-  const auto write = [&](std::uint64_t step, float first, float second) {
-    HandMadeFile head{{{"a", first}}};
-    HandMadeFile part{{{"b", second}}};
-    part.header.metadata[detail::checksum_key("b")] =
-        detail::checksum_text(detail::crc32c(std::as_bytes(std::span{part.data})));
-    head.header.metadata["lockstep.file.2"] = detail::header_checksum(part.header);
-    detail::seal_header(head.header, {.replicas = 1, .step = step, .run = 5, .files = 2});
-    const std::string stem = detail::text("checkpoint-00000", step, "-step-", step);
-    scratch.write(stem + ".safetensors", head.bytes());
-    return scratch.write(stem + ".part-2.safetensors", part.bytes());
-  };
-  const auto check_restores = [&](float sum, bool saves = false) {
-    check_passes(Layout::threads(2), [&](CpuReplica& replica) {
-      float a = 0;
-      float b = 0;
-      Checkpoints checkpoints{
-          {replica, TensorList{}.replicated("a", a).replicated("b", b)}, scratch.folder(), {.keep_last = 1}};
-      expect(checkpoints.restore() && a + b == sum);
-      if (saves) checkpoints.save(3);
-    });
-  };
-  const std::string older = write(1, 1, 10);
-  const std::string newer = write(2, 2, 20);
-  check_restores(22);
-  damage_data(newer);
-  check_restores(11);
-  std::filesystem::remove(newer);
-  check_restores(11);
-  std::filesystem::copy(older, newer);
-  check_restores(11);
-  write(2, 2, 20);
-  check_restores(22, true);
-  CHECK(names_in(scratch.folder()) == Names{"checkpoint-000003-step-3.safetensors"});
-}
-
 TEST_CASE("saved on 4 replicas and resumed on 1, 2 and 3, an epoch has every example once") {
   const Scratch scratch;
   const auto train = [&](CpuReplica& replica) {

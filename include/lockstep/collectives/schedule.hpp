@@ -261,8 +261,8 @@ class Schedule {
       const Shard last = request_->shard(ranks.back(), topology_->size());
       return in_window({.offset = first.offset, .count = last.offset + last.count - first.offset});
     }
-    const bool has_root = topology_->place(request_->root).host == host;
-    return request_->kind == Collective::all_reduce || has_root ? everything() : Shard{};
+    if (request_->kind == Collective::all_reduce) return everything();
+    return topology_->place(request_->root).host == host ? everything() : Shard{};
   }
 
   const Topology* topology_;

@@ -62,6 +62,8 @@ enum class Purpose : std::uint8_t {
   load_tensors,
   reproducible_sum,
   make_buckets,
+  make_sharded_model,
+  sharded_model,  ///< Its `root` is the number of a unit.
   sparse_rows,
   wrap_module,
   end_of_backward,

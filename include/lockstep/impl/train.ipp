@@ -8,6 +8,7 @@
 #include <lockstep/train/impl/erased_buckets.ipp>
 #include <lockstep/train/impl/erased_device.ipp>
 #include <lockstep/train/impl/erased_local_steps.ipp>
+#include <lockstep/train/impl/erased_model.ipp>
 #include <lockstep/train/impl/erased_rows.ipp>
 #include <lockstep/train/impl/erased_sum.ipp>
 #include <lockstep/train/impl/erased_update.ipp>

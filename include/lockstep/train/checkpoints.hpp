@@ -43,10 +43,15 @@ struct CheckpointOptions {
 
   /// Whether `restore` takes a checkpoint with other `settings` too.
   bool allow_other_settings = false;
+
+  /// Whether each worker that shares the chief's folder writes a part of the tensors; the same on all replicas. If not
+  /// set, they do for a state with a `ShardedModel`, unless it is saved in the `background`, which rules parts out.
+  std::optional<bool> in_parts{};
 };
 
-/// A folder of safetensors files, each with all of a `State`. The chief saves in its own, and `restore` looks in every
-/// worker's, so they need not share it. A folder belongs to one run, and one job at a time may save there.
+/// A folder of checkpoints, each with all of a `State`, in a safetensors file or in parts. They go into the chief's,
+/// and `restore` looks in every worker's, so they need not share it. A folder belongs to one run, and one job at a time
+/// may save there.
 ///
 ///     lockstep::Checkpoints checkpoints{state, "runs/a"};
 ///     if (const auto saved = checkpoints.restore()) data.restore(saved->position);

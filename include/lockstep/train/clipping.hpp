@@ -40,8 +40,8 @@ template <class Span>
 /// Collective: the L2 norm of all the reduced `gradients`, with the same bits on every replica.
 ///
 /// `gradients` is a buffer of floats, a range of such buffers or `GradientBuckets`, after the all-reduce; or a
-/// `ShardedUpdate` after its `reduce`. Each replica reads only its share. On a GPU the host waits for `stream`, once;
-/// buckets and updates have their own.
+/// `ShardedUpdate` or `ShardedModel` after its `reduce`. Each replica reads only its share. On a GPU the host waits for
+/// `stream`, once; buckets and updates have their own.
 template <Replica R, class Gradients>
 [[nodiscard]] double global_norm(R& replica, Gradients&& gradients, StreamOf<R> stream = {}) {
   return detail::global_norm_of(replica, detail::views_of<detail::ReducedGradients>(gradients, stream, "global_norm"));

@@ -11,12 +11,15 @@
 #include <lockstep/train/detail/watched_span.hpp>
 #include <memory>
 #include <ranges>
+#include <string>
+#include <utility>
 #include <vector>
 
 namespace lockstep {
 
 namespace detail {
 
+class ErasedModel;
 class ErasedUpdate;
 class PsModel;
 struct UpdateLink;
@@ -27,6 +30,7 @@ struct UpdatedWeights {
   std::size_t element_bytes = 0;
   bool is_on_device = false;
   std::weak_ptr<UpdateLink> link{};
+  std::vector<std::pair<std::string, std::size_t>> named{};  ///< For a sharded model, only this: names and counts.
 };
 
 }  // namespace detail
@@ -68,6 +72,7 @@ class Slice {
 
  private:
   friend class TensorList;
+  friend class detail::ErasedModel;
   friend class detail::ErasedUpdate;
   friend class detail::PsModel;
   LOCKSTEP_DECL explicit Slice(detail::SliceLayout layout);

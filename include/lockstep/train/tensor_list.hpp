@@ -97,6 +97,7 @@ class TensorList {
  private:
   friend class State;
   friend class detail::ErasedLocalSteps;
+  friend class detail::ErasedModel;
 
   /// `replicated`, for an adapter whose tensors have their element type only at run time.
   friend void add_replicated(TensorList& list, std::string_view name, const detail::ErasedTensor& tensor, Axes shape) {

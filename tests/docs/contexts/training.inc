@@ -49,6 +49,17 @@ void shard(const Batch& batch, const std::vector<std::size_t>& sizes, std::vecto
   // block: the-sharded-update
 }
 
+namespace sharded_model {
+void forward(const lockstep::MicroBatch<Example>& micro, std::size_t unit, std::span<const float> weights);
+void backward(const lockstep::MicroBatch<Example>& micro, std::size_t unit, std::span<const float> weights,
+              std::span<float> gradients);
+
+void train(const Batch& batch, std::uint64_t seed) {
+  // block: the-sharded-model
+  // block: saving-and-loading-it
+}
+}
+
 void backward(const Batch& batch, double scale, std::span<float> gradients);
 void update(std::span<float> weights, std::span<const float> gradients);
 

@@ -151,6 +151,11 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
                                               : describe_arguments(call) + " of a ReproducibleSum";
     case Purpose::make_buckets:
       return "the making of GradientBuckets";
+    case Purpose::make_sharded_model:
+      return "the making of a ShardedModel";
+    case Purpose::sharded_model:
+      return text(call.kind == Collective::all_gather ? "the gather of the weights" : "the sum of the gradients",
+                  " of unit ", call.root, " of a ShardedModel");
     case Purpose::sparse_rows:
       return describe_arguments(call) + " of a SparseRows";
     case Purpose::wrap_module:

@@ -8,6 +8,7 @@
 #include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/detail/norm_request.hpp>
 #include <lockstep/core/device_span.hpp>
+#include <lockstep/core/request.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/cpu/detail/operations_of.hpp>
 #include <ranges>
@@ -23,7 +24,9 @@ template <class Span, class Stream>
 struct GradientViews {
   std::vector<Span> tensors;
   Stream stream;
-  bool* is_reduced = nullptr;  ///< That of the `ShardedUpdate`, if they are its parts, which no other replica has.
+  bool* is_reduced = nullptr;  ///< That of the `ShardedUpdate` or `ShardedModel`, if they are its parts.
+  std::size_t copies = 1;      ///< How many replicas have those parts.
+  std::size_t copy = 0;        ///< This one's place among them.
 };
 
 /// Tags for whether a call reads a replica's own gradients, or reduced ones.
@@ -36,7 +39,8 @@ template <class M>
   return view_of(memory);
 }
 
-/// `GradientBuckets` and `ShardedUpdate` answer through their hidden friend `gradient_views`, with their own stream.
+/// Buckets, a sharded update and a sharded model answer through their hidden friend `gradient_views`, with their own
+/// stream.
 template <class Stage, class M, class Stream>
 [[nodiscard]] auto views_of(M& memory, [[maybe_unused]] Stream stream, [[maybe_unused]] const char* call) {
   if constexpr (requires { gradient_views(memory, ReducedGradients{}, call); }) {
@@ -84,9 +88,10 @@ template <class R, class Span, class Stream>
 [[nodiscard]] std::vector<Span> own_shares(const R& replica, const GradientViews<Span, Stream>& views) {
   constexpr std::size_t unit = OnDevice<Span> ? 128 : 1;
   std::vector<Span> shares = views.tensors;
-  if (views.is_reduced != nullptr) return shares;
   for (Span& tensor : shares) {
-    const Shard own = replica.shard_of(divide_up(tensor.size(), unit));
+    const std::size_t units = divide_up(tensor.size(), unit);
+    const Shard own =
+        views.is_reduced != nullptr ? even_shard(units, views.copies, views.copy) : replica.shard_of(units);
     const std::size_t first = std::min(own.offset * unit, tensor.size());
     tensor = tensor.subspan(first, std::min(own.count * unit, tensor.size() - first));
   }

@@ -14,6 +14,7 @@
 #include <lockstep/train/detail/checkpoint/contents.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
 #include <lockstep/train/detail/checkpoint/own_disk.hpp>
+#include <lockstep/train/detail/checkpoint/parts_save.hpp>
 #include <lockstep/train/detail/checkpoint/search.hpp>
 #include <lockstep/train/detail/checkpoint/store.hpp>
 #include <lockstep/train/detail/state/core.hpp>
@@ -34,6 +35,7 @@ struct CheckpointSetup {
   std::optional<CheckpointFolder> folder;  ///< On each worker's first replica, if it is there.
   Descriptions settings;
   bool allows_other_settings = false;
+  bool saves_in_parts = false;
 
   /// After a save or a restore.
   void note_use(const StateCore& state) const {
@@ -51,9 +53,13 @@ Checkpoints::Checkpoints(const State& state, const FileName& folder, const Check
   std::vector<Setting> settings = options.settings;
   detail::CheckpointSetup setup{{}, detail::stored_settings(settings), options.allow_other_settings};
   settings.emplace_back("allow_other_settings", options.allow_other_settings);
+  settings.emplace_back("in_parts", options.in_parts);
   detail::require_same(replica, settings, kPurpose, "settings", "Start all workers with the same program and flags.");
 
   replica.on_chief(kPurpose, [&] {
+    if (options.in_parts.value_or(false) && options.background)
+      throw ConfigError{
+          "a checkpoint in parts cannot be saved in the background; drop the option in_parts or background"};
     const detail::CheckpointStore::Policy policy{
         .retention = {.keep_last = options.keep_last.checked("the option keep_last", 1, INT64_MAX),
                       .keep_every = options.keep_every.checked("the option keep_every", 0, INT64_MAX)},
@@ -65,6 +71,9 @@ Checkpoints::Checkpoints(const State& state, const FileName& folder, const Check
   replica.together(kPurpose, [&] {
     if (!replica.is_chief() && replica.local_rank() == 0) setup.folder = detail::CheckpointFolder::existing(folder);
   });
+  setup.saves_in_parts = options.in_parts.value_or(state_->listing.has_sharded_model && !options.background) &&
+                         replica.size() > 1 && replica.can_exchange();
+  replica.broadcast(std::span{&setup.saves_in_parts, 1}, 0, kPurpose);  // only the chief's `background` counts
   setup_ = std::make_shared<const detail::CheckpointSetup>(std::move(setup));
 }
 
@@ -81,10 +90,16 @@ std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
   replica.on_chief(kPurpose, [&] { store().wait(); });
   const detail::Descriptions settings = setup_->allows_other_settings ? detail::Descriptions{} : setup_->settings;
   std::optional<detail::LocalSearch> local;
+  detail::PartReaders readers;
   const auto round = [&](const std::vector<std::size_t>& verifiers) {
+    if (others == nullptr && verifiers.size() == 1) {
+      readers = detail::PartReaders::verify(replica, local, verifiers.front(),
+                                            [&] { detail::require_candidate_fits(*local, *state_, settings); });
+    }
     replica.together(kPurpose, [&] {
       if (!local && setup_->folder) local.emplace(*setup_->folder);
-      if (std::ranges::count(verifiers, replica.rank()) != 0) detail::verify_candidate(*local, *state_, settings);
+      if (readers.empty() && std::ranges::count(verifiers, replica.rank()) != 0)
+        detail::verify_candidate(*local, *state_, settings);
     });
     std::vector<detail::Findings> all =
         others != nullptr ? others->search(verifiers, settings) : std::vector<detail::Findings>(replica.size());
@@ -105,8 +120,9 @@ std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
   }
 
   const std::size_t holder = *search.holder();
-  const Restored restored =
-      others != nullptr && holder != 0 ? others->load(holder) : detail::restore_candidate(local, *state_, holder);
+  const Restored restored = others != nullptr && holder != 0
+                                ? others->load(holder)
+                                : detail::restore_candidate(local, *state_, holder, readers);
   detail::restart_local_steps(replica.context());
   state_->lineage = search.lineage();
   if (replica.is_chief()) {
@@ -133,16 +149,29 @@ void Checkpoints::save(Count step, const DataPosition& position) {
   state_->memory.synchronize();
   const detail::CheckpointContents contents{*state_, progress.step};
   const detail::Differences drift = contents.digests().drift();
+  std::optional<detail::PartsSave> parts;
+  if (setup_->saves_in_parts && drift.empty())
+    parts.emplace(*state_, contents.digests(), setup_->folder ? &*setup_->folder : nullptr, metadata.writer);
+  if (parts && parts->count() < 2) parts.reset();
   std::exception_ptr earlier_error;
   replica.on_chief(detail::Purpose::save, [&] {
     detail::attempt(earlier_error, [&] { store().wait(); });
     detail::confirm_weights(*state_);
     detail::identify_weights(*state_);
-    store().begin(contents.described_with(setup_->settings), metadata, drift.empty());
+    const detail::HeaderBuilder whole = contents.described_with(setup_->settings);
+    store().begin(parts ? detail::HeaderBuilder{parts->first_header(whole.header())} : whole, metadata, drift.empty());
   });
+  try {
+    if (parts) parts->write(replica.is_chief() ? store().saving() : detail::CheckpointName{});
+  } catch (const Error&) {
+    if (replica.is_chief()) store().abandon();
+    throw;
+  }
 
   std::exception_ptr error;
-  contents.gather([&](std::span<const std::byte> bytes) { detail::attempt(error, [&] { store().append(bytes); }); });
+  const auto append = [&](std::span<const std::byte> bytes) { detail::attempt(error, [&] { store().append(bytes); }); };
+  if (!parts) contents.gather_tensors(append);
+  contents.gather_own_bytes(append);
   if (replica.is_chief()) {
     detail::attempt(error, [&] { store().finish(); });
     if (error) store().abandon();

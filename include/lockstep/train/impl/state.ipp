@@ -24,6 +24,8 @@ std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedRe
   for (auto& [name, tensor] : core.listing.tensors) {
     if (tensor.is_sliced) detail::require_tiling(replica, name, tensor);
     if (!tensor.weights.tensors.empty()) tensor.order = detail::name_weights(core.listing, tensor.weights);
+    for (const auto& [weights, count] : tensor.weights.named)
+      tensor.order.push_back({.name = weights, .count = count, .is_listed = true});
   }
   const detail::StateDigests digests{core, {}, detail::Purpose::make_state};
   detail::WindowedTransfer transfer{core, detail::Purpose::make_state};

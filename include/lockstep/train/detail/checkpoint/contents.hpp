@@ -55,6 +55,11 @@ class HeaderBuilder {
     }
   }
 
+  /// With all of a `header`.
+  explicit HeaderBuilder(SafetensorsHeader header) : header_{std::move(header)} {
+    for (const auto& entry : header_.tensors) bytes_ += entry.second.end - entry.second.begin;
+  }
+
   void add_own(const std::string& name, std::size_t rank, const TensorDigest& digest) {
     add(own_tensor_name(name, rank), "U8", {digest.bytes}, digest);
   }
@@ -109,10 +114,15 @@ class CheckpointContents {
     return builder;
   }
 
-  /// Collective: gives the chief's `sink` all the data.
-  void gather(WindowedTransfer::Sink sink) const {
+  /// Collective: gives the chief's `sink` the data of the listed tensors, which come first in a file.
+  void gather_tensors(WindowedTransfer::Sink sink) const {
     WindowedTransfer transfer{*state_, Purpose::save};
     for (const auto* const entry : widest_first(state_->listing)) transfer.gather(entry->second, sink);
+  }
+
+  /// Collective: the same for the rest.
+  void gather_own_bytes(WindowedTransfer::Sink sink) const {
+    WindowedTransfer transfer{*state_, Purpose::save};
     for (const auto& [name, value] : own_) {
       if (state_->replica.is_chief()) sink(value.bytes());
       for (std::size_t rank = 1; rank < state_->replica.size(); ++rank)

@@ -24,6 +24,7 @@ namespace lockstep::detail {
 inline constexpr std::uint64_t kCheckpointVersion = 2;
 inline constexpr const char* kVersionKey = "lockstep.version";
 inline constexpr const char* kHeaderChecksumKey = "lockstep.checksum";
+inline constexpr const char* kPartsKey = "lockstep.parts";
 
 /// @name The starts of the keys that a name or a number follows.
 /// @{
@@ -114,6 +115,16 @@ struct CheckpointMetadata {
   return entries;
 }
 
+inline constexpr std::size_t kTokenDigits = 16;
+
+/// The token in the name of the folder with a checkpoint's parts. Empty if it has none that is valid.
+[[nodiscard]] inline std::string parts_token(const SafetensorsHeader& header) {
+  const auto found = header.metadata.find(kPartsKey);
+  const bool is_valid = found != header.metadata.end() && found->second.size() == kTokenDigits &&
+                        found->second.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return is_valid ? found->second : "";
+}
+
 [[nodiscard]] inline bool is_version_1(const SafetensorsHeader& header) {
   return header.metadata.at(kVersionKey) == "1";
 }
@@ -122,6 +133,7 @@ struct CheckpointMetadata {
 inline void seal_header(SafetensorsHeader& header, CheckpointMetadata metadata) {
   header.metadata["format"] = "pt";  // transformers 4 refuses a file with metadata that lacks it
   header.metadata[kVersionKey] = text(kCheckpointVersion);
+  metadata.files = 1 + entries_under(header, kFileKeys).size();
   for (const auto& [key, number] : metadata.by_key()) header.metadata[key] = text(*number);
   header.metadata[kHeaderChecksumKey] = header_checksum(header);
 }

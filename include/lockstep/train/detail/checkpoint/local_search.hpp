@@ -73,12 +73,17 @@ class LocalSearch {
 
   /// Reads all of the candidate. If it is damaged, the one before it takes its place.
   void verify() {
-    findings_.is_verified = holds([&] {
+    const bool is_sound = holds([&] {
       for (const TensorFile& file : tensors_->files()) {
         for (const NamedTensor* const entry : in_file_order(file.header())) file.verify(entry->first);
       }
     });
-    if (!findings_.is_verified) return open_next();
+    is_sound ? accept() : open_next();
+  }
+
+  /// Takes the candidate as verified.
+  void accept() {
+    findings_.is_verified = true;
     std::erase_if(recent_, [&](const CheckpointSummary& saved) { return saved.name.number >= summary_->name.number; });
     recent_.insert(recent_.begin(), *summary_);
     findings_.warning = not_finite_warning(recent_, *folder_);
@@ -111,6 +116,8 @@ class LocalSearch {
     try {
       check();
       return true;
+    } catch (const UnopenedPart&) {
+      throw;
     } catch (const DataError& reason) {
       pass_over(text("is damaged: ", cause_of(reason)), cause_of(reason).starts_with("it is cut short"));
       return false;

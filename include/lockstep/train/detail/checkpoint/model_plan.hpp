@@ -9,6 +9,7 @@
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/detail/checkpoint/conversion.hpp>
+#include <lockstep/train/detail/checkpoint/model_names.hpp>
 #include <lockstep/train/detail/checkpoint/safetensors.hpp>
 #include <lockstep/train/detail/checkpoint/selection.hpp>
 #include <lockstep/train/detail/state/digests.hpp>
@@ -104,14 +105,6 @@ using ModelFile = std::vector<ModelTensor>;
     end += tensor.bytes;
   }
   return encode_header(header);
-}
-
-/// As transformers names file `index`, from 0, of `count`.
-[[nodiscard]] inline std::string model_file_name(std::size_t index, std::size_t count) {
-  const auto padded = [](std::size_t number) {
-    return std::string(5 - std::min<std::size_t>(5, text(number).size()), '0') + text(number);
-  };
-  return count == 1 ? "model.safetensors" : text("model-", padded(index + 1), "-of-", padded(count), ".safetensors");
 }
 
 [[nodiscard]] inline std::string model_index(const std::vector<ModelFile>& files) {

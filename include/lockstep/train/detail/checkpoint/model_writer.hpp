@@ -46,7 +46,7 @@ class ModelWriter {
     }
     folder_ = make_folder(is_folder_ ? path : path.substr(0, name_start) + ".");
     naming_ = probe_folder(folder_);
-    if (naming_ == Naming::in_place && plan_.size() > 1) remove(kIndex);
+    if (naming_ == Naming::in_place && plan_.size() > 1) remove(kModelIndexName);
     open_next();
   }
 
@@ -85,28 +85,22 @@ class ModelWriter {
   /// Gives the files their names, and removes those of a model that the folder had before.
   void commit() {
     if (plan_.size() > 1) {
-      names_.emplace_back(kIndex);
+      names_.emplace_back(kModelIndexName);
       open(model_index(plan_));
       files_.back().sync();
-      if (naming_ == Naming::by_renaming) remove(kIndex);  // so that a kill leaves no model of old and new files
+      if (naming_ == Naming::by_renaming)
+        remove(kModelIndexName);  // so that a kill leaves no model of old and new files
     }
     for (OutputFile& file : files_) file.commit();
     sync_folder(folder_);
     std::vector<std::string> found;
     if (!is_folder_ || list_folder(folder_.c_str(), found) != 0) return;
     for (const std::string& name : found) {
-      if (is_of_a_model(name) && std::ranges::count(names_, name) == 0) remove(name);
+      if (is_model_file_name(name) && std::ranges::count(names_, name) == 0) remove(name);
     }
   }
 
  private:
-  static constexpr std::string_view kIndex = "model.safetensors.index.json";
-
-  [[nodiscard]] static bool is_of_a_model(std::string name) {
-    std::ranges::replace_if(name, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
-    return name == kIndex || name == "model.safetensors" || name == "model-00000-of-00000.safetensors";
-  }
-
   [[nodiscard]] const ModelTensor& current() const { return plan_[files_.size() - 1][tensor_]; }
   [[nodiscard]] const ListedTensor& listed() const { return listing_->tensors.at(current().listed); }
 

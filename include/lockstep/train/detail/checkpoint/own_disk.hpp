@@ -15,24 +15,29 @@
 
 namespace lockstep::detail {
 
-/// Reads all of the candidate, as `LocalSearch::verify` does. @throws first, unless it is of the state and has these
-/// `settings`, if any.
-inline void verify_candidate(LocalSearch& local, const StateCore& state, const Descriptions& settings) {
+/// @throws unless the candidate is of the state and has these `settings`, if any.
+inline void require_candidate_fits(const LocalSearch& local, const StateCore& state, const Descriptions& settings) {
   require_same_settings(settings, local.tensors());
   require_match(state, local.tensors(), local.metadata().replicas);
+}
+
+/// That, and then reads all of the candidate, as `LocalSearch::verify` does.
+inline void verify_candidate(LocalSearch& local, const StateCore& state, const Descriptions& settings) {
+  require_candidate_fits(local, state, settings);
   local.verify();
 }
 
-/// Collective: sets the state from the candidate that `local` has on the replica `holder`.
+/// Collective: sets the state from the candidate that `local` has on the replica `holder`, and on any `readers`.
 [[nodiscard]] inline Restored restore_candidate(const std::optional<LocalSearch>& local, const StateCore& state,
-                                                std::size_t holder) {
+                                                std::size_t holder, const PartReaders& readers = {}) {
   const bool is_holder = state.replica.rank() == holder;
+  const bool reads = is_holder || readers.contains(state.replica.rank());
   state.replica.together(Purpose::restore, [&] {
-    if (is_holder) identify_weights(state);
+    if (reads) identify_weights(state);
   });
   CheckpointMetadata metadata = is_holder ? local->metadata() : CheckpointMetadata{};
   state.replica.broadcast(std::span{&metadata, 1}, holder, Purpose::restore);
-  scatter_checkpoint(state, is_holder ? &local->tensors() : nullptr, holder, metadata);
+  scatter_checkpoint(state, reads ? &local->tensors() : nullptr, holder, metadata, readers);
   return {.step = metadata.step, .position = metadata.position};
 }
 

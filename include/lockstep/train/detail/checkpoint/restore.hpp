@@ -8,6 +8,7 @@
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
+#include <lockstep/train/detail/checkpoint/parts_restore.hpp>
 #include <lockstep/train/detail/checkpoint/scatter.hpp>
 #include <lockstep/train/detail/checkpoint/selection.hpp>
 #include <lockstep/train/detail/checkpoint/tensor_set.hpp>
@@ -115,9 +116,10 @@ inline void scatter_own_bytes(const StateCore& state, const TensorSet* saved, st
   state.replica.agree(error, Purpose::restore);
 }
 
-/// Collective: sets all of the state from the checkpoint that is `saved` on the replica `root`, and null elsewhere.
+/// Collective: sets all of the state from the checkpoint that is `saved` on the replica `root` and on any `readers`,
+/// and null elsewhere.
 inline void scatter_checkpoint(const StateCore& state, const TensorSet* saved, std::size_t root,
-                               const CheckpointMetadata& metadata) {
+                               const CheckpointMetadata& metadata, const PartReaders& readers) {
   const ErasedReplica& replica = state.replica;
   const std::vector<OwnSizes> own =
       share_encoded(replica, saved != nullptr ? own_sizes_in(*saved, metadata.replicas) : std::vector<OwnSizes>{}, root,
@@ -129,7 +131,11 @@ inline void scatter_checkpoint(const StateCore& state, const TensorSet* saved, s
     targets.emplace(state, own, metadata.step);
     if (saved != nullptr) sources = choose_tensors(state.listing, *saved, {});
   });
-  scatter_tensors(state, sources, root, Purpose::restore);
+  if (readers.empty()) {
+    scatter_tensors(state, sources, root, Purpose::restore);
+  } else {
+    readers.scatter(state, saved, sources);
+  }
   scatter_own_bytes(state, saved, root, own, *targets);
   replica.together(Purpose::restore, [&] { targets->call_hooks(); });
 }

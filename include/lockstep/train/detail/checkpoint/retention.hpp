@@ -75,7 +75,7 @@ struct Retention {
   std::vector<std::string> warnings;
   for (std::size_t age = retention.keep_last; age < own.size(); ++age) {
     if (finite.contains(age) || (keeps_version_1 && own[age].is_version_1)) continue;
-    if (std::string why = folder.remove(own[age].name, own[age].metadata.files); !why.empty())
+    if (std::string why = folder.remove(own[age].name, own[age].parts, newest.metadata.writer); !why.empty())
       warnings = {std::move(why)};
   }
   if (auto warning = not_finite_warning(own, folder)) warnings.push_back(std::move(*warning));

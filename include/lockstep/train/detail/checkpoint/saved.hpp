@@ -1,6 +1,10 @@
 // Opening a checkpoint that is in a folder.
 #pragma once
 
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
 #include <cstdint>
 #include <lockstep/base/numbers.hpp>
 #include <lockstep/base/text.hpp>
@@ -8,6 +12,8 @@
 #include <lockstep/train/detail/checkpoint/folder.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
 #include <lockstep/train/detail/checkpoint/header_parser.hpp>
+#include <lockstep/train/detail/checkpoint/model_names.hpp>
+#include <lockstep/train/detail/checkpoint/parts_folder.hpp>
 #include <lockstep/train/detail/checkpoint/tensor_file.hpp>
 #include <lockstep/train/detail/checkpoint/tensor_set.hpp>
 #include <map>
@@ -24,6 +30,7 @@ struct CheckpointSummary {
   std::string checksum;
   bool is_version_1;
   std::map<std::string, std::uint64_t> not_finite{};  ///< For the tensors that have such values, how many.
+  std::string parts{};                                ///< As `parts_token` gives it.
 
   /// @throws what `parse_metadata` throws.
   [[nodiscard]] static CheckpointSummary of(const CheckpointName& name, const SafetensorsHeader& header,
@@ -32,6 +39,7 @@ struct CheckpointSummary {
                               detail::is_version_1(header)};
     for (const auto& [tensor, count] : entries_under(header, kNotFiniteKeys))
       summary.not_finite[tensor] = parse_decimal<std::uint64_t>(count).value_or(1);
+    summary.parts = parts_token(header);
     return summary;
   }
 
@@ -52,15 +60,37 @@ struct CheckpointSummary {
   }
 };
 
+/// A part that is there but cannot be opened, which says nothing against its checkpoint.
+class UnopenedPart : public DataError {
+ public:
+  explicit UnopenedPart(const DataError& error) : DataError{error} {}
+};
+
+/// @throws DataError with only the reason, if it is missing; UnopenedPart.
+[[nodiscard]] inline TensorFile open_part(const std::string& path) {
+  if (::access(path.c_str(), F_OK) != 0 && errno == ENOENT)
+    throw DataError{text("its file ", path_in_quotes(path), " is missing")};
+  try {
+    return TensorFile{path};
+  } catch (const DataError& error) {
+    throw UnopenedPart{error};
+  }
+}
+
 /// All files of the checkpoint whose first one is `first`, at `path`, with its header read. Any other safetensors file
 /// stays alone. @throws DataError with only the reason.
 [[nodiscard]] inline TensorSet with_its_parts(TensorFile first, const std::string& path) {
   TensorSet tensors{first.quoted()};
-  for (const auto& [number, checksum] : entries_under(tensors.add(std::move(first)).header(), kFileKeys)) {
-    const std::string part = CheckpointName::part_of(path, parse_decimal<std::uint64_t>(number).value_or(0));
-    TensorFile file{part};
+  const SafetensorsHeader& header = tensors.add(std::move(first)).header();
+  const std::map<std::string, std::string> checksums = entries_under(header, kFileKeys);
+  const std::string folder = PartsFolder{path, parts_token(header)}.path();
+  for (std::size_t index = 0; index < checksums.size(); ++index) {
+    const std::string part = text(folder, "/", model_file_name(index, checksums.size()));
+    TensorFile file = open_part(part);
     try {
-      if (header_checksum(file.read_header()) != checksum) throw DataError{"its header does not match its checksum"};
+      const auto checksum = checksums.find(text(index + 2));
+      if (checksum == checksums.end() || header_checksum(file.read_header()) != checksum->second)
+        throw DataError{"its header does not match its checksum"};
       tensors.add(std::move(file));
     } catch (const DataError& reason) {
       throw DataError{text("of its file ", path_in_quotes(part), ", ", cause_of(reason))};

@@ -103,6 +103,9 @@ class CheckpointStore {
     known_->open = folder_.open();
   }
 
+  /// The name of the save that was last begun.
+  [[nodiscard]] const CheckpointName& saving() const { return save_->summary.name; }
+
   void append(std::span<const std::byte> bytes) {
     if (!policy_.in_background) return writer_->append(bytes);
     std::ranges::copy(bytes, copy_.get() + copied_);

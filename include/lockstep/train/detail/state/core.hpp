@@ -48,6 +48,7 @@ struct StateCore {
                              ", but its container now has ", listed.now().count,
                              ": it has been moved from or resized. List the new one in a new State")};
     };
+    for (const auto& prepare : listing.before_use) prepare();
     for (const auto& [name, tensor] : listing.tensors) require(name, tensor.memory);
     for (const auto& [name, own] : listing.own) {
       if (own.object) require(name, own.object->memory);

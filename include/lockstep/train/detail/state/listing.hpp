@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <lockstep/train/detail/state/dtype.hpp>
 #include <lockstep/train/detail/state/slice_layout.hpp>
 #include <lockstep/train/detail/watched_span.hpp>
@@ -69,7 +70,9 @@ struct ListedBytes {
 struct Listing {
   std::map<std::string, ListedTensor> tensors;
   std::map<std::string, ListedBytes> own;
-  std::vector<std::size_t> islands{};  ///< With local steps, each rank's; otherwise empty.
+  std::vector<std::size_t> islands{};               ///< With local steps, each rank's; otherwise empty.
+  std::vector<std::function<void()>> before_use{};  ///< A sharded model's. Each use of the state begins with them.
+  bool has_sharded_model = false;
 
   /// Equal for ranks whose copies of the tensor `name` must be equal.
   [[nodiscard]] std::size_t island_for(std::string_view name, std::size_t rank) const {
