@@ -9,9 +9,8 @@
 
 namespace common {
 
-/// A fingerprint of the bits (64-bit FNV-1a).
-[[nodiscard]] inline std::uint64_t hash_of(std::span<const float> weights) {
-  std::uint64_t hash = 0xcbf29ce484222325U;
+/// A fingerprint of the bits (64-bit FNV-1a). `hash` is that of the weights before these.
+[[nodiscard]] inline std::uint64_t hash_of(std::span<const float> weights, std::uint64_t hash = 0xcbf29ce484222325U) {
   for (const std::byte byte : std::as_bytes(weights)) {
     hash = (hash ^ std::to_integer<std::uint64_t>(byte)) * 0x100000001b3U;
   }

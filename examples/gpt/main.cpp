@@ -29,7 +29,8 @@ std::optional<Shape> stored_shape(Replica& replica, const Options& flags) {
 void require_same_job(Replica& replica, const Options& options) {
   lockstep::require_same(replica, settings_of(options));
   lockstep::require_same(replica, {{"--steps", options.steps},
-                                   {"--update sharded", options.is_sharded},
+                                   {"--zero, or 0 for --update plain", options.zero},
+                                   {"--sample, under --zero 2 or 3", options.zero < 2 ? 0 : options.sample},
                                    {"--checkpoint", !options.checkpoint.empty()},
                                    {"--checkpoint-every", options.checkpoint_every},
                                    {"--init-from", !options.init_from.empty()},

@@ -17,7 +17,7 @@ namespace gpt {
 /// Where a unit's tensors lie, end to end. A forward pass needs no gradients.
 template <class Real>
 struct UnitMemory {
-  std::span<Real> weights;
+  std::span<const Real> weights;
   std::span<Real> gradients{};
 };
 
@@ -26,7 +26,7 @@ template <class Real>
 class Model {
  public:
   /// A pass calls this just before it works on a unit, which it numbers as `units_of` does. GPT-2's head also uses the
-  /// embeddings, so there it asks for unit 0 first, and needs both at once. Without windows, a pass asks for none.
+  /// embeddings, so there it asks for unit 0 first, and needs both at once. It asks without windows too.
   using MemoryOf = std::function<UnitMemory<Real>(std::size_t unit)>;
 
   Model(const Shape& shape, MemoryOf memory_of)
@@ -52,7 +52,10 @@ class Model {
       inputs_.insert(inputs_.end(), window.begin(), window.end() - 1);
       targets_.insert(targets_.end(), window.begin() + 1, window.end());
     }
-    if (windows.empty()) return 0;
+    if (windows.empty()) {
+      for (std::size_t unit = 0; unit < units_.size(); ++unit) pass_over(unit);
+      return 0;
+    }
     predictions_ = logits(windows.front().size() - 1, noise);
     double loss = 0;
     for (std::size_t row = 0; row < targets_.size(); ++row) {
@@ -71,7 +74,11 @@ class Model {
     }
     Matrix<Real> delta = predictions_;
     for (std::size_t unit = units_.size(); unit-- > 0;) {
-      if (!targets_.empty()) delta = backward_through(unit, delta);
+      if (targets_.empty()) {
+        pass_over(unit);
+      } else {
+        delta = backward_through(unit, delta);
+      }
       for (std::size_t tensor = units_[unit].tensors; tensor-- > 0;) ready(units_[unit].first_tensor + tensor);
     }
   }
@@ -102,12 +109,17 @@ class Model {
     return delta;
   }
 
+  /// Where the weights are sharded, all replicas must ask for them alike.
+  void pass_over(std::size_t unit) const { static_cast<void>(unit > blocks_.size() ? head_layers() : layers_of(unit)); }
+
   /// A sum in floats would drop most of GPT-2's 50,257 terms, each too small to change it.
   Real to_probabilities(std::span<Real> row) { return is_gpt2_ ? softmax<Real, double>(row) : softmax(row); }
 
   [[nodiscard]] Layers<Real> layers_of(std::size_t number) const {
     const Unit& unit = units_[number];
     const UnitMemory<Real> memory = memory_of_(number);
+    // A `Matrix` has no read-only form, but no layer writes to its weights.
+    const std::span<Real> values{const_cast<Real*>(memory.weights.data()), memory.weights.size()};
     Layers<Real> layers;
     for (const Parameter& parameter : std::span{parameters_}.subspan(unit.first_tensor, unit.tensors)) {
       const auto matrix_in = [&](std::span<Real> all) {
@@ -115,7 +127,7 @@ class Model {
         return all.empty() ? Matrix<Real>{}
                            : Matrix<Real>{&all[parameter.offset - unit.offset], parameter.size / columns, columns};
       };
-      const Weight<Real> weight{.values = matrix_in(memory.weights), .gradient = matrix_in(memory.gradients)};
+      const Weight<Real> weight{.values = matrix_in(values), .gradient = matrix_in(memory.gradients)};
       if (parameter.role == Role::bias) {
         layers.back().bias = weight;
       } else {

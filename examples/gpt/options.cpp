@@ -54,10 +54,14 @@ void add_update_flags(Flags& flags, Options& options) {
   flags.add_real("--dropout", options.dropout, 0, 0.9, "The part of each block's output to drop");
   flags.add("--update", "sharded|plain", "Whether a replica updates its share of the weights, or all [sharded]",
             [&options](const std::string& name) {
-              options.is_sharded = name == "sharded";
-              if (options.is_sharded || name == "plain") return;
+              options.zero = name == "sharded" ? 1 : 0;
+              if (name == "sharded" || name == "plain") return;
               throw UsageError{"--update is \"" + name + "\", but must be sharded or plain"};
             });
+  flags.add_number("--zero", options.zero, 1, 3,
+                   "Shard the optimiser (1), the gradients too (2), or also the weights (3)");
+  flags.add_number("--shards", options.shards, 0, 1'000'000,
+                   "With --zero 2 or 3, the replicas that share one copy of the model; with 0, all");
   flags.add_switch("--loss-scaling", options.scales_loss, "Scale the loss, and skip a step that is not finite");
   flags.add_number("--bucket-bytes", options.bucket_bytes, 1, kBillion, "Gradients that travel together");
 }
@@ -144,6 +148,8 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   }
   if (!options.given.contains("--positions")) options.shape.positions = options.shape.context;
 
+  if (flags.was_given("--zero") && flags.was_given("--update")) throw UsageError{"give --zero or --update, not both"};
+  if (options.shards != 0 && options.zero < 2) throw UsageError{"--shards needs --zero 2 or --zero 3"};
   if (options.layout.elastic && !flags.was_given("--distribute")) options.layout.distribute = "multi";
   common::require_one_layout(options.layout);
   if (options.init_from.empty()) require_a_model(options.shape);

@@ -29,7 +29,8 @@ struct Options {
   AdamW::Settings adam{};
   double clip = 1;
   double dropout = 0;
-  bool is_sharded = true;
+  std::size_t zero = 1;  ///< The stage of ZeRO; 0 for the plain update.
+  std::size_t shards = 0;
   bool scales_loss = false;
   std::size_t bucket_bytes = std::size_t{1} << 18U;
   std::string checkpoint{};

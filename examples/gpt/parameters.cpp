@@ -1,7 +1,6 @@
 #include "parameters.hpp"
 
 #include <algorithm>
-#include <random>
 
 namespace gpt {
 
@@ -62,15 +61,14 @@ std::vector<std::size_t> sizes_of(std::span<const Parameter> parameters) {
   return sizes;
 }
 
-void initialise(std::span<const Parameter> parameters, std::uint64_t seed, std::span<float> weights) {
+void FirstWeights::write(const Parameter& parameter, std::size_t offset, std::span<float> weights) {
   constexpr float kBound = 0.035F;  // for GPT-2's standard deviation of 0.02
-  std::mt19937_64 random{seed};     // the standard fixes an engine's output, but not a distribution's
-  for (const Parameter& parameter : parameters) {
-    for (float& weight : weights.subspan(parameter.offset, parameter.size)) {
-      const float from_minus_one_to_one = (static_cast<float>(random() >> 40U) * 0x1p-23F) - 1.0F;
-      const float constant = parameter.role == Role::gain ? 1.0F : 0.0F;
-      weight = parameter.role == Role::matrix ? kBound * from_minus_one_to_one : constant;
-    }
+  random_.discard(parameter.offset + offset - drawn_);
+  drawn_ = parameter.offset + offset + weights.size();
+  for (float& weight : weights) {
+    const float from_minus_one_to_one = (static_cast<float>(random_() >> 40U) * 0x1p-23F) - 1.0F;
+    const float constant = parameter.role == Role::gain ? 1.0F : 0.0F;
+    weight = parameter.role == Role::matrix ? kBound * from_minus_one_to_one : constant;
   }
 }
 

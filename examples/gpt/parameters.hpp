@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <random>
 #include <span>
 #include <string>
 #include <vector>
@@ -65,7 +66,17 @@ struct Unit {
   return parameters.back().offset + parameters.back().size;
 }
 
-/// Writes small random matrices, gains of one and biases of zero. A seed gives the same bits everywhere.
-void initialise(std::span<const Parameter> parameters, std::uint64_t seed, std::span<float> weights);
+/// Small random matrices, gains of one and biases of zero. A seed gives the same bits everywhere.
+class FirstWeights {
+ public:
+  explicit FirstWeights(std::uint64_t seed) : random_{seed} {}
+
+  /// Writes those of `parameter` from `offset` on. Calls go forward through the model, and may leave any out.
+  void write(const Parameter& parameter, std::size_t offset, std::span<float> weights);
+
+ private:
+  std::mt19937_64 random_;  // the standard fixes an engine's output, but not a distribution's
+  std::size_t drawn_ = 0;
+};
 
 }  // namespace gpt

@@ -8,22 +8,19 @@
 #include <lockstep/train/clipping.hpp>
 #include <lockstep/train/loss_scaler.hpp>
 #include <lockstep/train/recovery.hpp>
-#include <lockstep/train/sharded_update.hpp>
-#include <optional>
 #include <ranges>
 #include <stdexcept>
 
-#include "common/weights_hash.hpp"
-#include "model.hpp"
 #include "model_files.hpp"
 #include "progress.hpp"
 #include "sample.hpp"
+#include "sharded_weights.hpp"
+#include "whole_weights.hpp"
 
 namespace gpt {
 namespace {
 
 using Batches = lockstep::DistributedDataset<Window>;
-using Sharded = lockstep::ShardedUpdate<float>;
 
 /// Another generator on each replica.
 Random generator_for(const Replica& replica, const std::string& origin) {
@@ -32,127 +29,75 @@ Random generator_for(const Replica& replica, const std::string& origin) {
   return Random{seeds};
 }
 
-/// The model and all that changes it.
+/// The model and all that changes it. `Weights` is `WholeWeights` or `ShardedWeights`.
+template <class Weights>
 struct Trainer {
   Replica& replica;
   const Options& options;
-  const std::vector<Parameter> parameters = parameters_of(options.shape);
 
-  lockstep::Cpu::Buffer<float> weights = lockstep::allocate<float>(replica, total_size(parameters));
-  lockstep::GradientBuckets<float> gradients{replica, sizes_of(parameters), {.bucket_bytes = options.bucket_bytes}};
-  Model<float> model{options.shape, weights, gradients.flat()};
-
-  // With it, each replica keeps the moments of only its share of the weights.
-  std::unique_ptr<Sharded> sharded =
-      options.is_sharded ? std::make_unique<Sharded>(replica, weights, gradients) : nullptr;
-  AdamW adam{options.adam, sharded ? sharded->shard_size() : weights.size()};
+  Weights weights{replica, options};
+  AdamW adam{options.adam, weights.shard_size()};
   lockstep::LossScaler scaler{{.initial_scale = options.scales_loss ? 65536.0 : 1.0}};
   Random random = generator_for(replica, std::to_string(options.seed));
 
-  [[nodiscard]] std::span<float> weights_of(const Parameter& parameter) {
-    return std::span{weights}.subspan(parameter.offset, parameter.size);
-  }
-
   [[nodiscard]] lockstep::TensorList model_tensors() {
     lockstep::TensorList tensors;
-    for (const Parameter& parameter : parameters)
-      tensors.replicated(parameter.name, weights_of(parameter), parameter.shape);
+    weights.list(tensors);
     return tensors;
   }
 
   /// All that a resumed run needs to go on with the same bits.
   [[nodiscard]] lockstep::TensorList all_tensors() {
     lockstep::TensorList tensors = model_tensors();
-    if (sharded) {
-      tensors.sliced("adam.means", adam.means(), sharded->slice())
-          .sliced("adam.squares", adam.squares(), sharded->slice());
-    } else {
-      tensors.replicated("adam.means", adam.means()).replicated("adam.squares", adam.squares());
-    }
+    weights.list(tensors, "adam.means", adam.means());
+    weights.list(tensors, "adam.squares", adam.squares());
     tensors.replicated("adam.clock", adam.clock()).replicated("loss_scale", scaler.state());
     // On another number of replicas, none has a generator to go on with. New ones start from where the chief's was.
     tensors.own("dropout", random, [this](const auto& saved) { random = generator_for(replica, saved.front()); });
     return tensors;
   }
 
-  /// Returns this replica's mean loss. Buckets travel while the last micro-batch's backward pass goes on.
+  /// Returns this replica's mean loss.
   double compute_gradients(const lockstep::DataBatch<Window>& batch) {
     const lockstep::TraceSpan span{replica, "forward and backward"};
     // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
     const double scale =
         (options.scales_loss ? scaler.scale() : 1) / static_cast<double>(batch.global_size * options.shape.context);
-    std::ranges::fill(gradients.flat(), 0.0F);
+    weights.begin_step();
     double loss = 0;
     for (const auto& micro : batch.micro_batches()) {
-      gradients.accumulate(!micro.is_last);
-      loss += model.forward(micro.examples, {options.dropout, &random}) * static_cast<double>(micro.valid);
-      model.backward(static_cast<float>(scale), [this](std::size_t tensor) { gradients.ready(tensor); });
+      loss += weights.model().forward(micro.examples, {options.dropout, &random}) * static_cast<double>(micro.valid);
+      weights.backward(static_cast<float>(scale), micro.is_last);
     }
     if (options.scales_loss) scaler.inspect(replica, loss);  // so that a skipped step can name this replica
     return loss / static_cast<double>(std::max<std::size_t>(batch.valid, 1));
   }
 
-  /// Unscales and clips. Returns the norm, or nothing if all replicas are to skip the step.
-  std::optional<double> prepare(auto& reduced) {
-    if (options.scales_loss && !scaler.unscale(replica, reduced)) return std::nullopt;
-    const double norm = lockstep::clip_by_global_norm(replica, reduced, options.clip);
-    if (!std::isfinite(norm)) throw std::runtime_error{"the gradients are not finite; try a lower --learning-rate"};
-    adam.begin_step();
-    return norm;
-  }
-
-  std::optional<double> update_sharded() {
-    sharded->reduce();
-    const std::optional<double> norm = prepare(*sharded);
-    if (!norm) return norm;
-    sharded->apply([this](const Sharded::Part& part) {
-      adam.update(part.weights, part.gradients, part.place, parameters[part.tensor].role == Role::matrix);
-    });
-    return norm;
-  }
-
-  std::optional<double> update_plain() {
-    gradients.wait();
-    const std::optional<double> norm = prepare(gradients);
-    if (!norm) return norm;
-    for (std::size_t tensor = 0; const Parameter& parameter : parameters) {
-      adam.update(weights_of(parameter), gradients[tensor++], parameter.offset, parameter.role == Role::matrix);
-    }
-    return norm;
-  }
-
   StepFacts step(const lockstep::DataBatch<Window>& batch) {
     const double loss = compute_gradients(batch);
     const lockstep::TraceSpan span{replica, "update"};
-    const double norm = (sharded ? update_sharded() : update_plain()).value_or(INFINITY);
+    double norm = INFINITY;
+    weights.update(adam, [&](auto& summed) {
+      if (options.scales_loss && !scaler.unscale(replica, summed)) return false;  // all replicas skip the step
+      norm = lockstep::clip_by_global_norm(replica, summed, options.clip);
+      if (!std::isfinite(norm)) throw std::runtime_error{"the gradients are not finite; try a lower --learning-rate"};
+      adam.begin_step();
+      return true;
+    });
     return {.loss = loss, .windows = batch.valid, .gradient_norm = norm, .learning_rate = adam.learning_rate()};
   }
 
   double mean_loss(Batches& batches) {
     lockstep::Metric loss{lockstep::mean};
     for (const auto& batch : batches) {
-      for (const auto& micro : batch.micro_batches()) loss.add(model.forward(micro.examples), micro.valid);
+      for (const auto& micro : batch.micro_batches()) loss.add(weights.model().forward(micro.examples), micro.valid);
     }
     return loss.read(replica);
   }
 };
 
-}  // namespace
-
-std::vector<lockstep::Setting> settings_of(const Options& options) {
-  return {{"--seed", options.seed},
-          {"--global-batch", options.global_batch},
-          {"--context", options.shape.context},
-          {"--heads", options.shape.heads},
-          {"--learning-rate", options.adam.learning_rate},
-          {"--warm-up", options.adam.warm_up},
-          {"--weight-decay", options.adam.weight_decay},
-          {"--clip", options.clip},
-          {"--dropout", options.dropout},
-          {"--loss-scaling", options.scales_loss}};
-}
-
-Result train(Replica& replica, const Windows& windows, const Options& options) {
+template <class Weights>
+Result train_with(Replica& replica, const Windows& windows, const Options& options) {
   // The last tenth of the windows, up to 256, is kept for validation.
   const std::size_t split = windows.size() - std::clamp<std::size_t>(windows.size() / 10, 1, 256);
   const auto distribute = [&](std::size_t first, std::size_t end) {
@@ -167,14 +112,13 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
   Batches validation = distribute(split, windows.size());
 
   const Export model_export{replica, options};
-  Trainer trainer{replica, options};
-  initialise(trainer.parameters, options.seed, trainer.weights);
+  Trainer<Weights> trainer{replica, options};
   const lockstep::State state{replica, trainer.all_tensors()};
 
   lockstep::Recovery recovery{state,
                               {.folder = options.checkpoint,
                                .save_every = options.checkpoint_every,
-                               .checkpoints = {.background = true,
+                               .checkpoints = {.background = options.zero < 2,  // the chief needs a copy of all
                                                .settings = settings_of(options),
                                                .allow_other_settings = options.allows_other_settings}}};
   if (recovery.has_resumed()) {
@@ -209,14 +153,33 @@ Result train(Replica& replica, const Windows& windows, const Options& options) {
 
   model_export.write(trainer.model_tensors());
   result.validation_loss = trainer.mean_loss(validation);
-  result.weights_hash = common::hash_of(trainer.weights);
+  result.weights_hash = trainer.weights.hash();
   result.optimiser_bytes = trainer.adam.means().size_bytes() + trainer.adam.squares().size_bytes();
-  if (replica.is_chief()) {
+  if (replica.is_chief() || Weights::kIsCollective) {
     const std::vector<Token> sample =
-        generate(trainer.model, options.shape.context, windows[split], options.sample, options.seed);
-    result.sample = needs_tokeniser(options.shape) ? numbered(sample) : printable(sample);
+        generate(trainer.weights.model(), options.shape.context, windows[split], options.sample, options.seed);
+    if (replica.is_chief()) result.sample = needs_tokeniser(options.shape) ? numbered(sample) : printable(sample);
   }
   return result;
+}
+
+}  // namespace
+
+std::vector<lockstep::Setting> settings_of(const Options& options) {
+  return {{"--seed", options.seed},
+          {"--global-batch", options.global_batch},
+          {"--context", options.shape.context},
+          {"--heads", options.shape.heads},
+          {"--learning-rate", options.adam.learning_rate},
+          {"--warm-up", options.adam.warm_up},
+          {"--weight-decay", options.adam.weight_decay},
+          {"--clip", options.clip},
+          {"--dropout", options.dropout},
+          {"--loss-scaling", options.scales_loss}};
+}
+
+Result train(Replica& replica, const Windows& windows, const Options& options) {
+  return (options.zero < 2 ? train_with<WholeWeights> : train_with<ShardedWeights>)(replica, windows, options);
 }
 
 }  // namespace gpt

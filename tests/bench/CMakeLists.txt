@@ -68,5 +68,11 @@ if(TARGET fashion_mnist)
                        PASS_REGULAR_EXPRESSION "1x +[1-9][0-9]+ +[1-9][0-9]+ .*5x +[1-9][0-9]+ +[1-9][0-9]+ +[0-9.]+x +[1-9][0-9]+")
 endif()
 
+if(TARGET gpt)
+  add_test(NAME zero_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/run" zero --width 8 --layers 1 --context 8)
+  set_tests_properties(zero_bench PROPERTIES LABELS "bench;training" ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;ROUNDS=1"
+                       PASS_REGULAR_EXPRESSION "1 +[1-9][0-9]+ +100%.*3 +[1-9][0-9]+ +[0-9]+%")
+endif()
+
 add_test(NAME compile_bench COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/compile_test.sh")
 set_tests_properties(compile_bench PROPERTIES LABELS "bench;build" ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")

@@ -35,6 +35,8 @@ lockstep_example_test(recommender "examples;training" recommender_test.sh recomm
 lockstep_example_test(gpt_bad_input examples gpt_bad_input_test.sh gpt)
 lockstep_example_test(gpt_runs examples gpt_runs_test.sh gpt)
 lockstep_example_test(gpt_export examples gpt_export_test.sh gpt)
+lockstep_example_test(gpt_zero examples gpt_zero_test.sh gpt)
+lockstep_example_test(gpt_memory "examples;training" gpt_memory_test.sh gpt)
 lockstep_example_test(gpt_training "examples;training" gpt_training_test.sh gpt)
 lockstep_example_test(gpt_kill "examples;training" gpt_kill_test.sh gpt)
 lockstep_example_test(gpt_elastic "examples;training" gpt_elastic_test.sh gpt)

@@ -7,6 +7,9 @@ refused 2 "give --text FILE or --tokens FILE"
 refused 2 "--heads 3 does not divide --width 64" --text "$short" --heads 3
 refused 2 "the limit is a billion" --text "$short" --width 8192 --layers 128
 refused 2 '--update is "both"' --update both
+refused 2 '--zero is "4"' --zero 4
+refused 2 'give --zero or --update, not both' --zero 2 --update plain
+refused 2 '--shards needs --zero 2 or --zero 3' --shards 2
 refused 2 '--context is "0"' --context 0
 for value in nan inf -0.1 1 0,1 ""; do refused 2 "--dropout is \"$value\", but must be a number" --dropout "$value"; done
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from transformers.modeling_utils import load_state_dict
+from transformers.utils.hub import get_checkpoint_shard_files
 
 GPT = Path(sys.argv.pop())
 TOKENISE = Path(__file__).parents[2] / "examples/gpt/tokenise.py"
@@ -111,6 +113,18 @@ class Gpt2(unittest.TestCase):
         self.our_loss(*shape, "--steps", 3, "--warm-up", 0, "--learning-rate", 0.05, *export)
         self.assertTrue((new / "model.safetensors.index.json").exists())
         self.check_loss("a new model", self.our_loss("--init-from", new, "--steps", 0), self.open(new), 1e-4)
+
+    def test_the_parts_of_a_zero_3_checkpoint_are_a_model_that_transformers_reads(self) -> None:
+        saved, whole = self.folder / "saved", self.folder / "whole"
+        shape = ["--vocabulary", 50257, "--width", 8, "--heads", 2]
+        self.our_loss(*shape, "--steps", 1, "--zero", 3, "--checkpoint", saved, "--export", whole, workers=3)
+        (parts,) = saved.glob("*.parts-*")
+        files, index = get_checkpoint_shard_files(str(parts), str(parts / "model.safetensors.index.json"))
+        self.assertEqual(len(files), 3)
+        tensors = {name: tensor for file in files for name, tensor in load_state_dict(file).items()}
+        self.assertEqual(sorted(tensors), sorted(index["all_checkpoint_keys"]))
+        for name, tensor in load_state_dict(str(whole / "model.safetensors")).items():
+            self.assertTrue(torch.equal(tensors[name], tensor), name)
 
 
 if __name__ == "__main__":
