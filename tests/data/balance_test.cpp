@@ -2,15 +2,20 @@
 #include <doctest/doctest.h>
 
 #include <array>
+#include <chrono>
 #include <cstddef>
+#include <filesystem>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/data/distribute.hpp>
+#include <lockstep/train/local_steps.hpp>
 #include <optional>
 #include <ranges>
+#include <thread>
 #include <vector>
 
 #include "data/loops.hpp"
 #include "support/forwarding_replica.hpp"
+#include "support/scratch.hpp"
 #include "train/trials.hpp"
 
 namespace lockstep::test {
@@ -117,6 +122,33 @@ TEST_CASE("a balanced data set tells each step's owners of the logical shards, a
       pretend_work(replica, batch.valid * std::array{27U, 11U, 10U}.at(static_cast<std::size_t>(replica.rank())));
     }
     expect(seen == std::vector<std::vector<std::size_t>>{{0, 2, 3, 4}, {0, 0, 2, 4}, {0, 1, 2, 4}, {0, 0, 2, 4}});
+  });
+}
+
+TEST_CASE("between local steps a data set is balanced without a wait, and gives each example once") {
+  const Scratch scratch;
+  check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
+    std::vector<float> weights(100);
+    LocalSteps outer{replica, TensorList{}.replicated("weights", weights), {.every = 20, .fragments = 2}};
+    Numbered data = numbered(replica, false, {.global_batch = 22, .shuffle_seed = 1, .prefetch = 2, .balance = true});
+    std::vector<int> visits(kBalancedSize);
+    for (const int slow : {2, 0}) {
+      for (const auto& batch : data) {
+        for (const std::size_t example : batch.examples) ++visits[example];
+        if (batch.step == 44) expect(batch.valid == (replica.rank() == slow ? 2 : 10));
+        pretend_work(replica, batch.valid * (replica.rank() == slow ? 5 : 1));
+        outer.step(batch.valid);
+        // The chief passes two measurements before the others go on.
+        if (batch.global_step == 18 && replica.is_chief()) scratch.write("ahead", "");
+        for (int tries = 0; !replica.is_chief() && !std::filesystem::exists(scratch.path("ahead")); ++tries) {
+          expect(tries < 4000);
+          std::this_thread::sleep_for(std::chrono::milliseconds{5});
+        }
+      }
+    }
+    outer.finish();
+    replica.all_reduce(visits);
+    expect(visits == std::vector(kBalancedSize, 2));
   });
 }
 
