@@ -220,6 +220,7 @@ void normalise_beside_branches(AnyReplica<D>& replica) {
     loss_of(*wrapped, wrapped->trunk->forward(input_of(*wrapped, replica.rank())), replica.rank()).backward();
 
     std::vector<torch::Tensor> inputs;
+    inputs.reserve(static_cast<std::size_t>(replica.size()));
     for (int rank = 0; rank < replica.size(); ++rank) inputs.push_back(input_of(*plain, rank));
     const torch::Tensor features = plain->trunk->forward(torch::cat(inputs));
     torch::Tensor total = torch::zeros({}, device);

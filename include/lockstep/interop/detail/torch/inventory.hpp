@@ -59,6 +59,20 @@ struct ModuleTensors {
   std::vector<std::string> unknown_paths;  ///< Those of `local_paths` that name no buffer.
 };
 
+/// Why the gradient of `tensor`, which is called `which`, cannot be averaged, or nothing.
+[[nodiscard]] inline std::string obstacle_to_training(const std::string& which, const torch::Tensor& tensor) {
+  const torch::ScalarType type = c10::toRealValueType(tensor.scalar_type());
+  if (type != torch::kFloat && type != torch::kDouble && type != torch::kHalf && type != torch::kBFloat16) {
+    return text(which, " is of type ", c10::toString(tensor.scalar_type()),
+                ", but gradients must be Float, Double or Half, real or complex, or BFloat16");
+  }
+  if (!tensor.is_leaf()) return which + " is computed from another tensor, so backward gives it no gradient";
+  if (GradientHooks::is_taken(tensor)) {
+    return which + " is wrapped already; wrap a module once, and give each replica a module of its own";
+  }
+  return {};
+}
+
 /// Why this replica cannot wrap these, or nothing.
 [[nodiscard]] inline std::string obstacle_in(const ModuleTensors& inventory, torch::Device device) {
   if (!inventory.unknown_paths.empty()) {
@@ -74,16 +88,8 @@ struct ModuleTensors {
                     "; move the module there before you wrap it");
       }
       if (tensor.layout() != torch::kStrided || tensor.is_quantized()) return which + " is not a plain dense tensor";
-      if (!is_trained) continue;
-      const torch::ScalarType type = c10::toRealValueType(tensor.scalar_type());
-      if (type != torch::kFloat && type != torch::kDouble && type != torch::kHalf && type != torch::kBFloat16) {
-        return text(which, " is of type ", c10::toString(tensor.scalar_type()),
-                    ", but gradients must be Float, Double or Half, real or complex, or BFloat16");
-      }
-      if (!tensor.is_leaf()) return which + " is computed from another tensor, so backward gives it no gradient";
-      if (GradientHooks::is_taken(tensor)) {
-        return which + " is wrapped already; wrap a module once, and give each replica a module of its own";
-      }
+      if (std::string obstacle = is_trained ? obstacle_to_training(which, tensor) : ""; !obstacle.empty())
+        return obstacle;
     }
   }
   return {};
