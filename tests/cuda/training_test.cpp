@@ -69,13 +69,23 @@ TEST_CASE("an elastic job on GPUs loses its chief inside a step, and goes on fro
   layout.strategy = "elastic";
   const auto train = [](GpuReplica& replica) {
     auto steps = allocate<float>(replica, 1);
-    Commits commits{{replica, TensorList{}.replicated("steps", steps)}};
-    const auto resumed = commits.resume();
-    if (resumed)
+    const Shard shard = replica.shard_of(6);
+    auto slice = allocate<float>(replica, shard.count);
+    const auto slice_at = [&](int step) {
+      std::vector<float> values(shard.count);
+      std::iota(values.begin(), values.end(), static_cast<float>(shard.offset) + static_cast<float>(10 * step));
+      return values;
+    };
+    Commits commits{
+        {replica, TensorList{}.replicated("steps", steps).sliced("slice", slice, Slice::runs({6}, {shard}))}};
+    if (const auto resumed = commits.resume()) {
+      must(download(replica, slice) == slice_at(3));
       return detail::text("step ", resumed->step, " holds ", static_cast<int>(download(replica, steps)[0]), " on ",
                           replica.size());
+    }
     for (int step = 1;; ++step) {
       replica.device().copy(std::vector{static_cast<float>(step)}, steps);
+      replica.device().copy(slice_at(step), slice);
       if (step == 5 && replica.is_chief()) static_cast<void>(std::raise(SIGKILL));
       replica.all_reduce(steps, max);
       if (step % 3 == 0) commits.commit(step);

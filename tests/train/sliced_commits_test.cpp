@@ -10,6 +10,7 @@
 #include <lockstep/train/recovery.hpp>
 #include <lockstep/train/sharded_update.hpp>
 #include <set>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -55,6 +56,14 @@ void stall_until_failure(const Context& context) {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds{1})) context.throw_if_failed();
 }
 
+float gradient_at(std::size_t place) { return static_cast<float>(place % 9973); }
+
+/// Their sum is the same on any replicas.
+void set_chiefs_gradients(const CpuReplica& replica, std::span<float> gradients) {
+  for (std::size_t place = 0; place < gradients.size(); ++place)
+    gradients[place] = replica.is_chief() ? gradient_at(place) : 0;
+}
+
 /// Takes four steps with a sharded update, a tensor that is cut into columns and one whose slices are equal. Each
 /// value follows from its place and the step. Returns the step that it began after.
 std::string train_sliced(CpuReplica& inner, const std::string& folder, Moment now, const Fault& fault,
@@ -72,7 +81,6 @@ std::string train_sliced(CpuReplica& inner, const std::string& folder, Moment no
                                  .sliced("velocity", velocity, update.slice())
                                  .sliced("columns", columns, Slice::box({3, 4}, {0, own.offset}, {3, own.count}))
                                  .sliced("shared", shared, Slice::runs({2}, {{0, 2}}))};
-  const auto gradient_at = [](std::size_t place) { return static_cast<float>(place % 9973); };
   const auto column_at = [&](std::size_t index) {
     return static_cast<int>((index / own.count * 4) + own.offset + (index % own.count) + 1);
   };
@@ -107,8 +115,7 @@ std::string train_sliced(CpuReplica& inner, const std::string& folder, Moment no
   require_step(first);
   after_all_calls();
   for (now.step = first + 1; now.step <= 4; ++now.step) {
-    for (std::size_t place = 0; place < count; ++place)
-      gradients.flat()[place] = inner.is_chief() ? gradient_at(place) : 0;
+    set_chiefs_gradients(inner, gradients.flat());
     for (const int tensor : {1, 0}) gradients.ready(tensor);
     update.reduce();
     update.apply([&](const auto& part) {
