@@ -15,11 +15,15 @@ scratch=$(mktemp -d)
 trap 'stop_workers; rm -rf "$scratch"' EXIT
 seq 3000 >"$scratch/text"
 
+flags=("$@")
+for default in --width=256 --layers=8 --global-batch=$((8 * workers)) --steps=8 --bucket-bytes=4194304; do
+  [[ " $* " == *" ${default%=*}"[\ =]* ]] || flags+=("${default%=*}" "${default#*=}")
+done
+
 for ((round = 0; round < rounds; ++round)); do
   for stage in 1 2 3; do
     start_local_workers "$workers" "$scratch" "$program" --json --distribute multi --replicas 1 --text "$scratch/text" \
-      --width 256 --layers 8 --global-batch $((8 * workers)) --steps 8 --sample 0 --bucket-bytes 4194304 --zero "$stage" \
-      "$@" 2>"$scratch/errors"
+      --sample 0 --zero "$stage" "${flags[@]}" 2>"$scratch/errors"
     wait_for_workers || { cat "$scratch/errors" >&2 && exit 1; }
     grep -oP '"tokens_per_second": \K[0-9]+' "$scratch/0.out" >>"$scratch/$stage"
   done

@@ -43,6 +43,14 @@ struct CheckpointSetup {
   }
 };
 
+/// Collective: `all`, with the findings of each replica in the place of its rank.
+[[nodiscard]] inline std::vector<Findings> gather_findings(const ErasedReplica& replica,
+                                                           const std::optional<LocalSearch>& local,
+                                                           std::vector<Findings> all) {
+  std::ranges::move(gather_encoded(replica, local ? local->findings() : Findings{}, Purpose::restore), all.begin());
+  return all;
+}
+
 }  // namespace detail
 
 Checkpoints::Checkpoints(const State& state, const FileName& folder, const CheckpointOptions& options)
@@ -101,12 +109,9 @@ std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
       if (readers.empty() && std::ranges::count(verifiers, replica.rank()) != 0)
         detail::verify_candidate(*local, *state_, settings);
     });
-    std::vector<detail::Findings> all =
-        others != nullptr ? others->search(verifiers, settings) : std::vector<detail::Findings>(replica.size());
-    const std::string own = detail::encode(local ? local->findings() : detail::Findings{});
-    for (std::size_t rank = 0; const std::string& bytes : replica.gather_uneven(own, SIZE_MAX, "bytes", kPurpose))
-      all[rank++] = detail::decode<detail::Findings>(bytes).value();
-    return all;
+    return detail::gather_findings(
+        replica, local,
+        others != nullptr ? others->search(verifiers, settings) : std::vector<detail::Findings>(replica.size()));
   };
   const detail::CheckpointSearch search{round, others != nullptr ? "worker" : "replica"};
   if (!search.holder()) {
