@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <lockstep/base/config.hpp>
 #include <memory>
 #include <mutex>
 #include <utility>
