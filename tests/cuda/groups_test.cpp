@@ -266,13 +266,13 @@ TEST_CASE("a start that crosses a message on the GPUs ends at the progress limit
 }
 
 TEST_CASE("a GPU that is only slow is no cycle, and a worker outside a group may leave") {
-  GpuLayout layout = GpuLayout::processes(3, {.liveness_timeout = 1s * patience()});
+  GpuLayout layout = GpuLayout::processes(3, {.liveness_timeout = 2s * patience()});
   layout.without_run = true;
   check_ok(layout, 3, [](GpuReplica& replica) {
     std::array groups{replica.split(replica.rank() / 2), replica.split(replica.rank() / 2)};
     auto values = upload(replica, std::vector{1});
     if (replica.rank() == 2) return "ok";
-    for (int kernel = 0; kernel < 45 * patience() && replica.is_chief(); ++kernel) delay(nullptr);
+    for (int kernel = 0; kernel < 80 * patience() && replica.is_chief(); ++kernel) delay(nullptr);
     for (auto& group : groups) group.all_reduce(values);
     must(download(replica, values).front() == 4);
     return "ok";

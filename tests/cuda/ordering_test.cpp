@@ -41,6 +41,25 @@ std::string sums_between_copies(GpuReplica& replica) {
   return "ok";
 }
 
+std::string messages_between_copies(GpuReplica& replica) {
+  const auto stream = detail::make_priority_stream();
+  const Tensor<int> values{5000};
+  replica.barrier();
+  for (int step = 0; step < 4; ++step) {
+    const bool sends = step / 2 == replica.rank();
+    const bool is_late = step % 2 == replica.rank();
+    if (is_late) std::this_thread::sleep_for(5ms);  // the end that comes second makes a peer copy
+    if (!is_late) delay(stream.get());
+    values.fill(sends ? step : -1, stream.get());
+    sends ? replica.send(values.span(), 1 - replica.rank(), stream.get())
+          : replica.receive(values.span(), 1 - replica.rank(), stream.get());
+    if (sends) replica.device().zero(values.span(), stream.get());
+    must(values.holds(sends ? 0 : step, replica, stream.get()));
+  }
+  replica.barrier();
+  return "ok";
+}
+
 void allocate_and_free() { static_cast<void>(detail::make_gpu_memory(1 << 20)); }
 
 }  // namespace
@@ -134,26 +153,7 @@ TEST_CASE("calls in two groups run in the order that they were made in") {
 }
 
 TEST_CASE("a message runs between what both its streams hold before and after it") {
-  for (const GpuLayout& layout : pairs(kBounded)) {
-    check_ok(layout, 2, [](GpuReplica& replica) {
-      const auto stream = detail::make_priority_stream();
-      const Tensor<int> values{5000};
-      replica.barrier();
-      for (int step = 0; step < 4; ++step) {
-        const bool sends = step / 2 == replica.rank();
-        const bool is_late = step % 2 == replica.rank();
-        if (is_late) std::this_thread::sleep_for(5ms);  // the end that comes second makes a peer copy
-        if (!is_late) delay(stream.get());
-        values.fill(sends ? step : -1, stream.get());
-        sends ? replica.send(values.span(), 1 - replica.rank(), stream.get())
-              : replica.receive(values.span(), 1 - replica.rank(), stream.get());
-        if (sends) replica.device().zero(values.span(), stream.get());
-        must(values.holds(sends ? 0 : step, replica, stream.get()));
-      }
-      replica.barrier();
-      return "ok";
-    });
-  }
+  for (const GpuLayout& layout : pairs(kBounded)) check_ok(layout, 2, messages_between_copies);
 }
 
 TEST_CASE("a paired call meets a send and a receive before NCCL has connected them") {
