@@ -22,7 +22,7 @@ target_compile_definitions(lockstep_cuda_test_settings INTERFACE DOCTEST_CONFIG_
 # Compiled once, and linked both to the doubles and to the real libraries.
 add_library(lockstep_cuda_test_support OBJECT support/gpu_job.cpp support/main.cpp support/strategies.cpp)
 add_library(lockstep_cuda_tests OBJECT buckets_test.cpp calls_test.cpp conformance_test.cpp failure_test.cpp groups_test.cpp
-            kernels_test.cpp ordering_test.cpp prefetch_test.cpp profile_test.cpp reproducible_test.cpp served_test.cpp
+            kernels_test.cpp local_steps_test.cpp ordering_test.cpp prefetch_test.cpp profile_test.cpp reproducible_test.cpp served_test.cpp
             sharded_model_test.cpp steps_test.cpp training_test.cpp support/messages.cpp support/staged_replica.cpp
             support/training_step.cpp)
 add_executable(cuda_test abort_test.cpp communicators_test.cpp misuse_test.cpp run_ahead_test.cpp running_faults_test.cpp

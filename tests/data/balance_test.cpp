@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/data/distribute.hpp>
@@ -187,6 +188,28 @@ TEST_CASE("what cannot be balanced is refused") {
                                                             {.global_batch = 4, .balance = true}, detail::Unmapped{}));
                 },
                 {"ConfigError", "cannot tell how fast a GPU is"});
+}
+
+TEST_CASE("between local steps, speeds travel with the fragments, and the slow island gets less") {
+  check_passes(Layout::threads(3), [](CpuReplica& replica) {
+    std::vector<float> weights(9);
+    LocalSteps outer{replica, TensorList{}.replicated("weights", weights), {.every = 12, .island = replica.rank()}};
+    Numbered data = numbered(replica, false, {.global_batch = 22, .balance = true});
+    std::vector<int> seen(kBalancedSize);
+    std::size_t own = 0;
+    std::uint64_t calls = 0;
+    for (const auto& batch : data.repeat(2)) {
+      if (batch.global_step == 0) calls = replica.context()->communicator->calls();
+      for (const std::size_t example : batch.examples) ++seen[example];
+      pretend_work(replica, batch.valid * (replica.rank() == 1 ? 5 : 1));
+      if (batch.global_size == 22) own = batch.valid;
+      outer.step(batch.valid);
+    }
+    expect(replica.context()->communicator->calls() == calls);
+    outer.finish();
+    replica.all_reduce(seen);
+    expect(seen == std::vector(kBalancedSize, 2) && own == (replica.rank() == 1 ? 2 : 10));
+  });
 }
 
 }  // namespace lockstep::test

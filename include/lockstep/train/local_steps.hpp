@@ -4,7 +4,6 @@
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/streams.hpp>
-#include <lockstep/cpu/cpu.hpp>
 #include <lockstep/cpu/detail/best_kernels.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/train/detail/erased_buckets.hpp>
@@ -34,7 +33,7 @@ namespace lockstep {
 ///
 /// Runs with the same islands, options and saves give the same bits. A replica has one at a time, which keeps two or
 /// three floats a weight in host memory, and can be neither copied nor moved.
-template <Device D = Cpu>
+template <Device D>
 class LocalSteps {
  public:
   /// Collective: gives all replicas the chief's `weights`, which are replicated tensors of floats in host or GPU
@@ -73,7 +72,7 @@ class LocalSteps {
 };
 
 /// The device is the replica's.
-template <Replica R, class... Rest>
-LocalSteps(R&, TensorList, const LocalStepsOptions& = {}, Rest...) -> LocalSteps<typename R::device_type>;
+template <Replica R>
+LocalSteps(R&, TensorList, const LocalStepsOptions& = {}, StreamOf<R> = {}) -> LocalSteps<typename R::device_type>;
 
 }  // namespace lockstep

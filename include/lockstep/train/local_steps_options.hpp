@@ -20,10 +20,10 @@ struct LocalStepsOptions {
   Wire wire = Wire::int4;
 
   /// That of the outer step, above 0 and up to 2.
-  float learning_rate = 0.5F;
+  float learning_rate = 0.7F;
 
   /// That of the outer step, from 0 to below 1. With none, and a `learning_rate` of 1, weights are just averaged.
-  float momentum = 0.9F;
+  float momentum = 0.7F;
 
   /// Replicas that give the same number stay synchronous. By default those do that share memory.
   std::optional<int> island{};
