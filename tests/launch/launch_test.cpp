@@ -239,4 +239,15 @@ TEST_CASE("the estimate follows the bytes that a host sends") {
   CHECK(AllReduceEstimate{2, 0.01, 10e6, 1000}.describe().find("latency") != std::string::npos);
 }
 
+TEST_CASE("the advice is the least lossy wire that keeps the hosts busy, or else local steps") {
+  const AllReduceEstimate slow{.hosts = 4, .round_trip = 0.01, .bytes_per_second = 10e6, .bytes = 100e6};
+  CHECK(slow.advice(200).ends_with("200 s a step: Wire::exact at every step\n"));
+  CHECK(slow.advice(100).ends_with("Wire::bf16 at every step\n"));
+  CHECK(slow.advice(40).ends_with("Wire::int8 at every step\n"));
+  CHECK(slow.advice(20).ends_with("Wire::int4 at every step\n"));
+  CHECK(slow.advice(std::nullopt).find("100 ms a step: LocalSteps with Wire::int4 and every = 30") !=
+        std::string::npos);
+  CHECK(slow.advice(0.05).ends_with("every = 49\n"));
+}
+
 }  // namespace

@@ -224,7 +224,8 @@ class Doctor {
     print(problems_.empty() ? "No problem found." : counted(problems_.size(), "problem") + ":");
     for (const std::string& problem : problems_) print("- " + problem);
     print("");
-    if (estimate_) return console_->print(STDOUT_FILENO, estimate_->describe());
+    if (estimate_)
+      return console_->print(STDOUT_FILENO, estimate_->describe() + estimate_->advice(options_->step_seconds));
     print(agents_.size() == 1
               ? "Workers on one host share memory, so no all-reduce crosses a link, and compression would not pay."
               : "The time of an all-reduce can be estimated once the links work.");

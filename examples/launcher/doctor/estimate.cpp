@@ -1,6 +1,7 @@
 #include "launcher/doctor/estimate.hpp"
 
 #include <algorithm>
+#include <lockstep/profile/link_advice.hpp>
 
 #include "launcher/console/lines.hpp"
 #include "launcher/library.hpp"
@@ -32,6 +33,15 @@ std::string AllReduceEstimate::describe() const {
   }
   return text(exact, "Compression would pay: ", as_time(bf16), " with Wire::bf16, and ", as_time(int8),
               " with Wire::int8, unless a step computes for much longer than ", as_time(seconds()), ".\n");
+}
+
+std::string AllReduceEstimate::advice(std::optional<double> step_seconds) const {
+  const auto line = [this](double step) {
+    const lockstep::detail::LinkLoad load{.compressible = (seconds() - round_trip) / step, .rest = round_trip / step};
+    return text("  ", as_time(step), " a step: ", load.cure(), "\n");
+  };
+  if (step_seconds) return "What keeps the hosts busy:\n" + line(*step_seconds);
+  return "What keeps the hosts busy (give your own step with --step-time):\n" + line(0.1) + line(1) + line(10);
 }
 
 }  // namespace launcher

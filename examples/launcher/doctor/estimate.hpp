@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 
 namespace launcher {
@@ -23,6 +24,9 @@ struct AllReduceEstimate {
   /// With `share` of the bytes on the wire.
   [[nodiscard]] double seconds(double share = 1) const;
   [[nodiscard]] std::string describe() const;
+
+  /// What keeps the hosts busy if a step computes for so long, or without that for three lengths of step.
+  [[nodiscard]] std::string advice(std::optional<double> step_seconds) const;
 };
 
 }  // namespace launcher

@@ -133,7 +133,7 @@ class CommandLine {
 
   /// Everything from the program's name on is the program's.
   void read_flags(std::vector<std::string> arguments) {
-    static constexpr std::array<option, 24> flags{
+    static constexpr std::array<option, 25> flags{
         {{"np", 1, nullptr, 'n'},           {"num-proc", 1, nullptr, 'n'},
          {"ps", 1, nullptr, 'P'},           {"evaluator", 0, nullptr, 'E'},
          {"host", 1, nullptr, 'H'},         {"hosts", 1, nullptr, 'H'},
@@ -145,7 +145,7 @@ class CommandLine {
          {"ssh", 1, nullptr, 's'},          {"connect-timeout", 1, nullptr, 't'},
          {"model-size", 1, nullptr, 'm'},   {"help", 0, nullptr, 'h'},
          {"grace-period", 1, nullptr, 'g'}, {"allow-different-programs", 0, nullptr, 'D'},
-         {"independent", 0, nullptr, 'I'}}};
+         {"independent", 0, nullptr, 'I'},  {"step-time", 1, nullptr, 'T'}}};
     const std::vector<char*> pointers = pointers_to(arguments);
     const auto count = static_cast<int>(arguments.size());
     optind = 0;
@@ -235,6 +235,9 @@ class CommandLine {
         break;
       case 'm':
         options_.model_bytes = parse_model_size(value);
+        break;
+      case 'T':
+        options_.step_seconds = std::chrono::duration<double>{seconds("--step-time", value)}.count();
         break;
       default:
         wants_help_ = true;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,7 @@ struct LaunchOptions {
   Duration join_timeout{};
   std::vector<std::string> ssh{"ssh"};
   double model_bytes = 100e6;
+  std::optional<double> step_seconds{};
   /// The program that is started on each host as the agent.
   std::string agent = "/proc/self/exe";
 
