@@ -5,7 +5,7 @@ lockstep_require(cli11)
 lockstep_require(eigen)
 
 # Flags and exit statuses, for any device.
-add_library(examples_common STATIC flags.cpp layout.cpp main_status.cpp)
+add_library(examples_common STATIC flags.cpp layout.cpp link_flags.cpp main_status.cpp)
 lockstep_own_target(examples_common)
 target_include_directories(examples_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/..")
 target_link_libraries(examples_common PRIVATE lockstep_cli11)

@@ -25,9 +25,10 @@ void add_choice(common::Flags& flags, const std::string& flag, Choice& target, c
 }
 
 void add_mode_flags(const Program& program, common::Flags& flags, Options& options) {
-  add_choice(flags, "--wire", options.wire, {"exact", "bf16", "int8"},
-             program.uses_gpus ? "What gradients are sent as; int8 is for CPUs only"
-                               : "What gradients are sent as between hosts");
+  common::add_wire_flag(flags, options.wire,
+                        program.uses_gpus ? "What gradients are sent as; int8 and int4 are for CPUs only [exact]"
+                                          : "What is sent between hosts [exact; with --local-steps, int4]");
+  if (!program.uses_gpus) common::add_local_steps_flags(flags, options.local_steps);
   flags.add_switch("--reproducible", options.reproducible,
                    "Train with dropout, to the same bits on any number of replicas");
   flags.add_number("--shards", options.shards, 1, 4096, "Micro-batches that each global batch is cut into");
@@ -51,6 +52,8 @@ void add_mode_flags(const Program& program, common::Flags& flags, Options& optio
 void require_fit_for_servers(const Options& options) {
   if (options.layout.distribute != "ps") {
     if (options.servers.is_any_given()) throw common::UsageError{"a flag for parameter servers needs --distribute ps"};
+  } else if (options.local_steps.every != 0) {
+    throw common::UsageError{"--distribute ps takes no --local-steps"};
   } else if (options.reproducible || options.wire != lockstep::Wire::exact || options.input != Input::idx ||
              options.layout.replicas.value_or(1) != 1) {
     throw common::UsageError{"--distribute ps takes no --reproducible, --wire, --input or --replicas"};
@@ -90,9 +93,14 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
   add_mode_flags(program, flags, options);
   if (!flags.parse(argc, argv)) return std::nullopt;
 
-  if (program.uses_gpus && options.wire == lockstep::Wire::int8) {
-    throw common::UsageError{"--wire int8 is for CPUs, since NCCL cannot sum such values; use --wire bf16"};
+  if (program.uses_gpus && options.wire >= lockstep::Wire::int8) {
+    throw common::UsageError{std::string{"--wire "} + (options.wire == lockstep::Wire::int8 ? "int8" : "int4") +
+                             " is for CPUs, since NCCL cannot sum such values; use --wire bf16"};
   }
+  if (options.reproducible && options.local_steps.every != 0) {
+    throw common::UsageError{"--reproducible takes no --local-steps, whose result depends on the hosts"};
+  }
+  options.wire = common::chosen_wire(flags, options.wire, options.local_steps);
   if (options.reproducible && options.wire != lockstep::Wire::exact) {
     throw common::UsageError{"--reproducible needs --wire exact, since what compression loses depends on the hosts"};
   }

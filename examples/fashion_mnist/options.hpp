@@ -8,6 +8,7 @@
 #include <string>
 
 #include "common/layout.hpp"
+#include "common/link_flags.hpp"
 #include "server_flags.hpp"
 
 namespace fashion_mnist {
@@ -15,7 +16,7 @@ namespace fashion_mnist {
 /// What sets the two programs' command lines apart.
 struct Program {
   const char* name = "";
-  /// If so, it has `--devices`, and refuses `--wire int8`.
+  /// If so, it has `--devices`, but neither `--local-steps` nor a wire of integers.
   bool uses_gpus = false;
 };
 
@@ -30,6 +31,7 @@ struct Options {
   std::uint64_t seed = 0;
   std::string data = "/usr/share/datasets/fashion-mnist";
   lockstep::Wire wire = lockstep::Wire::exact;
+  common::LocalStepsFlags local_steps{};
   bool reproducible = false;
   std::size_t shards = 8;  ///< Logical shards, if `reproducible`.
   bool balance = false;

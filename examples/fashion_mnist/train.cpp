@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "brake.hpp"
+#include "common/island.hpp"
 #include "common/weights_hash.hpp"
 #include "gradient_sum.hpp"
 #include "input.hpp"
@@ -39,11 +40,15 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   // All replicas start from the chief's weights. They apply the same updates, so they stay equal.
   Model model{initial_weights(options.seed)};
   Sgd optimiser{kWeightCount};
-  const lockstep::State state{replica, name_tensors(model.weights(), optimiser.velocity())};
+
+  // The peers are all replicas. Under --local-steps they are those of this host, and hosts meet only now and then.
+  common::Island island{replica, options.local_steps, options.wire};
+  Replica& peers = island.begin(name_weights(model.weights()));
+  const lockstep::State state{replica, island.added_to(name_tensors(model.weights(), optimiser.velocity()))};
 
   // Any contiguous range would do, but memory that peers can reach is summed without a copy.
-  auto gradients = lockstep::allocate<float>(replica, kWeightCount);
-  GradientSum sum_gradients{replica, gradients, options.wire};
+  auto gradients = lockstep::allocate<float>(peers, kWeightCount);
+  GradientSum sum_gradients{peers, gradients, island.gradients_wire()};
 
   // With --reproducible, each batch is cut into the same shards for any number of replicas, and this sums them.
   const auto shards = options.reproducible ? std::optional{lockstep::LogicalShards{options.shards}} : std::nullopt;
@@ -70,11 +75,14 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
       if (by_shard) {
         optimiser.update(model.weights(), by_shard->of(model, batch, options.slow_down));
       } else {
-        // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
-        const float scale = 1.0F / static_cast<float>(batch.global_size);
-        loss += slowed(options.slow_down, [&] { return model.backward(batch.examples, scale, gradients); });
-        sum_gradients();  // replica.all_reduce(gradients), unless --wire compresses them
+        // Scaled by the size of the peers' batch, their gradients sum to its mean, however it was split.
+        const std::size_t examples = island.examples_in(batch);
+        const float scale = 1.0F / static_cast<float>(examples);
+        const double own = slowed(options.slow_down, [&] { return model.backward(batch.examples, scale, gradients); });
+        loss += own * static_cast<double>(batch.global_size) / static_cast<double>(examples);
+        sum_gradients();  // peers.all_reduce(gradients), unless --wire compresses them
         optimiser.update(model.weights(), gradients);
+        island.step(batch.valid);
       }
       progress.end_step(batch.global_size);
       const lockstep::DataPosition position = training_set.position();
@@ -82,10 +90,11 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
         return {.steps = position.global_step, .was_preempted = true};
     }
     if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
-    progress.end_epoch(replica.all_reduce(by_shard ? by_shard->take_loss() : loss));
+    progress.end_epoch(peers.all_reduce(by_shard ? by_shard->take_loss() : loss));
     recovery.save(training_set.position().global_step, training_set.position());
   }
 
+  island.finish();
   return {.score = evaluate(replica, model, test_set),
           .examples_per_second = progress.examples_per_second(),
           .weights_hash = common::hash_of(model.weights()),

@@ -31,6 +31,7 @@ void require_same_job(Replica& replica, const Options& options) {
   lockstep::require_same(replica, {{"--steps", options.steps},
                                    {"--zero, or 0 for --update plain", options.zero},
                                    {"--sample, under --zero 2 or 3", options.zero < 2 ? 0 : options.sample},
+                                   {"--local-steps", options.local_steps.every},
                                    {"--checkpoint", !options.checkpoint.empty()},
                                    {"--checkpoint-every", options.checkpoint_every},
                                    {"--init-from", !options.init_from.empty()},

@@ -64,6 +64,8 @@ void add_update_flags(Flags& flags, Options& options) {
                    "With --zero 2 or 3, the replicas that share one copy of the model; with 0, all");
   flags.add_switch("--loss-scaling", options.scales_loss, "Scale the loss, and skip a step that is not finite");
   flags.add_number("--bucket-bytes", options.bucket_bytes, 1, kBillion, "Gradients that travel together");
+  common::add_wire_flag(flags, options.wire, "What is sent between hosts [exact; with --local-steps, int4]");
+  common::add_local_steps_flags(flags, options.local_steps);
 }
 
 void require_a_model(const Shape& shape) {
@@ -151,6 +153,14 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   if (flags.was_given("--zero") && flags.was_given("--update")) throw UsageError{"give --zero or --update, not both"};
   if (options.shards != 0 && options.zero < 2) throw UsageError{"--shards needs --zero 2 or --zero 3"};
   if (options.layout.elastic && !flags.was_given("--distribute")) options.layout.distribute = "multi";
+  options.wire = common::chosen_wire(flags, options.wire, options.local_steps);
+  if (options.zero > 1 && (options.local_steps.every != 0 || options.wire != lockstep::Wire::exact))
+    throw UsageError{"--zero 2 and --zero 3 take neither --local-steps nor --wire"};
+  if (options.local_steps.every != 0) {
+    if (options.zero == 1 && (flags.was_given("--zero") || flags.was_given("--update")))
+      throw UsageError{"--local-steps takes the plain update; leave --zero and --update out"};
+    options.zero = 0;
+  }
   common::require_one_layout(options.layout);
   if (options.init_from.empty()) require_a_model(options.shape);
   if (options.text.empty() && options.tokens.empty()) throw UsageError{"give --text FILE or --tokens FILE to train on"};

@@ -11,6 +11,7 @@
 
 #include "adamw.hpp"
 #include "common/layout.hpp"
+#include "common/link_flags.hpp"
 #include "parameters.hpp"
 
 namespace gpt {
@@ -33,6 +34,8 @@ struct Options {
   std::size_t shards = 0;
   bool scales_loss = false;
   std::size_t bucket_bytes = std::size_t{1} << 18U;
+  lockstep::Wire wire = lockstep::Wire::exact;
+  common::LocalStepsFlags local_steps{};
   std::string checkpoint{};
   std::size_t checkpoint_every = 100;
   bool allows_other_settings = false;

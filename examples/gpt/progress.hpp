@@ -23,7 +23,9 @@ struct StepFacts {
 /// Times the training, and tells standard error and TensorBoard.
 class Progress {
  public:
-  Progress(Replica& replica, const Options& options) : replica_{replica}, options_{options} {
+  /// The loss is that of `peers`.
+  Progress(Replica& replica, Replica& peers, const Options& options)
+      : replica_{replica}, peers_{peers}, options_{options} {
     if (!options.tensorboard.empty()) board_.emplace(replica, options.tensorboard);
   }
 
@@ -34,9 +36,9 @@ class Progress {
     tokens_ += global_windows * options_.shape.context;
   }
 
-  /// Collective: reports the mean loss since the last report.
+  /// Collective among the peers: reports the mean loss since the last report.
   void report(std::size_t step) {
-    const double loss = loss_.read(replica_);
+    const double loss = loss_.read(peers_);
     loss_.reset();
     if (replica_.is_chief()) {
       std::fprintf(stderr, "step %zu/%zu: loss %.4f, gradient norm %.3f, %.0f tokens/s\n", step, options_.steps, loss,
@@ -57,6 +59,7 @@ class Progress {
   using Clock = std::chrono::steady_clock;
 
   Replica& replica_;
+  Replica& peers_;
   const Options& options_;
   std::optional<lockstep::TensorBoardWriter> board_;
   lockstep::Metric loss_{lockstep::mean};

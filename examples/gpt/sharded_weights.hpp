@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "adamw.hpp"
+#include "common/island.hpp"
 #include "common/weights_hash.hpp"
 #include "model.hpp"
 #include "train.hpp"
@@ -21,7 +22,7 @@ class ShardedWeights {
  public:
   static constexpr bool kIsCollective = true;
 
-  ShardedWeights(Replica& replica, const Options& options)
+  ShardedWeights(Replica& replica, common::Island& /*island*/, const Options& options)
       : parameters_{parameters_of(options.shape)},
         has_tied_embeddings_{options.shape.architecture == Architecture::gpt2},
         sharded_{replica, model_units(), {.keep_weights = options.zero == 2, .shards = options.shards}},

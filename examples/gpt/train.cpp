@@ -11,6 +11,7 @@
 #include <ranges>
 #include <stdexcept>
 
+#include "common/island.hpp"
 #include "model_files.hpp"
 #include "progress.hpp"
 #include "sample.hpp"
@@ -35,7 +36,9 @@ struct Trainer {
   Replica& replica;
   const Options& options;
 
-  Weights weights{replica, options};
+  common::Island island{replica, options.local_steps, options.wire};
+  Weights weights{replica, island, options};
+  Replica& peers = island.peers();  // all replicas, or under --local-steps those of this host
   AdamW adam{options.adam, weights.shard_size()};
   lockstep::LossScaler scaler{{.initial_scale = options.scales_loss ? 65536.0 : 1.0}};
   Random random = generator_for(replica, std::to_string(options.seed));
@@ -54,22 +57,22 @@ struct Trainer {
     tensors.replicated("adam.clock", adam.clock()).replicated("loss_scale", scaler.state());
     // On another number of replicas, none has a generator to go on with. New ones start from where the chief's was.
     tensors.own("dropout", random, [this](const auto& saved) { random = generator_for(replica, saved.front()); });
-    return tensors;
+    return island.added_to(tensors);
   }
 
   /// Returns this replica's mean loss.
   double compute_gradients(const lockstep::DataBatch<Window>& batch) {
     const lockstep::TraceSpan span{replica, "forward and backward"};
-    // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
-    const double scale =
-        (options.scales_loss ? scaler.scale() : 1) / static_cast<double>(batch.global_size * options.shape.context);
+    // Scaled by the size of the peers' batch, their gradients sum to its mean, however it was split.
+    const double scale = (options.scales_loss ? scaler.scale() : 1) /
+                         static_cast<double>(island.examples_in(batch) * options.shape.context);
     weights.begin_step();
     double loss = 0;
     for (const auto& micro : batch.micro_batches()) {
       loss += weights.model().forward(micro.examples, {options.dropout, &random}) * static_cast<double>(micro.valid);
       weights.backward(static_cast<float>(scale), micro.is_last);
     }
-    if (options.scales_loss) scaler.inspect(replica, loss);  // so that a skipped step can name this replica
+    if (options.scales_loss) scaler.inspect(peers, loss);  // so that a skipped step can name this replica
     return loss / static_cast<double>(std::max<std::size_t>(batch.valid, 1));
   }
 
@@ -78,12 +81,13 @@ struct Trainer {
     const lockstep::TraceSpan span{replica, "update"};
     double norm = INFINITY;
     weights.update(adam, [&](auto& summed) {
-      if (options.scales_loss && !scaler.unscale(replica, summed)) return false;  // all replicas skip the step
-      norm = lockstep::clip_by_global_norm(replica, summed, options.clip);
+      if (options.scales_loss && !scaler.unscale(peers, summed)) return false;  // all peers skip the step
+      norm = lockstep::clip_by_global_norm(peers, summed, options.clip);
       if (!std::isfinite(norm)) throw std::runtime_error{"the gradients are not finite; try a lower --learning-rate"};
       adam.begin_step();
       return true;
     });
+    island.step(batch.valid);
     return {.loss = loss, .windows = batch.valid, .gradient_norm = norm, .learning_rate = adam.learning_rate()};
   }
 
@@ -130,7 +134,7 @@ Result train_with(Replica& replica, const Windows& windows, const Options& optio
 
   const std::size_t first_step = training.position().global_step;
   Result result{.first_step = first_step, .steps = first_step};
-  Progress progress{replica, options};
+  Progress progress{replica, trainer.peers, options};
   if (first_step < options.steps) {
     for (const auto& batch : training.repeat()) {
       progress.add(trainer.step(batch), batch.global_size);
@@ -138,7 +142,8 @@ Result train_with(Replica& replica, const Windows& windows, const Options& optio
       result.was_preempted = recovery.stops_after(step, training.position());
       const bool is_last = step == options.steps || result.was_preempted;
       if (is_last || step % options.log_every == 0) {
-        state.check_drift();
+        if (is_last) trainer.island.finish();
+        if (is_last || !trainer.island.takes_local_steps()) state.check_drift();  // it waits for all hosts
         progress.report(step);
       }
       if (!is_last) continue;
@@ -151,6 +156,7 @@ Result train_with(Replica& replica, const Windows& windows, const Options& optio
   result.tokens_per_second = progress.tokens_per_second();
   if (result.was_preempted) return result;
 
+  trainer.island.finish();  // a new group of an elastic job may have had no step left
   model_export.write(trainer.model_tensors());
   result.validation_loss = trainer.mean_loss(validation);
   result.weights_hash = trainer.weights.hash();

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "adamw.hpp"
+#include "common/island.hpp"
 #include "common/weights_hash.hpp"
 #include "model.hpp"
 #include "train.hpp"
@@ -24,10 +25,12 @@ class WholeWeights {
   /// Whether a replica can run the model only together with the others.
   static constexpr bool kIsCollective = false;
 
-  WholeWeights(Replica& replica, const Options& options)
+  WholeWeights(Replica& replica, common::Island& island, const Options& options)
       : parameters_{parameters_of(options.shape)},
         weights_{lockstep::allocate<float>(replica, total_size(parameters_))},
-        gradients_{replica, sizes_of(parameters_), {.bucket_bytes = options.bucket_bytes}},
+        gradients_{island.begin(listed()),
+                   sizes_of(parameters_),
+                   {.bucket_bytes = options.bucket_bytes, .wire = island.gradients_wire()}},
         model_{options.shape, weights_, gradients_.flat()},
         sharded_{options.zero == 1 ? std::make_unique<Sharded>(replica, weights_, gradients_) : nullptr} {
     FirstWeights first{options.seed};
@@ -76,6 +79,12 @@ class WholeWeights {
 
  private:
   using Sharded = lockstep::ShardedUpdate<float>;
+
+  [[nodiscard]] lockstep::TensorList listed() {
+    lockstep::TensorList tensors;
+    list(tensors);
+    return tensors;
+  }
 
   [[nodiscard]] std::span<float> weights_of(const Parameter& parameter) {
     return std::span{weights_}.subspan(parameter.offset, parameter.size);

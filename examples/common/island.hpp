@@ -1,0 +1,65 @@
+// One loop for synchronous training and for local steps.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <lockstep/core/any_replica.hpp>
+#include <lockstep/cpu/cpu.hpp>
+#include <lockstep/train/local_steps.hpp>
+#include <optional>
+#include <utility>
+
+#include "common/link_flags.hpp"
+
+namespace common {
+
+/// The replicas that sum their gradients at each step: those of a host under `--local-steps`, and otherwise all.
+class Island {
+ public:
+  using Replica = lockstep::AnyReplica<lockstep::Cpu>;
+
+  Island(Replica& replica, const LocalStepsFlags& flags, lockstep::Wire wire)
+      : job_{replica}, flags_{flags}, wire_{wire} {}
+
+  /// Collective, and before all else. Returns `peers()`.
+  Replica& begin(lockstep::TensorList weights) {
+    if (flags_.every == 0) return job_;
+    outer_.emplace(job_, std::move(weights),
+                   lockstep::LocalStepsOptions{.every = flags_.every,
+                                               .wire = wire_,
+                                               .learning_rate = static_cast<float>(flags_.rate),
+                                               .momentum = static_cast<float>(flags_.momentum)});
+    return peers_.emplace(outer_->island());
+  }
+
+  [[nodiscard]] Replica& peers() { return peers_ ? *peers_ : job_; }
+  [[nodiscard]] bool takes_local_steps() const { return flags_.every != 0; }
+  [[nodiscard]] lockstep::Wire gradients_wire() const { return takes_local_steps() ? lockstep::Wire::exact : wire_; }
+
+  /// Collective among the peers: what to divide their summed loss by.
+  [[nodiscard]] std::size_t examples_in(const auto& batch) {
+    return peers_ ? std::max<std::size_t>(peers_->all_reduce(batch.valid), 1) : batch.global_size;
+  }
+
+  /// @name As in `lockstep::LocalSteps`, if there is one.
+  /// @{
+  void step(std::size_t examples) {
+    if (outer_) outer_->step(examples);
+  }
+  void finish() {
+    if (outer_) outer_->finish();
+  }
+  [[nodiscard]] lockstep::TensorList added_to(const lockstep::TensorList& tensors) {
+    return outer_ ? outer_->added_to(tensors) : tensors;
+  }
+  /// @}
+
+ private:
+  Replica& job_;
+  LocalStepsFlags flags_;
+  lockstep::Wire wire_;
+  std::optional<lockstep::LocalSteps<lockstep::Cpu>> outer_;
+  std::optional<Replica> peers_;
+};
+
+}  // namespace common
