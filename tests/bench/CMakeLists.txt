@@ -74,5 +74,10 @@ if(TARGET gpt)
                        PASS_REGULAR_EXPRESSION "1 +[1-9][0-9]+ +100%.*3 +[1-9][0-9]+ +[0-9]+%")
 endif()
 
+if(TARGET gpt)
+  add_test(NAME local_steps_bench COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/local_steps_bench_test.sh" "${PROJECT_BINARY_DIR}/bin")
+  set_tests_properties(local_steps_bench PROPERTIES LABELS bench SKIP_RETURN_CODE 77)
+endif()
+
 add_test(NAME compile_bench COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/compile_test.sh")
 set_tests_properties(compile_bench PROPERTIES LABELS "bench;build" ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")

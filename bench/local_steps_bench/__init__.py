@@ -1,0 +1,1 @@
+"""Local steps: what they cost in loss, and what they gain on a slow link."""
