@@ -115,6 +115,23 @@ TEST_CASE("messages on GPU memory conform") {
   }
 }
 
+TEST_CASE("an empty message on GPU memory may be alone at one end, and in a batch at the other") {
+  const auto body = [](GpuReplica& replica) {
+    auto values = allocate<float>(replica, 4);
+    const auto nothing = device_span(values).subspan(0, 0);
+    if (replica.is_chief()) {
+      replica.send_receive(nothing, 1, values, 1);
+    } else {
+      replica.receive(nothing, 0);
+      replica.send(values, 0);
+    }
+    replica.synchronize();
+    static_cast<void>(allocate<float>(replica, 1));
+    return "ok";
+  };
+  for (const GpuLayout& layout : layouts_of(2)) check_ok(layout, 2, body);
+}
+
 TEST_CASE("buckets, the sharded update, norms, graphs and with_nccl work in a group") {
   check_ok(GpuLayout::processes(3), 3, [](GpuReplica& replica) {
     auto split = replica.split(replica.rank() % 2);

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/data/distribute.hpp>
+#include <lockstep/train/group.hpp>
 #include <lockstep/train/local_steps.hpp>
 #include <optional>
 #include <ranges>
@@ -175,6 +176,12 @@ TEST_CASE("what cannot be balanced is refused") {
                   static_cast<void>(distribute(replica, own, {.global_batch = 4, .balance = true}));
                 },
                 {"ConfigError", "balance cannot take a function of an InputShard"});
+  check_refused(pair,
+                [](CpuReplica& replica) {
+                  auto group = replica.split(0);
+                  static_cast<void>(distribute(group, std::views::iota(0, 3), {.global_batch = 4, .balance = true}));
+                },
+                {"ConfigError", "balance cannot take a group"});
   check_refused(pair,
                 [](CpuReplica& inner) {
                   ReplicaWithoutContext replica{inner};

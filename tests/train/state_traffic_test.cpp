@@ -73,6 +73,33 @@ TEST_CASE("restore sends each replica its own slice and bytes, and a replicated 
   CHECK(Job{Layout::tcp(4), body}.finish() == std::vector<std::string>{"0", "35", "135", "35"});
 }
 
+TEST_CASE("a replica that gets nothing of a long transfer keeps making calls, and so sees progress") {
+  const Scratch scratch;
+  const Body body = [&](CpuReplica& replica) {
+    constexpr std::size_t kCount = 4'300'000;  // 17 windows
+    const auto calls = [&] { return replica.context()->communicator->calls(); };
+    const auto calls_for = [&](std::size_t count) {
+      std::vector<float> values(count, replica.rank() == 1 ? 0.F : 1.F);
+      const std::uint64_t before = calls();
+      const State state{replica, TensorList{}.replicated("values", values)};
+      expect(values.front() == 1 && values.back() == 1);
+      return calls() - before;
+    };
+    const std::uint64_t more = calls_for(kCount) - calls_for(1);
+
+    const Shard shard = replica.shard_of(kCount);
+    std::vector<float> slice(shard.count, static_cast<float>(replica.rank()));
+    Checkpoints checkpoints{{replica, TensorList{}.sliced("slice", slice, Slice::runs({kCount}, {shard}))},
+                            scratch.folder()};
+    checkpoints.save(1);
+    slice.front() = slice.back() = -1;
+    expect(checkpoints.restore() && slice.front() == static_cast<float>(replica.rank()) &&
+           slice.back() == slice.front());
+    return std::to_string(more);
+  };
+  check_all(Job{Layout::tcp(3), body}.finish(), 3, "2");
+}
+
 TEST_CASE("after a loss the survivors are sent nothing of an unsharded commit, and a new worker what it lacks") {
   const Ports ports{3};
   const auto work = [&](std::size_t seat, bool dies) {

@@ -61,6 +61,7 @@ class Summary {
   /// Collective. This replica's run took `wall`, and its thread was `blocked` in collectives for some of that.
   [[gnu::cold]] Summary(const Recorder::Times& times, Nanos wall, Nanos blocked, const ErasedReplica& replica) {
     for (const CallTimes::Slot& slot : times.on_gpu.slots()) blocked += slot.length;
+    has_gpu_ = !times.on_gpu.slots().empty();
     blocked = std::min(blocked, wall);  // a host and its GPU may have waited at the same time
     const Nanos on_host = waiting_in(times.on_host, replica);
     const Nanos waiting = std::min(blocked, on_host + waiting_in(times.on_gpu, replica));
@@ -94,7 +95,7 @@ class Summary {
       verdict = text("the straggler is ", topology.replica_name(static_cast<int>(slowest)), ": it computed for ",
                      std::chrono::nanoseconds{lead}, " longer than the median replica");
     }
-    write_log(sink, LogLevel::info, count > 1 ? verdict + advice_on_balance(ranked) : verdict);
+    write_log(sink, LogLevel::info, count > 1 && !has_gpu_ ? verdict + advice_on_balance(ranked) : verdict);
   }
 
  private:
@@ -143,6 +144,7 @@ class Summary {
   Nanos wall_ = 1;
   Nanos compressible_ = 0;  // as in `Recorder::Times`, like the next
   Nanos gathering_ = 0;
+  bool has_gpu_ = false;      // which `balance` cannot time
   std::vector<Nanos> parts_;  // for each replica, one for each of kParts
 };
 

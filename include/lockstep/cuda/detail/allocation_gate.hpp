@@ -38,7 +38,7 @@ class AllocationGate {
   void note_launched(const GpuReplicaContext& replica, std::span<const PointToPoint> messages) {
     const std::scoped_lock lock{mutex_};
     for (const PointToPoint& message : messages) {
-      if (!replica.is_local(message.peer)) continue;
+      if (message.count == 0 || !replica.is_local(message.peer)) continue;
       const std::uint64_t group = replica.topology().id();
       const Lane lane =
           message.is_send() ? Lane{group, replica.rank(), message.peer} : Lane{group, message.peer, replica.rank()};

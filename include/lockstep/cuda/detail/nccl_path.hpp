@@ -72,11 +72,11 @@ class NcclPath {
         is_connected_(static_cast<std::size_t>(replica.size())) {}
 
   /// The peers that need `connect` before `messages`. All replicas take them in rising order, so calls that are made at
-  /// the same time cannot block each other.
+  /// the same time cannot block each other. An empty message counts, since its other end may be in a larger batch.
   [[nodiscard]] std::set<int> unconnected_peers(std::span<const PointToPoint> messages) const {
     std::set<int> peers;
     for (const PointToPoint& message : messages) {
-      if (message.count != 0 && !is_connected_[static_cast<std::size_t>(message.peer)]) peers.insert(message.peer);
+      if (!is_connected_[static_cast<std::size_t>(message.peer)]) peers.insert(message.peer);
     }
     return peers;
   }

@@ -157,6 +157,11 @@ inline void require_measurable(const ErasedReplica& replica, bool has_streams) {
         "the data option balance needs a strategy's replica, which times its waits. A model of your own that wraps one "
         "can pass on its context()"};
   }
+  if (replica.size() > 1 && replica.context()->job != nullptr) {
+    throw ConfigError{
+        "the data option balance cannot take a group, since replicas that share a model across groups would get "
+        "different examples; leave it out, or distribute over the whole job"};
+  }
 }
 
 /// Only when all replicas read one stream can any of them take any example.

@@ -93,7 +93,9 @@ class Cursor {
           "this position is inside an epoch that was split another way. Where workers or replicas read streams of "
           "their own, an epoch goes on only with the same global_batch, drop_remainder and ending; and with the same "
           "replicas and sharding, unless it was split by file among workers with as many replicas each. Put those "
-          "back, or restore {saved.epoch + 1, saved.global_step}. Sharding::data can go on with any of them."};
+          "back, or restore {saved.epoch + 1, saved.global_step}. Sharding::data can go on with any of them. The "
+          "option "
+          "balance implies it, so turn that on only at the end of an epoch that was split by file."};
     }
     prefetcher_.close();
     if (plan_->balancer) plan_->balancer->rewind();

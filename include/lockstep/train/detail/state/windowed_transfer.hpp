@@ -162,7 +162,9 @@ class WindowedTransfer {
     std::erase(chain, root);
     if (!chain.empty() && (chain.size() + 1 == replica_->size() || !replica_->can_exchange()))
       return broadcast(root, count, source, deliver);
-    if (to.empty() || (!is_wanted && replica_->rank() != root)) return;
+    if (to.empty()) return;
+    if (!is_wanted && replica_->rank() != root)
+      return for_each_window(count, [&](Shard window) { meet_if_due(window); });
     std::ranges::stable_sort(chain, {}, [&](std::size_t rank) {
       return std::pair{replica_->host_of(rank) != replica_->host_of(root), replica_->host_of(rank)};
     });
@@ -204,8 +206,19 @@ class WindowedTransfer {
   }
 
  private:
+  static constexpr std::size_t kWindowsBetweenMeetings = 8;
+
   static void for_each_window(std::size_t bytes, FunctionRef<void(Shard)> visit) {
     for (std::size_t offset = 0; offset < bytes; offset += kBytes) visit({offset, std::min(kBytes, bytes - offset)});
+  }
+
+  [[nodiscard]] static bool is_meeting_due(Shard window) {
+    return (window.offset / kBytes + 1) % kWindowsBetweenMeetings == 0;
+  }
+
+  /// Collective, after `window`. Replicas that get no part of a long transfer would otherwise take it for a stall.
+  void meet_if_due(Shard window) const {
+    if (is_meeting_due(window)) replica_->barrier(purpose_);
   }
 
   /// Carries out the messages, and removes them.
@@ -228,6 +241,8 @@ class WindowedTransfer {
       flush(messages);
       sink(bytes);
       if (place + 1 != chain.end()) messages.push_back(PointToPoint::send(bytes, static_cast<int>(place[1])));
+      if (is_meeting_due(window)) flush(messages);
+      meet_if_due(window);
     });
     flush(messages);
   }
@@ -267,6 +282,7 @@ class WindowedTransfer {
         room = room.subspan(count);
       }
       flush(messages);
+      meet_if_due(window);
     });
   }
 
@@ -276,9 +292,11 @@ class WindowedTransfer {
       const std::size_t offset = cursor.offset();
       const std::span<std::byte> own =
           staging_for(cursor.advance(window, [](std::size_t, std::size_t, std::size_t) {}));
-      if (own.empty()) return;
-      replica_->exchange(std::array{PointToPoint::receive(own, static_cast<int>(root))}, purpose_);
-      memory_->write(tensor, offset, own);
+      if (!own.empty()) {
+        replica_->exchange(std::array{PointToPoint::receive(own, static_cast<int>(root))}, purpose_);
+        memory_->write(tensor, offset, own);
+      }
+      meet_if_due(window);
     });
   }
 
