@@ -49,6 +49,22 @@ TEST_CASE("a synchronised batch norm that only one replica runs is named") {
   check_message(joined(Job{Layout::threads(2), body}.finish()), {"Mismatch", "of a TorchSyncBatchNorm"});
 }
 
+TEST_CASE("a sampler that would give a synchronised batch norm a stand-in is refused in the first step") {
+  const auto with = [](bool drops, bool trains) {
+    return [=](CpuReplica& replica) {
+      TorchSyncBatchNorm norm{replica, 3};
+      norm->train(trains);
+      TorchSampler sampler{replica, {.size = 9, .global_batch = 4, .drop_remainder = drops}};
+      sampler.reset();
+      norm(pattern({2, 3}, 0));
+      expect(sampler.weight(0) == 1);
+    };
+  };
+  check_refused(Layout::threads(2), with(false, true), {"ConfigError", "last batch has 1 example for 2 replicas"});
+  check_passes(Layout::threads(2), with(true, true));
+  check_passes(Layout::threads(2), with(false, false));
+}
+
 TEST_CASE("synchronised batch norm refuses what it cannot get right") {
   using Use = std::function<void(TorchSyncBatchNorm&, TorchSyncBatchNorm&, int rank)>;
   const auto refused = [](const Use& use, const std::string& type, const std::string& words) {

@@ -13,6 +13,7 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/interop/detail/torch/global_batches.hpp>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -49,11 +50,20 @@ class TorchSampler : public torch::data::samplers::Sampler<> {
   [[nodiscard]] std::size_t steps_per_epoch() const noexcept { return state_->sampler.steps_per_epoch(); }
 
   /// What to multiply this replica's mean loss by at `step` of an epoch, so that the mean over the replicas is the mean
-  /// over the global batch. It is 1 where all have equal parts. @throws ConfigError if there is no such step.
+  /// over the global batch. It is 1 where all have equal parts. @throws ConfigError if there is no such step; or
+  /// if this loop trains a `TorchSyncBatchNorm` and some step leaves a replica no example, since that layer would count
+  /// the stand-in.
   [[nodiscard]] double weight(Count step) const {
     const State& state = *state_;
     if (step >= steps_per_epoch()) throw no_such(step);
-    const std::size_t global = std::min(state.global_batch, state.size - (step * state.global_batch));
+    if (const std::size_t last = global_size(steps_per_epoch() - 1);
+        last < state.replicas && detail::global_batches_normalised != state.normalised_before) {
+      throw ConfigError{detail::text("the epoch's last batch has ", detail::counted(last, "example"), " for ",
+                                     state.replicas,
+                                     " replicas, so a TorchSyncBatchNorm would count stand-ins for the missing ones; "
+                                     "set drop_remainder, or another global_batch")};
+    }
+    const std::size_t global = global_size(step);
     const std::size_t own = detail::part_of_batch(global, state.replicas, state.rank).count;
     return static_cast<double>(own * state.replicas) / static_cast<double>(global);
   }
@@ -74,6 +84,7 @@ class TorchSampler : public torch::data::samplers::Sampler<> {
   /// For the loader, at the start of a loop. @throws ConfigError if `new_size` is given and is another.
   void reset(std::optional<std::size_t> new_size = std::nullopt) override {
     if (new_size.value_or(state_->size) != state_->size) throw ConfigError{"a TorchSampler cannot change its size"};
+    state_->normalised_before = detail::global_batches_normalised;
     state_->position = state_->next_loop;
     state_->next_loop = {.epoch = state_->position.epoch + 1, .step = 0};
   }
@@ -125,7 +136,12 @@ class TorchSampler : public torch::data::samplers::Sampler<> {
     std::size_t rank;
     Position position{};
     Position next_loop{};
+    std::uint64_t normalised_before = detail::global_batches_normalised;  ///< At the start of the loop.
   };
+
+  [[nodiscard]] std::size_t global_size(std::size_t step) const {
+    return std::min(state_->global_batch, state_->size - (step * state_->global_batch));
+  }
 
   [[nodiscard]] ConfigError no_such(std::size_t step) const {
     return ConfigError{detail::text("there is no step ", static_cast<std::int64_t>(step), " in an epoch of ",

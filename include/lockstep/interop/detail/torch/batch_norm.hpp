@@ -13,6 +13,7 @@
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/request.hpp>
+#include <lockstep/interop/detail/torch/global_batches.hpp>
 #include <lockstep/train/batch_statistics.hpp>
 #include <ostream>
 #include <span>
@@ -125,6 +126,7 @@ class SyncBatchNormImpl : public torch::nn::BatchNormImplBase<0, SyncBatchNormIm
   torch::Tensor forward(const torch::Tensor& input) {
     if (!is_training() || replica_.size() == 1) return BatchNormImplBase::forward(input);
     _check_input_dim(input);
+    ++global_batches_normalised;
     const auto batch = c10::make_intrusive<GlobalBatch>(replica_, input, static_cast<double>(number));
     if (options.track_running_stats()) track(*batch);
     const torch::Tensor& like = batch->mean;
