@@ -211,6 +211,7 @@ TEST_CASE("without the check, the end of run finds that a group's calls or messa
     return "ended";
   };
   const auto messages = [&](GpuReplica& replica) {
+    replica.is_chief() ? replica.send(none, 1) : replica.receive(DeviceSpan{none}, 0);  // which connects the two
     if (replica.is_chief()) replica.send(none, 1);
     return "ended";
   };

@@ -36,7 +36,7 @@ expect_equal "the number of steps" "$steps" 8
 expect_text "$scratch/1.out" " of 7)"
 
 refused 2 '--input is "csv", but must be idx, tfrecord or generator' --input csv
-refused 2 '--wire is "fp8", but must be exact, bf16 or int8' --wire fp8
+refused 2 '--wire is "fp8", but must be exact, bf16, int8 or int4' --wire fp8
 refused 2 "--files requires --write-tfrecords" --files 2
 refused 2 "excludes" --input tfrecord --write-tfrecords "$many"
 refused 1 "would be read together with the new files" --data "$scratch/data" --write-tfrecords "$many" --files 2

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 namespace lockstep::detail {
@@ -26,7 +27,7 @@ namespace lockstep::detail {
   std::vector<std::int64_t> axes(tensor.sizes().size());
   std::iota(axes.begin(), axes.end(), 0);
   if (!tensor.is_contiguous()) {
-    std::ranges::stable_sort(axes, std::ranges::greater{}, [&](std::int64_t axis) { return tensor.stride(axis); });
+    std::ranges::sort(axes, {}, [&](std::int64_t axis) { return std::pair{-tensor.stride(axis), axis}; });
   }
   return axes;
 }

@@ -24,6 +24,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace lockstep::detail {
@@ -57,8 +59,9 @@ inline constexpr std::size_t kMaxParts = 256;
 [[nodiscard]] inline std::vector<AssignedTensors> assign_tensors(const Listing& listing, const Ranks& writers) {
   const auto in_file_order = widest_first(listing);
   auto largest_first = in_file_order;
-  std::ranges::stable_sort(largest_first, std::ranges::greater{},
-                           [](const auto* entry) { return entry->second.total_bytes(); });
+  std::ranges::sort(largest_first, {}, [](const auto* entry) {
+    return std::pair{SIZE_MAX - entry->second.total_bytes(), std::string_view{entry->first}};
+  });
   std::vector<std::size_t> loads(std::min(writers.size(), kMaxParts));
   if (loads.empty()) return {};
   std::map<std::string, std::size_t> parts;

@@ -35,7 +35,7 @@ struct ReplicaPlace {
     ++workers.back().count;
   }
   const auto host = [&](Shard worker) { return places[worker.offset].host; };
-  std::ranges::stable_sort(workers, {}, host);
+  std::ranges::sort(workers, {}, [&](Shard worker) { return std::pair{host(worker), worker.offset}; });
   std::size_t most = 0;
   for (const Shard worker : workers)
     most = std::max(most, std::ranges::equal_range(workers, host(worker), {}, host).size());

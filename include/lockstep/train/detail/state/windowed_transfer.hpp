@@ -18,6 +18,7 @@
 #include <numeric>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -165,8 +166,8 @@ class WindowedTransfer {
     if (to.empty()) return;
     if (!is_wanted && replica_->rank() != root)
       return for_each_window(count, [&](Shard window) { meet_if_due(window); });
-    std::ranges::stable_sort(chain, {}, [&](std::size_t rank) {
-      return std::pair{replica_->host_of(rank) != replica_->host_of(root), replica_->host_of(rank)};
+    std::ranges::sort(chain, {}, [&](std::size_t rank) {
+      return std::tuple{replica_->host_of(rank) != replica_->host_of(root), replica_->host_of(rank), rank};
     });
     chain.insert(chain.begin(), root);
     relay(chain, count, source, deliver);
