@@ -100,6 +100,24 @@ struct Trainer {
   }
 };
 
+/// Trains up to the last step or a pre-emption, and saves there.
+template <class Weights>
+void take_steps(Trainer<Weights>& trainer, Batches& training, const lockstep::State& state,
+                lockstep::Recovery& recovery, Progress& progress, Result& result) {
+  for (const auto& batch : training.repeat()) {
+    progress.add(trainer.step(batch), batch.global_size);
+    const std::size_t step = ++result.steps;
+    result.was_preempted = recovery.stops_after(step, training.position());
+    const bool is_last = step == trainer.options.steps || result.was_preempted;
+    if (is_last || step % trainer.options.log_every == 0) {
+      if (is_last) trainer.island.finish();
+      if (is_last || !trainer.island.takes_local_steps()) state.check_drift();  // it waits for all hosts
+      progress.report(step);
+    }
+    if (is_last) return recovery.save(step, training.position());
+  }
+}
+
 template <class Weights>
 Result train_with(Replica& replica, const Windows& windows, const Options& options) {
   // The last tenth of the windows, up to 256, is kept for validation.
@@ -136,20 +154,7 @@ Result train_with(Replica& replica, const Windows& windows, const Options& optio
   Result result{.first_step = first_step, .steps = first_step};
   Progress progress{replica, trainer.peers, options};
   if (first_step < options.steps) {
-    for (const auto& batch : training.repeat()) {
-      progress.add(trainer.step(batch), batch.global_size);
-      const std::size_t step = ++result.steps;
-      result.was_preempted = recovery.stops_after(step, training.position());
-      const bool is_last = step == options.steps || result.was_preempted;
-      if (is_last || step % options.log_every == 0) {
-        if (is_last) trainer.island.finish();
-        if (is_last || !trainer.island.takes_local_steps()) state.check_drift();  // it waits for all hosts
-        progress.report(step);
-      }
-      if (!is_last) continue;
-      recovery.save(step, training.position());
-      break;
-    }
+    take_steps(trainer, training, state, recovery, progress, result);
   } else if (recovery.has_resumed()) {
     recovery.save(recovery.start().step, recovery.start().position);  // the last step may only have been committed
   }

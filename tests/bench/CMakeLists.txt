@@ -41,6 +41,8 @@ foreach(name checkpoint_bench cluster_bench records_bench)
   set_tests_properties(${name} PROPERTIES LABELS bench DISABLED $<NOT:$<BOOL:${Python3_FOUND}>>)
 endforeach()
 
+set_property(TEST cluster_bench compare_peers APPEND PROPERTY LABELS slow)
+
 # These bound a program's peak memory, which would include the freed blocks and stack frames that ASan holds back.
 set_tests_properties(checkpoint_bench records_bench
                      PROPERTIES ENVIRONMENT "ASAN_OPTIONS=quarantine_size_mb=0:detect_stack_use_after_return=0")
@@ -64,7 +66,7 @@ endif()
 
 if(TARGET fashion_mnist)
   add_test(NAME straggler_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/run" straggler --epochs 1)
-  set_tests_properties(straggler_bench PROPERTIES LABELS "bench;training" ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;ROUNDS=1"
+  set_tests_properties(straggler_bench PROPERTIES LABELS "bench;training;slow" ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;ROUNDS=1"
                        PASS_REGULAR_EXPRESSION "1x +[1-9][0-9]+ +[1-9][0-9]+ .*5x +[1-9][0-9]+ +[1-9][0-9]+ +[0-9.]+x +[1-9][0-9]+")
 endif()
 
@@ -76,7 +78,7 @@ endif()
 
 if(TARGET gpt)
   add_test(NAME local_steps_bench COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/local_steps_bench_test.sh" "${PROJECT_BINARY_DIR}/bin")
-  set_tests_properties(local_steps_bench PROPERTIES LABELS bench SKIP_RETURN_CODE 77)
+  set_tests_properties(local_steps_bench PROPERTIES LABELS "bench;slow" SKIP_RETURN_CODE 77)
 endif()
 
 add_test(NAME compile_bench COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/compile_test.sh")

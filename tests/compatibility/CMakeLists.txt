@@ -14,3 +14,4 @@ endfunction()
 
 lockstep_add_compatibility_test(released_manual_header_only)
 lockstep_add_compatibility_test(released_manual_compiled -DLOCKSTEP_SEPARATE_COMPILATION)
+set_property(TEST released_manual_header_only APPEND PROPERTY LABELS slow)

@@ -22,6 +22,7 @@ std::string step_sharded_model(GpuReplica& replica, const ShardOptions& options,
   cudaStream_t stream = owned.get();
   const std::vector<std::size_t> sizes{300, 1000, 1000, 5};
   std::vector<ModelUnit> units;
+  units.reserve(sizes.size());
   for (const std::size_t size : sizes) units.push_back({{{detail::text(units.size()), {size}}}, units.empty()});
   auto model = make_sharded_model<float>(replica, units, options, stream);
   const auto first_weights = [&](std::size_t unit, float factor) {

@@ -28,7 +28,7 @@ if(LOCKSTEP_LIBTORCH)
 endif()
 
 list(TRANSFORM lockstep_manual_parts PREPEND "--with;" OUTPUT_VARIABLE with)
-# Separate compilation is the quicker mode; released_manual_header_only covers the other.
+# Separate compilation is the quicker mode; released_manual_header_only covers the other under --full.
 add_test(NAME docs COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check.py" "${CMAKE_CXX_COMPILER}" "${lockstep_manual_flags}" ${with}
          -DLOCKSTEP_SEPARATE_COMPILATION COMMAND_EXPAND_LISTS)
 set_tests_properties(docs PROPERTIES LABELS build)

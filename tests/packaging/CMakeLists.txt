@@ -15,19 +15,18 @@ endif()
 if(NOT LOCKSTEP_INSTALL OR NOT TARGET lockstep-run)
   return()
 endif()
-# Each of these compiles the whole library, so `tests/run` tries one way in for each mode, and --full all the rest.
-set(usual find_package:header-only subdirectory:compiled)
+# Each of these compiles the whole library, so all but one are left to `tests/run --full`.
 foreach(route find_package archive pkg_config fetch subdirectory bare)
   foreach(mode header-only compiled)
-    set(when CONFIGURATIONS full)
-    if("${route}:${mode}" IN_LIST usual)
-      set(when "")
+    set(labels build slow)
+    if("${route}:${mode}" STREQUAL "find_package:header-only")
+      set(labels build)
     elseif("${route}:${mode}" STREQUAL "archive:header-only")
       continue()  # it builds examples/c_trainer as it is
     endif()
-    add_test(NAME packaging.${route}.${mode} ${when}
+    add_test(NAME packaging.${route}.${mode}
              COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/route.sh" ${route} ${mode} "${PROJECT_BINARY_DIR}")
-    set_tests_properties(packaging.${route}.${mode} PROPERTIES LABELS build COST 60
+    set_tests_properties(packaging.${route}.${mode} PROPERTIES LABELS "${labels}" COST 60
                          ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};COMPONENTS=${components}")
   endforeach()
 endforeach()

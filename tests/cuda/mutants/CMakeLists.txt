@@ -19,4 +19,4 @@ target_link_libraries(cuda_mutants PRIVATE lockstep_mutated_cuda_host lockstep_c
                                            lockstep_cuda_test_settings lockstep_doubled_cuda)
 
 add_test(NAME cuda_mutants COMMAND ${mutants} run $<TARGET_FILE:cuda_mutants>)
-set_tests_properties(cuda_mutants PROPERTIES LABELS cuda)
+set_tests_properties(cuda_mutants PROPERTIES LABELS "cuda;slow")
