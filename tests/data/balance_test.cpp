@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <lockstep/base/poll.hpp>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/group.hpp>
@@ -129,6 +130,8 @@ TEST_CASE("a balanced data set tells each step's owners of the logical shards, a
 
 TEST_CASE("between local steps a data set is balanced without a wait, and gives each example once") {
   const Scratch scratch;
+  const auto is_ahead = [&] { return std::filesystem::exists(scratch.path("ahead")); };
+  const auto slowness = [](int rank, int slow) { return rank == slow ? 5U : 1U; };
   check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
     std::vector<float> weights(100);
     LocalSteps outer{replica, TensorList{}.replicated("weights", weights), {.every = 20, .fragments = 2}};
@@ -138,14 +141,11 @@ TEST_CASE("between local steps a data set is balanced without a wait, and gives 
       for (const auto& batch : data) {
         for (const std::size_t example : batch.examples) ++visits[example];
         if (batch.step == 44) expect(batch.valid == (replica.rank() == slow ? 2 : 10));
-        pretend_work(replica, batch.valid * (replica.rank() == slow ? 5 : 1));
+        pretend_work(replica, batch.valid * slowness(replica.rank(), slow));
         outer.step(batch.valid);
         // The chief passes two measurements before the others go on.
         if (batch.global_step == 18 && replica.is_chief()) scratch.write("ahead", "");
-        for (int tries = 0; !replica.is_chief() && !std::filesystem::exists(scratch.path("ahead")); ++tries) {
-          expect(tries < 4000);
-          std::this_thread::sleep_for(std::chrono::milliseconds{5});
-        }
+        if (!replica.is_chief()) expect(detail::poll_until(std::chrono::seconds{20}, is_ahead));
       }
     }
     outer.finish();
