@@ -101,6 +101,29 @@ class ReplicaWithoutContext : public ForwardingReplica<ReplicaWithoutContext> {
   void execute(const Request& request) { inner().execute(request); }
 };
 
+void balance_between_local_steps(CpuReplica& replica, const Scratch& scratch) {
+  const auto is_ahead = [&] { return std::filesystem::exists(scratch.path("ahead")); };
+  const auto slowness = [](int rank, int slow) { return rank == slow ? 5U : 1U; };
+  std::vector<float> weights(100);
+  LocalSteps outer{replica, TensorList{}.replicated("weights", weights), {.every = 20, .fragments = 2}};
+  Numbered data = numbered(replica, false, {.global_batch = 22, .shuffle_seed = 1, .prefetch = 2, .balance = true});
+  std::vector<int> visits(kBalancedSize);
+  for (const int slow : {2, 0}) {
+    for (const auto& batch : data) {
+      for (const std::size_t example : batch.examples) ++visits[example];
+      if (batch.step == 44) expect(batch.valid == (replica.rank() == slow ? 2 : 10));
+      pretend_work(replica, batch.valid * slowness(replica.rank(), slow));
+      outer.step(batch.valid);
+      // The chief passes two measurements before the others go on.
+      if (batch.global_step == 18 && replica.is_chief()) scratch.write("ahead", "");
+      if (!replica.is_chief()) expect(detail::poll_until(std::chrono::seconds{20}, is_ahead));
+    }
+  }
+  outer.finish();
+  replica.all_reduce(visits);
+  expect(visits == std::vector(kBalancedSize, 2));
+}
+
 }  // namespace
 
 TEST_CASE("a balanced data set follows speed, and has the global batches and positions of any other") {
@@ -130,28 +153,7 @@ TEST_CASE("a balanced data set tells each step's owners of the logical shards, a
 
 TEST_CASE("between local steps a data set is balanced without a wait, and gives each example once") {
   const Scratch scratch;
-  const auto is_ahead = [&] { return std::filesystem::exists(scratch.path("ahead")); };
-  const auto slowness = [](int rank, int slow) { return rank == slow ? 5U : 1U; };
-  check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
-    std::vector<float> weights(100);
-    LocalSteps outer{replica, TensorList{}.replicated("weights", weights), {.every = 20, .fragments = 2}};
-    Numbered data = numbered(replica, false, {.global_batch = 22, .shuffle_seed = 1, .prefetch = 2, .balance = true});
-    std::vector<int> visits(kBalancedSize);
-    for (const int slow : {2, 0}) {
-      for (const auto& batch : data) {
-        for (const std::size_t example : batch.examples) ++visits[example];
-        if (batch.step == 44) expect(batch.valid == (replica.rank() == slow ? 2 : 10));
-        pretend_work(replica, batch.valid * slowness(replica.rank(), slow));
-        outer.step(batch.valid);
-        // The chief passes two measurements before the others go on.
-        if (batch.global_step == 18 && replica.is_chief()) scratch.write("ahead", "");
-        if (!replica.is_chief()) expect(detail::poll_until(std::chrono::seconds{20}, is_ahead));
-      }
-    }
-    outer.finish();
-    replica.all_reduce(visits);
-    expect(visits == std::vector(kBalancedSize, 2));
-  });
+  check_passes(Layout::tcp(3), [&](CpuReplica& replica) { balance_between_local_steps(replica, scratch); });
 }
 
 TEST_CASE("a lone replica takes all of a balanced data set") {
