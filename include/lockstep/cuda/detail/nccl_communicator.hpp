@@ -46,6 +46,12 @@ class NcclCommunicator {
     return handle_ == nullptr ? ncclInvalidUsage : status_of(handle_);
   }
 
+  /// Whether NCCL's own thread may still use the streams of the last launch. An abort ends that only when it returns.
+  [[nodiscard]] bool is_launching() {
+    const std::unique_lock lock{ending_, std::try_to_lock};
+    return !lock || status() == ncclInProgress;
+  }
+
   /// For a thread that must not wait: the error, if there is one and nobody is in a call.
   [[nodiscard]] std::optional<ncclResult_t> error() {
     const std::unique_lock lock{calling_, std::try_to_lock};

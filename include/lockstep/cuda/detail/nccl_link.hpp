@@ -8,10 +8,12 @@
 #include <lockstep/base/clock.hpp>
 #include <lockstep/base/deadline.hpp>
 #include <lockstep/base/environment.hpp>
+#include <lockstep/base/poll.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/detail/settings.hpp>
+#include <lockstep/core/error.hpp>
 #include <lockstep/cuda/detail/allocation_gate.hpp>
 #include <lockstep/cuda/detail/local_barrier.hpp>
 #include <lockstep/cuda/detail/nccl_communicator.hpp>
@@ -99,13 +101,22 @@ class NcclLink {
       if (result == ncclInProgress) result = communicator_->status();
       return result != ncclInProgress;
     };
-    if (!is_set_up_) {
-      await_set_up(is_settled);
-    } else if (const auto stall = replica_->stalls_before(is_settled)) {
+    is_set_up_ ? await_launch(is_settled) : await_set_up(is_settled);
+    require(result);
+  }
+
+  /// The caller may destroy its stream as soon as this throws, so a launch first gets time to end or to be aborted.
+  void await_launch(const auto& is_settled) const {
+    try {
+      const auto stall = replica_->stalls_before(is_settled);
+      if (!stall) return;
       replica_->fail(Failure::Kind::timeout, text(replica_->name(), " has waited for ", stall->limit(),
                                                   " for NCCL to launch a collective. ", kNcclNetworkHint));
+    } catch (const Error&) {
+      const Duration limit = std::min<Duration>(replica_->settings().liveness_timeout, kQuickLiveness);
+      static_cast<void>(poll_until(limit, [this] { return !communicator_->is_launching(); }));
+      throw;
     }
-    require(result);
   }
 
   const GpuReplicaContext* replica_;
