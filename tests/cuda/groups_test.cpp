@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <lockstep/core/progress_limit.hpp>
+#include <lockstep/cuda/detail/runtime.hpp>
 #include <lockstep/train/group.hpp>
 #include <string>
 #include <vector>
@@ -281,6 +282,20 @@ TEST_CASE("a start that crosses a message on the GPUs ends at the progress limit
   };
   FailingJob{GpuLayout::processes(2), body}.check(
       {"Timeout", "but it has not ended", "same order, also across groups"});
+}
+
+TEST_CASE("a stream may be destroyed once a call has thrown, even if NCCL was still launching it") {
+  const auto body = [](GpuReplica& replica) {
+    auto values = allocate<float>(replica, 4);
+    const detail::OwnedStream stream = detail::make_priority_stream();
+    const auto calls = [&](ncclComm_t handle, cudaStream_t on) {
+      replica.context()->fail(DataError{"out of coffee"});
+      return ncclAllReduce(values.data(), values.data(), values.size(), ncclFloat, ncclSum, handle, on);
+    };
+    replica.device().with_nccl(calls, stream.get());
+    return "ended";
+  };
+  FailingJob{GpuLayout::processes(2), body}.check({"DataError", "out of coffee"});
 }
 
 TEST_CASE("a GPU that is only slow is no cycle, and a worker outside a group may leave") {
