@@ -1,4 +1,4 @@
-// The finished program of docs/guide.md, with its model.hpp pasted in.
+// The finished program of release 0.1.0's guide, which the baseline can compile too, with its model.hpp pasted in.
 #include <array>
 #include <cstddef>
 #include <cstdio>
@@ -51,9 +51,10 @@ void train(R& replica, const std::vector<Example>& examples) {
   const lockstep::Sampler sampler{replica, {.size = examples.size(), .global_batch = 64, .shuffle_seed = 7}};
 
   const lockstep::State state{replica, lockstep::TensorList{}.replicated("weights", model.weights)};
-  lockstep::Recovery recovery{state, {.folder = "checkpoints"}};
+  lockstep::Checkpoints checkpoints{state, "checkpoints"};
+  const auto saved = checkpoints.restore();
 
-  for (std::size_t epoch = recovery.start().position.epoch; epoch < 5; ++epoch) {
+  for (std::size_t epoch = saved ? saved->position.epoch : 0; epoch < 5; ++epoch) {
     float loss = 0;
     for (const auto& batch : sampler.epoch(epoch)) {
       loss += model.backward(examples, batch.indices, 1.0F / batch.global_size, gradients);
@@ -62,7 +63,7 @@ void train(R& replica, const std::vector<Example>& examples) {
     }
     loss = replica.all_reduce(loss);
     if (replica.is_chief()) std::printf("epoch %zu: loss %.6f\n", epoch, loss / examples.size());
-    recovery.save((epoch + 1) * sampler.steps_per_epoch(), {.epoch = epoch + 1});
+    checkpoints.save((epoch + 1) * sampler.steps_per_epoch(), {.epoch = epoch + 1});
   }
   std::printf("replica %d: y = %.2f x + %.2f\n", replica.rank(), model.weights[0], model.weights[1]);
 }
