@@ -58,7 +58,6 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
 
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return group_->topology.size(); }
-  [[nodiscard]] bool is_job() const noexcept override { return group_->topology.is_job(); }
   [[nodiscard]] std::uint64_t calls() const noexcept override { return published_calls_->load(); }
   [[nodiscard]] std::size_t host_of(std::size_t rank) const override {
     return group_->topology.computer(static_cast<int>(rank));
@@ -139,6 +138,7 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
     if (health_->failed()) health_->raise();
   }
 
+  [[nodiscard]] bool is_job() const noexcept { return group_->topology.is_job(); }
   [[nodiscard]] bool is_traced() const noexcept { return recorder_ != nullptr && recorder_->traces(); }
 
   /// For a call that not all of the job makes, and that the summary therefore cannot line up. Each queue's thread gets

@@ -29,9 +29,6 @@ class Communicator {
   [[nodiscard]] virtual int rank() const noexcept = 0;
   [[nodiscard]] virtual int size() const noexcept = 0;
 
-  /// Whether it is that of the whole job, and not from `split`.
-  [[nodiscard]] virtual bool is_job() const noexcept = 0;
-
   /// Equal for replicas on one computer.
   [[nodiscard]] virtual std::size_t host_of(std::size_t rank) const = 0;
 
