@@ -90,22 +90,29 @@ std::string names_of(const std::array<Choice, Count>& choices) {
 }
 
 template <class Choice, std::size_t Count>
-std::vector<Choice> choose(std::string_view flag, std::string_view name, const std::array<Choice, Count>& choices) {
-  if (name == "all") return {choices.begin(), choices.end()};
-  for (const Choice& choice : choices) {
-    if (choice.name == name) return {choice};
-  }
-  refuse(flag, name, names_of(choices));
+std::vector<Choice> choose(std::string_view flag, const std::string& list, const std::array<Choice, Count>& choices) {
+  if (list == "all") return {choices.begin(), choices.end()};
+  return parse_list<Choice>(list, [&](const std::string& name) {
+    for (const Choice& choice : choices) {
+      if (choice.name == (name == "mean" ? "avg" : name)) return choice;
+    }
+    refuse(flag, name, names_of(choices));
+  });
 }
 
-std::vector<Reduction> parse_reductions(std::string_view datatypes, std::string_view operations) {
+std::vector<Reduction> parse_reductions(const std::string& datatypes, const std::string& operations) {
   std::vector<Reduction> reductions;
   for (const Datatype& datatype : choose("--datatype", datatypes, kDatatypes)) {
-    for (const Operation& operation : choose("--op", operations == "mean" ? "avg" : operations, kOperations)) {
+    for (const Operation& operation : choose("--op", operations, kOperations)) {
       reductions.push_back({datatype, operation});
     }
   }
   return reductions;
+}
+
+OneCore parse_one_core(const std::string& when) {
+  if (when != "before" && when != "after") refuse("--one-core", when, "before or after");
+  return when == "before" ? OneCore::before : OneCore::after;
 }
 
 /// The flags -b, -e, -f and -i.
@@ -160,6 +167,8 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   Repetitions& repetitions = flags.sweep.repetitions;
   SizeRange range;
   std::string size_list;
+  std::string collective{kAllReduce.name};
+  std::string one_core;
   std::string datatype{kFloat.name};
   std::string operation{kSum.name};
   std::string memory = "allocate";
@@ -167,19 +176,25 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   std::string device_list;
   bool skips_checks = false;
 
-  CLI::App app{"Times and checks lockstep's in-place all-reduce.", "all_reduce_bench"};
-  app.footer("A SIZE is 0 to 64G bytes; K, M and G are powers of 1024. Give all workers the same sweep.");
+  CLI::App app{"Times and checks lockstep's collectives.", "all_reduce_bench"};
+  app.footer(
+      "A SIZE is 0 to 64G bytes; K, M and G are powers of 1024. Collectives, types and operations may be "
+      "lists, with commas. Give all workers the same sweep.");
   auto* const first = add_bytes(app, "-b,--minbytes", range.min_bytes, "The first size (8)");
   auto* const last = add_bytes(app, "-e,--maxbytes", range.max_bytes, "The largest size (64M)");
   auto* const factor = add_count(app, "-f,--stepfactor", range.factor, 2, 1 << 20, "Multiply the size by this (2)");
   auto* const step = add_bytes(app, "-i,--stepbytes", range.step_bytes, "Add this to the size")->excludes(factor);
   auto* const sizes = app.add_option("--sizes", size_list, "These sizes instead of a range")->type_name("SIZE,...");
   sizes->excludes(first, last, factor, step);
+  auto* const collectives =
+      app.add_option("--collective", collective, "cpu: " + names_of(kCollectives) + " (all_reduce)");
   app.add_option("-d,--datatype", datatype, names_of(kDatatypes) + " (float)");
   app.add_option("-o,--op", operation, names_of(kOperations) + " (sum); mean is avg");
   add_count(app, "-n,--iters", repetitions.calls, 1, 1'000'000, "Calls in a batch (30 down to 1, by size; cuda: 20)");
   add_count(app, "--batches", repetitions.batches, 1, 1'000'000,
             "Batches to take the median of (15 or 9, by size; cuda: 9)");
+  auto* const large_batches =
+      add_count(app, "--large-batches", repetitions.large_batches, 1, 1'000'000, "cpu: the same above 4M");
   add_count(app, "-w,--warmup_iters", repetitions.warmup_calls, 0, 1'000'000, "Untimed calls first (two batches)");
   add_count(app, "-c,--check", flags.sweep.checks, 0, 10'000, "Calls whose results are checked, for each row (1)");
   add_count(app, "-t,--nthreads", flags.options.replicas, 1, 1024,
@@ -190,6 +205,9 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   auto* const memory_kind = app.add_option(
       "--memory", memory, "cpu: allocate, from lockstep::allocate, or private, a std::vector (allocate)");
   auto* const bind = app.add_flag("--bind", flags.bind, "cpu: pin the replica of rank r to core r");
+  auto* const crowding =
+      app.add_option("--one-core", one_core, "cpu: pin all replicas to one core, before or after the strategy is made")
+          ->excludes(bind);
   auto* const devices =
       app.add_option("--devices", device_list, "cuda: the GPU of each replica in this process")->type_name("N,...");
   auto* const peer_to_peer =
@@ -213,7 +231,7 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   if (device != "cpu" && device != "cuda") refuse("--device", device, "cpu or cuda");
   flags.on_gpus = device == "cuda";
   if (flags.on_gpus) {
-    refuse_any_given({memory_kind, bind}, "cpu");
+    refuse_any_given({collectives, large_batches, memory_kind, bind, crowding}, "cpu");
   } else {
     refuse_any_given({devices, peer_to_peer, unchecked}, "cuda");
   }
@@ -221,6 +239,8 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   flags.options.gpu.check_calls = !skips_checks;
   if (memory != "allocate" && memory != "private") refuse("--memory", memory, "allocate or private");
   flags.sweep.memory = memory == "private" ? Memory::own : Memory::allocated;
+  if (crowding->count() > 0) flags.one_core = parse_one_core(one_core);
+  flags.sweep.collectives = choose("--collective", collective, kCollectives);
   flags.sweep.reductions = parse_reductions(datatype, operation);
   flags.sweep.sizes = sizes->count() > 0 ? parse_size_list(size_list) : range.sizes();
   return flags;

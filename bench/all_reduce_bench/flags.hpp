@@ -1,6 +1,7 @@
 // The command line.
 #pragma once
 
+#include <cstdint>
 #include <lockstep/core/options.hpp>
 #include <optional>
 #include <string>
@@ -9,12 +10,16 @@
 
 namespace bench {
 
+/// When all replicas are put on one core: never, before the strategy is made, or after.
+enum class OneCore : std::uint8_t { never, before, after };
+
 struct Flags {
   Sweep sweep{};
   std::string distribute = "multi";
   lockstep::Options options{};
   bool on_gpus = false;
   bool bind = false;
+  OneCore one_core = OneCore::never;
   bool json = false;
 };
 

@@ -1,8 +1,10 @@
-// Times and checks lockstep's all-reduce. bench/README.md has the method.
+// Times and checks lockstep's collectives. bench/README.md has the method.
 #include <exception>
 #include <iostream>
 #include <lockstep/strategy/with_strategy.hpp>
 #include <stdexcept>
+#include <string_view>
+#include <utility>
 
 #include "all_reduce_bench/flags.hpp"
 #include "all_reduce_bench/gpus.hpp"
@@ -15,14 +17,21 @@ namespace {
 /// Returns the exit status, which is the same on all replicas.
 int run_replica(bench::CpuReplica& replica, const bench::Flags& flags) {
   const bool prints_table = replica.is_chief() && !flags.json;
-  if (prints_table) {
-    std::cout << "# In-place all-reduce; replicas: " << replica.size()
-              << "; memory: " << (flags.sweep.memory == bench::Memory::own ? "private" : "allocate")
-              << "; bound to cores: " << (flags.bind ? "yes" : "no") << '\n';
-    bench::print_header(std::cout);
-  }
-  const auto measurements = bench::run_sweep(replica, flags.sweep, [&](const bench::Measurement& measurement) {
-    if (prints_table) bench::print_row(std::cout, measurement);
+  std::string_view collective;
+  const auto measurements = bench::run_sweep(replica, flags.sweep, [&](const bench::Measurement& row) {
+    if (!prints_table) return;
+    if (std::exchange(collective, row.call.collective.name) != row.call.collective.name) {
+      std::cout << "# " << collective << "; replicas: " << replica.size()
+                << "; memory: " << (flags.sweep.memory == bench::Memory::own ? "private" : "allocate")
+                << "; bound to cores: "
+                << (flags.bind                                ? "yes"
+                    : flags.one_core != bench::OneCore::never ? "all to one"
+                                                              : "no")
+                << '\n';
+      bench::print_header(std::cout, {"ping"}, {"(ns)"});
+    }
+    bench::print_row(std::cout, row,
+                     {bench::ping_or(row.ping_before_ns, "-") + '/' + bench::ping_or(row.ping_after_ns, "-")});
   });
   if (prints_table) bench::print_footer(std::cout, measurements);
   if (replica.is_chief() && flags.json) bench::print_json(std::cout, measurements);
@@ -31,8 +40,10 @@ int run_replica(bench::CpuReplica& replica, const bench::Flags& flags) {
 
 int run_on_cpus(const bench::Flags& flags) {
   const bench::Cores cores;
+  if (flags.one_core == bench::OneCore::before) cores.bind_this_thread(0);
   const auto on_replica = [&](bench::CpuReplica& replica) {
     if (flags.bind) cores.bind_this_thread(replica.rank());
+    if (flags.one_core == bench::OneCore::after) cores.bind_this_thread(0);
     return run_replica(replica, flags);
   };
   return lockstep::with_strategy<lockstep::Cpu>(flags.distribute, on_replica, flags.options).front();

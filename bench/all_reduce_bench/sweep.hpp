@@ -1,4 +1,4 @@
-// What one replica does: measure every type, operation and size that was asked for.
+// What one replica does: measure every collective, type, operation and size that was asked for.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,7 @@
 #include <lockstep/cpu/cpu.hpp>
 #include <vector>
 
+#include "common/call.hpp"
 #include "common/measurement.hpp"
 #include "common/reduction.hpp"
 #include "common/timing.hpp"
@@ -22,14 +23,15 @@ enum class Memory : std::uint8_t {
 };
 
 struct Sweep {
+  std::vector<Collective> collectives{kAllReduce};  ///< One that does not reduce gets only the first reduction.
   std::vector<Reduction> reductions{};
-  std::vector<std::size_t> sizes{};  ///< In bytes; each is rounded down to whole elements. Not empty.
+  std::vector<std::size_t> sizes{};  ///< In bytes; each is rounded as in `Call::of`. Not empty.
   Memory memory = Memory::allocated;
   Repetitions repetitions{};
   int checks = 1;
 
-  /// Calls `visit` with each row's reduction and bytes, in the table's order.
-  void for_each_row(const std::function<void(const Reduction&, std::size_t)>& visit) const;
+  /// The rows, in the table's order.
+  [[nodiscard]] std::vector<Call> calls(int ranks) const;
 };
 
 /// @throws std::runtime_error if `replicas` buffers of `bytes` exceed the machine's memory.

@@ -31,6 +31,7 @@ template <class T>
 }
 
 inline constexpr Datatype kFloat = datatype_of<float>("float", lockstep::ElementType::float32);
+inline constexpr Datatype kBfloat16 = datatype_of<lockstep::bf16>("bfloat16", lockstep::ElementType::bfloat16);
 
 inline constexpr std::array kDatatypes{datatype_of<std::int8_t>("int8", lockstep::ElementType::int8),
                                        datatype_of<std::uint8_t>("uint8", lockstep::ElementType::uint8),
@@ -41,7 +42,7 @@ inline constexpr std::array kDatatypes{datatype_of<std::int8_t>("int8", lockstep
                                        datatype_of<lockstep::fp16>("half", lockstep::ElementType::float16),
                                        kFloat,
                                        datatype_of<double>("double", lockstep::ElementType::float64),
-                                       datatype_of<lockstep::bf16>("bfloat16", lockstep::ElementType::bfloat16)};
+                                       kBfloat16};
 
 struct Operation {
   std::string_view name;
@@ -53,7 +54,7 @@ inline constexpr Operation kSum{"sum", lockstep::sum};
 inline constexpr std::array kOperations{kSum, Operation{"prod", lockstep::product}, Operation{"max", lockstep::max},
                                         Operation{"min", lockstep::min}, Operation{"avg", lockstep::mean}};
 
-/// What an all-reduce computes.
+/// What a reducing call computes. Other calls use only its type.
 struct Reduction {
   Datatype datatype = kFloat;
   Operation operation = kSum;

@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <sstream>
 #include <string>
+#include <string_view>
 
 namespace bench {
 namespace {
@@ -20,6 +21,10 @@ Cells joined(Cells left, const Cells& right) {
 
 std::string count_or(std::optional<std::uint64_t> count, const char* otherwise) {
   return count ? std::to_string(*count) : otherwise;
+}
+
+std::string_view operation_of(const Call& call) {
+  return call.collective.reduces() ? call.reduction.operation.name : "none";
 }
 
 double average_bus_bandwidth(std::span<const Measurement> measurements) {
@@ -48,6 +53,10 @@ std::string with_decimals(double value, int decimals) {
   return text.str();
 }
 
+std::string ping_or(std::optional<double> ping_ns, const char* otherwise) {
+  return ping_ns ? with_decimals(*ping_ns, 0) : otherwise;
+}
+
 void print_cells(std::ostream& out, char margin, const Cells& cells) {
   std::size_t count = cells.size();
   while (count > 0 && cells[count - 1].empty()) --count;
@@ -66,10 +75,10 @@ void print_header(std::ostream& out, const Cells& further_titles, const Cells& f
 
 void print_row(std::ostream& out, const Measurement& measurement, const Cells& further) {
   const Timing& timing = measurement.timing;
-  const Cells cells{std::to_string(measurement.bytes),
+  const Cells cells{std::to_string(measurement.call.bytes),
                     std::to_string(measurement.count()),
-                    std::string{measurement.reduction.datatype.name},
-                    std::string{measurement.reduction.operation.name},
+                    std::string{measurement.call.reduction.datatype.name},
+                    std::string{operation_of(measurement.call)},
                     (timing.upper_bound ? "<" : "") + with_decimals(timing.microseconds, 3),
                     with_decimals(measurement.algorithm_bandwidth(), 2),
                     with_decimals(measurement.bus_bandwidth(), 2),
@@ -92,15 +101,18 @@ void print_footer(std::ostream& out, std::span<const Measurement> measurements) 
 
 void print_json(std::ostream& out, std::span<const Measurement> measurements, const FurtherJson& further) {
   std::ostringstream json;
-  json << std::boolalpha << std::setprecision(9) << R"({"ranks": )" << measurements.front().ranks
+  json << std::boolalpha << std::setprecision(9) << R"({"ranks": )" << measurements.front().call.ranks
        << R"(, "results": [)";
   for (std::size_t index = 0; index < measurements.size(); ++index) {
     const Measurement& row = measurements[index];
-    json << (index == 0 ? "" : ", ") << R"({"size": )" << row.bytes << R"(, "count": )" << row.count();
-    json << R"(, "type": ")" << row.reduction.datatype.name << R"(", "redop": ")" << row.reduction.operation.name;
+    json << (index == 0 ? "" : ", ") << R"({"collective": ")" << row.call.collective.name;
+    json << R"(", "size": )" << row.call.bytes << R"(, "count": )" << row.count();
+    json << R"(, "type": ")" << row.call.reduction.datatype.name << R"(", "redop": ")" << operation_of(row.call);
     json << R"(", "time_us": )" << row.timing.microseconds << R"(, "upper_bound": )" << row.timing.upper_bound;
     json << R"(, "algbw": )" << row.algorithm_bandwidth() << R"(, "busbw": )" << row.bus_bandwidth();
     json << R"(, "wrong": )" << count_or(row.wrong, "null");
+    json << R"(, "ping_ns": [)" << ping_or(row.ping_before_ns, "null") << ", " << ping_or(row.ping_after_ns, "null")
+         << ']';
     json << (further.of_rows.empty() ? "" : further.of_rows[index]) << '}';
   }
   json << R"(], "wrong": )" << count_or(total_wrong(measurements), "null");

@@ -20,6 +20,8 @@ namespace bench {
 
 [[nodiscard]] std::string with_decimals(double value, int decimals);
 
+[[nodiscard]] std::string ping_or(std::optional<double> ping_ns, const char* otherwise);
+
 using Cells = std::vector<std::string>;
 
 /// One line of a table, after `margin`.

@@ -58,21 +58,22 @@ Timing summarize(std::span<const Batch> batches) {
   return {.microseconds = std::max(median(wholes), kOneNanosecond), .upper_bound = true};
 }
 
-Timing time_all_reduce(Contestant& contestant, std::span<std::byte> buffer, const Datatype& datatype,
-                       const Repetitions& repetitions) {
-  const int calls = repetitions.calls.value_or(default_calls(buffer.size()));
-  const int batch_count = repetitions.batches.value_or(default_batches(buffer.size()));
+Timing time_call(Contestant& contestant, const Call& call, Bytes memory, const Repetitions& repetitions) {
+  const int calls = repetitions.calls.value_or(default_calls(call.bytes));
+  int batch_count = repetitions.batches.value_or(default_batches(call.bytes));
+  if (call.bytes > 4096 * kKiB) batch_count = repetitions.large_batches.value_or(batch_count);
   const int warmup_count = repetitions.warmup_batches(calls);
-  const Line ones = line_of_ones(datatype);
+  const Line ones = line_of_ones(call.reduction.datatype);
 
   const auto run = [&](bool with_calls) {
-    rewrite(buffer, ones);  // both runs start with the buffer in this core's hands
+    rewrite(memory, ones);  // both runs start with the memory in this core's hands
     contestant.barrier();
     const auto start = std::chrono::steady_clock::now();
-    for (int call = 0; call < calls; ++call) {
-      rewrite(buffer, ones);
-      if (with_calls) contestant.all_reduce(buffer);
+    for (int turn = 0; turn < calls; ++turn) {
+      rewrite(memory, ones);
+      if (with_calls) contestant.make(call, memory);
     }
+    if (call.collective.kind == Kind::broadcast) contestant.barrier();  // a root may return before its data has come
     return std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now() - start}.count() / calls;
   };
 

@@ -10,16 +10,17 @@
 #include <span>
 #include <vector>
 
+#include "common/call.hpp"
 #include "common/contestant.hpp"
-#include "common/reduction.hpp"
 
 namespace bench {
 
 /// How often to call. What is left out depends on the buffer's size.
 struct Repetitions {
-  std::optional<int> calls{};         ///< In a batch.
-  std::optional<int> batches{};       ///< That count toward the median.
-  std::optional<int> warmup_calls{};  ///< Rounded up to whole batches; two batches by default.
+  std::optional<int> calls{};          ///< In a batch.
+  std::optional<int> batches{};        ///< That count toward the median.
+  std::optional<int> large_batches{};  ///< The same above 4 MiB, if it differs.
+  std::optional<int> warmup_calls{};   ///< Rounded up to whole batches; two batches by default.
 
   [[nodiscard]] int warmup_batches(int calls_in_batch) const {
     return (warmup_calls.value_or(2 * calls_in_batch) + calls_in_batch - 1) / calls_in_batch;
@@ -47,8 +48,7 @@ struct Timing {
 /// zero, the subtraction means nothing, and the result is the median of the whole runs, marked as an upper bound.
 [[nodiscard]] Timing summarize(std::span<const Batch> batches);
 
-/// The time of one `contestant.all_reduce(buffer)` as this rank sees it. Collective.
-[[nodiscard]] Timing time_all_reduce(Contestant& contestant, std::span<std::byte> buffer, const Datatype& datatype,
-                                     const Repetitions& repetitions);
+/// The time of one `contestant.make(call, memory)` as this rank sees it. Collective.
+[[nodiscard]] Timing time_call(Contestant& contestant, const Call& call, Bytes memory, const Repetitions& repetitions);
 
 }  // namespace bench

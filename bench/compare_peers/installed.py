@@ -1,7 +1,9 @@
 """Finds the optional peers."""
 
 import os
+import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
@@ -22,6 +24,13 @@ class Mpich:
 
 
 @dataclass(frozen=True)
+class OpenMpi:
+    wrapper: Path
+    launcher: Path
+    version: int
+
+
+@dataclass(frozen=True)
 class OneCcl:
     root: Path
     mpi_root: Path  # of Intel MPI, which starts the ranks and is one of oneCCL's transports
@@ -31,6 +40,24 @@ class OneCcl:
 class Installed:
     mpich: Optional[Mpich] = None
     oneccl: Optional[OneCcl] = None
+    open_mpi: Optional[OpenMpi] = None  # beside the system's
+    system_open_mpi_version: int = 4
+
+
+def open_mpi_version(folder=None):
+    """Of the Open MPI whose programs are in `folder`, or on the PATH. None if there is none."""
+    program = shutil.which("ompi_info", path=folder)
+    output = subprocess.run([program, "--version"], capture_output=True, text=True).stdout if program else ""
+    found = re.search(r"Open MPI v(\d+)", output)
+    return found and int(found[1])
+
+
+def find_open_mpi(prefix):
+    if not prefix:
+        return None
+    if not (version := open_mpi_version(prefix / "bin")):
+        raise BadPrefix(f"--open-mpi: {prefix / 'bin'} has no ompi_info")
+    return OpenMpi(prefix / "bin/mpicxx", prefix / "bin/mpirun", version)
 
 
 def find_mpich(prefix):

@@ -1,44 +1,35 @@
-"""A plot for each link and number of ranks: lockstep beside each peer's best setting at each size."""
+"""A plot for each link, number of ranks and kind of memory: every call's speed-up by size, near and far."""
 
 import math
 
-from .contestants import ALLOCATE, OWN_BUFFERS, THREADS
+from .calls import COLLECTIVES
 from .report import TITLES, size_text
+from .standings import DISTANCES
 from .svg import INK, Panel, Series, chart
 
-OWN_COLOURS = {THREADS: "#8f6ee8", ALLOCATE: "#14a085", OWN_BUFFERS: "#2f81f7"}
-PEER_STYLES = {"Open MPI": ("#e0662b", "7 3"), "MPICH": ("#b58d00", "2 3"), "oneCCL": ("#d6549b", "8 3 2 3"),
-               "Gloo": (INK, "4 4")}
+COLOURS = dict(zip(COLLECTIVES, ("#2f81f7", "#14a085", "#e0662b", "#8f6ee8", "#b58d00", "#d6549b")))
 
 
 def draw_plots(results, folder):
     for standing in results.standings:
-        if series := _series_of(standing):
-            title = f"{TITLES[standing.link]}, {standing.ranks} ranks on {results.machine.cores} cores: float32 sum"
-            path = folder / f"{standing.link}-{standing.ranks}-ranks.svg"
-            path.write_text(chart(title, _panels_of(standing, series)), encoding="utf-8")
+        speed_ups = standing.speed_ups()
+        for own in standing.own:
+            if rows := [row for row in speed_ups if row.setting == own.setting]:
+                title = f"{TITLES[standing.link]}, {standing.ranks} {own.setting}"
+                memory = own.setting.split(", ")[-1].replace(" ", "-")
+                path = folder / f"{standing.link}-{standing.ranks}-ranks-{memory}.svg"
+                path.write_text(chart(title, _panels_of(standing, rows)), encoding="utf-8")
 
 
-def _series_of(standing):
-    own = [Series(entry.name, OWN_COLOURS.get(entry.setting, INK), "",
-                  {size: entry.median(size).us for size in standing.sizes if entry.has(size)})
-           for entry in standing.entries if not entry.is_peer]
-    peers = [Series(f"{library}, best setting", *PEER_STYLES.get(library, (INK, "1 3")),
-                    {size: entry.median(size).us for size, entry in standing.best_of(library).items()})
-             for library in standing.libraries]
-    return [series for series in own + peers if series.points]
-
-
-def _panels_of(standing, times):
-    sizes = _size_ticks(standing.sizes)
-    panels = [Panel("Time of a call (lower is better)", times, sizes, _ticks(times, 10, _time_label))]
-    if bests := {size: entry.median(size).us for size, entry in standing.best_peers().items()}:
-        speeds = [series._replace(points={size: bests[size] / series.points[size] for size in bests
-                                          if size in series.points})
-                  for series in times]
-        panels.append(Panel("Speed-up over the best peer (higher is better)", speeds, sizes,
-                            _ticks(speeds, 2, lambda ratio: f"{ratio:g}x" if ratio >= 1 else f"1/{1 / ratio:g}")))
-    return panels
+def _panels_of(standing, speed_ups):
+    ratios = {(row.call, row.distance): row.ratios for row in speed_ups}
+    peer = Series("the best peer", INK, "2 3", dict.fromkeys((standing.sizes[0], standing.sizes[-1]), 1))
+    series = {distance: [*(Series(str(call), COLOURS[call.collective], "" if call.datatype == "float" else "7 3",
+                                  ratios.get((call, distance), {})) for call in standing.calls), peer]
+              for distance in DISTANCES if any(row.distance == distance for row in speed_ups)}
+    ticks = _ticks(sum(series.values(), []), 2, lambda ratio: f"{ratio:g}x" if ratio >= 1 else f"1/{1 / ratio:g}")
+    return [Panel(f"Speed-up, cores {distance} (higher is better)", own, _size_ticks(standing.sizes), ticks)
+            for distance, own in series.items()]
 
 
 def _size_ticks(sizes):
@@ -56,8 +47,3 @@ def _ticks(all_series, base, label):
     exponents = [math.log(y, base) for series in all_series for y in series.points.values()]
     return {base ** power: label(base ** power)
             for power in range(math.floor(min(exponents)), math.ceil(max(exponents)) + 1)}
-
-
-def _time_label(us):
-    scale, unit = next((pair for pair in ((1e6, "s"), (1e3, "ms"), (1, "µs")) if us >= pair[0]), (1e-3, "ns"))
-    return f"{us / scale:g} {unit}"

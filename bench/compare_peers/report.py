@@ -3,25 +3,22 @@
 import textwrap
 
 from .settings import ONE_HOST, TCP
-from .standings import Entry
+from .standings import DISTANCES, FAR_FROM_NS
 from .targets import verdicts
 
 TITLES = {ONE_HOST: "One host", TCP: "Loopback TCP"}
 
 
 def as_table(results):
-    lines = [str(results.machine), f"In-place float32 sum; median over rounds: {results.rounds}"]
+    lines = [str(results.machine), f"Microseconds, and the best peer's time over lockstep's; rounds: {results.rounds}",
+             f"Cores are far if a cache line's round trip takes {FAR_FROM_NS} ns or more"]
     for standing in results.standings:
         binding = "bound to cores, except Gloo's" if standing.bound else "more than the cores, so not bound"
         lines += ["", f"== {TITLES[standing.link]}, {standing.ranks} ranks, {binding}",
-                  *aligned(_scouting_rows(standing) + _time_rows(standing) +
-                           _speed_up_rows("Best peer's time / lockstep's", standing, Entry.median) +
-                           _speed_up_rows("The same, of the fastest rounds", standing, Entry.fastest)),
-                  *_notes(standing)]
-    if any(entry.median(size).upper_bound for standing in results.standings
-           for entry in standing.scouted + standing.entries for size in entry.times):
+                  *_time_lines(standing), *_notes(standing)]
+    if any("<" in line for line in lines):
         lines += ["", "A time after < includes the rewrite of the buffer, whose noise was too great to subtract it."]
-    return "\n".join(lines + _target_lines(results))
+    return "\n".join(lines + _summary_lines(results))
 
 
 def aligned(rows):
@@ -37,54 +34,70 @@ def size_text(size):
     return f"{size} B"
 
 
-def _scouting_rows(standing):
-    return _entry_rows("Scouting, us", standing.scouted, standing.sizes) if standing.scouted else []
+def _time_lines(standing):
+    """A block for each call and distance. The best peers are numbered, and named below."""
+    numbers = {}
+    table = []
+    for call in standing.calls:
+        rows = [row for row in standing.rows if row.call == call]
+        for distance in DISTANCES:
+            if not any(entry.median(row, distance) for entry in standing.entries for row in rows):
+                continue
+            bests = [standing.best_peer(row, distance) for row in rows]
+            times = [best and best.median(row, distance) for best, row in zip(bests, rows)]
+            table.append([f"{call}: {distance}", *(size_text(row.size) for row in rows)])
+            if any(bests):
+                table.append(["  best peer", *(
+                    f"{_time_text(time)} {f'[{numbers.setdefault(best.name, len(numbers) + 1)}]':>6}" if best else "-"
+                    for best, time in zip(bests, times))])
+            table += [[f"  {own.setting}", *(_own_text(own.median(row, distance), time)
+                                             for row, time in zip(rows, times))]
+                      for own in standing.own if not own.error]
+    return (aligned(table) if table else []) + [f"[{number}] {name}" for name, number in numbers.items()]
 
 
-def _time_rows(standing):
-    bests = {f"best of {library}": standing.best_of(library) for library in standing.libraries}
-    bests["best peer"] = standing.best_peers()
-    return _entry_rows("Rounds, us", standing.entries, standing.sizes) + [
-        [f"  {name}", *(_time_text(best.get(size), size) for size in standing.sizes)]
-        for name, best in bests.items() if best]
+def _own_text(time, best):
+    if not time:
+        return "-"
+    return f"{_time_text(time)} {best.us / time.us:5.2f}x" if best else _time_text(time)
 
 
-def _entry_rows(title, entries, sizes):
-    return [[title, *map(size_text, sizes)]] + [
-        [f"  {entry.name}", *(["FAILED"] if entry.error else (_time_text(entry, size) for size in sizes))]
-        for entry in entries]
-
-
-def _speed_up_rows(title, standing, time_of):
-    rows = [[f"  lockstep, {row.setting}",
-             *(f"{row.ratios[size]:.2f}x" if size in row.ratios else "-" for size in standing.sizes),
-             f"{row.geometric_mean:.2f}x", f"{row.worst:.2f}x"] for row in standing.speed_ups(time_of)]
-    return rows and [[title, *map(size_text, standing.sizes), "geomean", "worst"], *rows]
+def _time_text(time):
+    decimals = 2 if time.us < 10 else 1 if time.us < 1000 else 0
+    return f"{'<' if time.upper_bound else ''}{time.us:.{decimals}f}"
 
 
 def _notes(standing):
     lines = [f"Stopped in scouting: {entry.name}: {entry.stopped}" for entry in standing.scouted if entry.stopped]
+    errors = set()
     for entry in standing.scouted + standing.entries:
         if entry.error:
             what = "FAILED" if entry in standing.failures else "Left out, since it failed in scouting"
-            lines += [f"{what}: {entry.name}", textwrap.indent(entry.error, "  ")]
+            lines += [f"{what}: {entry.name}", textwrap.indent("likewise" if entry.error in errors else entry.error, "  ")]
+            errors.add(entry.error)
     return lines
 
 
-def _target_lines(results):
+def _summary_lines(results):
     found = verdicts(results.standings, results.machine.cores)
     if not found:
         return []
-    header, *rows = aligned([["== Targets, over the six standard sizes", "geomean", "worst", "at", "must", "aim"]] + [
-        [f"{TITLES[verdict.link]}, {verdict.ranks} {verdict.speed_up.setting}",
-         f"{verdict.speed_up.geometric_mean:.2f}x", f"{verdict.speed_up.worst:.2f}x",
-         size_text(verdict.speed_up.worst_size), f"{verdict.must}x", f"{verdict.aim}x"] for verdict in found])
-    return ["", header, *(f"{row}  {verdict.outcome}" for row, verdict in zip(rows, found))]
+    distances = [distance for distance in DISTANCES if any(distance in verdict.speed_ups for verdict in found)]
+    table, outcomes = [], []
+    title = None
+    for verdict in found:
+        if title != (title := f"{TITLES[verdict.link]}, {verdict.ranks} {verdict.setting}"):
+            table.append([title, *(cell for name in distances for cell in (name, "worst", "at", "sizes")),
+                          "must", "aim"])
+            outcomes.append("")
+        table.append([f"  {verdict.call}", *(cell for name in distances for cell in _cells(verdict.speed_ups.get(name))),
+                      *(f"{goal}x" if goal else "-" for goal in (verdict.must, verdict.aim))])
+        outcomes.append(verdict.outcome)
+    return ["", "== Speed-up over the best peer: the geometric mean over the sizes that both were timed at",
+            *(f"{row}  {outcome}".rstrip() for row, outcome in zip(aligned(table), outcomes))]
 
 
-def _time_text(entry, size):
-    if not entry or not entry.has(size):
-        return "-"
-    time = entry.median(size)
-    decimals = 2 if time.us < 10 else 1 if time.us < 1000 else 0
-    return f"{'<' if time.upper_bound else ''}{time.us:.{decimals}f}"
+def _cells(row):
+    if not row:
+        return ["-"] * 4
+    return [f"{row.geometric_mean:.2f}x", f"{row.worst:.2f}x", size_text(row.worst_size), str(len(row.ratios))]

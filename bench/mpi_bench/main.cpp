@@ -30,25 +30,33 @@ struct OverMpi final : bench::ReplicaContestant<Strategy::replica_type> {
 
 /// Returns whether all results were right.
 bool compare(bench::Contestant& ours, bench::Contestant& theirs) {
+  const bench::DistanceProbe probe{theirs};
   bool is_right = true;
-  if (ours.rank() == 0)
-    std::printf("%10s %18s %16s %9s\n", "bytes", "MPI_Allreduce, us", "MpiMirrored, us", "speed-up");
-  for (const std::size_t bytes : {8U, 1U << 10U, 16U << 10U, 256U << 10U, 4U << 20U, 64U << 20U}) {
-    std::vector<float> values(bytes / sizeof(float));
+  if (ours.rank() == 0) {
+    std::printf("%10s %18s %16s %9s %9s\n", "bytes", "MPI_Allreduce, us", "MpiMirrored, us", "speed-up", "ping, ns");
+  }
+  for (const std::size_t bytes :
+       {8U, 1U << 10U, 16U << 10U, 64U << 10U, 256U << 10U, 1U << 20U, 4U << 20U, 64U << 20U}) {
+    std::vector<std::byte> memory(bytes);
+    std::vector<double> pings;
     const auto time = [&](bench::Contestant& contestant) {
-      const auto result = bench::measure(contestant, kFloatSum, std::as_writable_bytes(std::span{values}));
+      const bench::Call call{.reduction = kFloatSum, .ranks = ours.size(), .bytes = bytes};
+      const auto result = bench::measure(contestant, probe, call, memory, {.large_batches = 3});
       is_right = is_right && result.wrong == 0;
+      pings.push_back(result.ping_after_ns.value_or(0));
       return result.timing.microseconds;
     };
     std::vector<double> our_times(kRounds);
     std::vector<double> their_times(kRounds);
+    std::vector<double> ratios(kRounds);  // within a round, since the cores may move between rounds
     for (std::size_t round = 0; round < kRounds; ++round) {
       their_times[round] = time(theirs);
       our_times[round] = time(ours);
+      ratios[round] = their_times[round] / our_times[round];
     }
-    const double mpi = bench::median(their_times);
-    const double own = bench::median(our_times);
-    if (ours.rank() == 0) std::printf("%10zu %18.2f %16.2f %8.2fx\n", bytes, mpi, own, mpi / own);
+    if (ours.rank() != 0) continue;
+    std::printf("%10zu %18.2f %16.2f %8.2fx %9.0f\n", bytes, bench::median(their_times), bench::median(our_times),
+                bench::median(ratios), bench::median(pings));
   }
   return is_right;
 }

@@ -1,7 +1,10 @@
-// Gloo's all-reduce over loopback TCP as a contestant.
+// Gloo's collectives over loopback TCP as a contestant.
+#include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/allreduce_halving_doubling.h>
+#include <gloo/alltoall.h>
 #include <gloo/barrier.h>
+#include <gloo/broadcast.h>
 #include <gloo/math.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
@@ -24,10 +27,11 @@
 
 namespace {
 
+using bench::Bytes;
 using Algorithm = gloo::AllreduceOptions::Algorithm;
 using Plan = gloo::AllreduceHalvingDoubling<float>;
 
-class GlooContestant final : public bench::Contestant {
+class GlooContestant final : public bench::Peer {
  public:
   /// The ranks find each other through files in `folder`. With no `algorithm` it is halving-doubling, which only
   /// Gloo's older interface has.
@@ -48,11 +52,51 @@ class GlooContestant final : public bench::Contestant {
 
   void all_reduce(std::span<std::byte> buffer) override {
     const std::span values{reinterpret_cast<float*>(buffer.data()), buffer.size() / sizeof(float)};
-    if (algorithm_) {
+    if (is_bf16()) {
+      reduce(reinterpret_cast<std::uint16_t*>(buffer.data()), count_of(buffer), bench::sum_bf16);
+    } else if (algorithm_) {
       sum(values.data(), values.size());
     } else {
       halve_and_double(values);
     }
+  }
+
+  /// Gloo's current interface has none, so this all-reduces.
+  Bytes reduce_scatter(Bytes buffer, Bytes /*spare*/) override {
+    all_reduce(buffer);
+    return own_part_of(buffer);
+  }
+
+  void all_gather(Bytes buffer) override {
+    gloo::AllgatherOptions options{context_};
+    options.setOutput(buffer.data(), buffer.size());
+    gloo::allgather(options);
+  }
+
+  void broadcast(Bytes buffer) override {
+    gloo::BroadcastOptions options{context_};
+    options.setOutput(buffer.data(), buffer.size());
+    options.setRoot(0);
+    gloo::broadcast(options);
+  }
+
+  void all_to_all(Bytes source, Bytes result) override {
+    gloo::AlltoallOptions options{context_};
+    options.setInput(source.data(), source.size());
+    options.setOutput(result.data(), result.size());
+    gloo::alltoall(options);
+  }
+
+  void send(Bytes source, int to) override {
+    const auto buffer = context_->createUnboundBuffer(source.data(), source.size());
+    buffer->send(to, kMessageSlot);
+    buffer->waitSend();
+  }
+
+  void receive(Bytes result, int from) override {
+    const auto buffer = context_->createUnboundBuffer(result.data(), result.size());
+    buffer->recv(from, kMessageSlot);
+    buffer->waitRecv();
   }
 
   [[nodiscard]] std::uint64_t total(std::uint64_t count) override {
@@ -61,13 +105,20 @@ class GlooContestant final : public bench::Contestant {
   }
 
  private:
+  static constexpr std::uint64_t kMessageSlot = std::uint64_t{0x7f} << 56U;  // no collective has this prefix
+
   template <class T>
   void sum(T* values, std::size_t count) {
+    reduce(values, count,
+           [](void* out, const void* left, const void* right, std::size_t n) { gloo::sum<T>(out, left, right, n); });
+  }
+
+  template <class T>
+  void reduce(T* values, std::size_t count, const gloo::AllreduceOptions::Func& function) {
     gloo::AllreduceOptions options{context_};
     options.setAlgorithm(algorithm_.value_or(Algorithm::RING));
     options.setOutput(values, count);
-    options.setReduceFunction(
-        [](void* out, const void* left, const void* right, std::size_t n) { gloo::sum<T>(out, left, right, n); });
+    options.setReduceFunction(function);
     gloo::allreduce(options);
   }
 
@@ -94,7 +145,7 @@ int main(int argc, char** argv) try {
   const std::map<std::string, std::optional<Algorithm>> algorithms{
       {"ring", Algorithm::RING}, {"bcube", Algorithm::BCUBE}, {"halving-doubling", std::nullopt}};
   if (arguments.size() < 5 || !algorithms.contains(arguments[3])) {
-    throw std::runtime_error{"usage: gloo_peer RANK RANKS EMPTY_FOLDER ring|bcube|halving-doubling BYTES..."};
+    throw std::runtime_error{"usage: gloo_peer RANK RANKS EMPTY_FOLDER ring|bcube|halving-doubling CALL..."};
   }
   GlooContestant gloo{std::stoi(arguments[0]), std::stoi(arguments[1]), arguments[2], algorithms.at(arguments[3])};
   return bench::run_peer(gloo, std::span{arguments}.subspan(4));

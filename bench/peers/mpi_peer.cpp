@@ -1,4 +1,4 @@
-// Times MPI_Allreduce. It is built as mpi_peer for Open MPI, and as mpich_peer.
+// Times MPI's collectives. It is built as mpi_peer for the system's Open MPI, and as open_mpi_peer and mpich_peer.
 #include <mpi.h>
 
 #include <exception>
@@ -14,14 +14,15 @@
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  if (arguments.size() < 2 || (arguments[0] != "bound" && arguments[0] != "unbound")) {
-    throw std::runtime_error{"usage: mpirun --bind-to none -n RANKS mpi_peer bound|unbound BYTES..."};
+  if (arguments.size() < 3 || (arguments[0] != "bound" && arguments[0] != "unbound") ||
+      (arguments[1] != "blocks" && arguments[1] != "counts")) {
+    throw std::runtime_error{"usage: mpirun --bind-to none -n RANKS mpi_peer bound|unbound blocks|counts CALL..."};
   }
   MPI_Init(&argc, &argv);
-  bench::MpiContestant mpi;
+  bench::MpiContestant mpi{arguments[1] == "blocks"};
   // Bound here and not by mpirun, so that both libraries get the same cores on any machine and under taskset.
   if (arguments[0] == "bound") bench::Cores{}.bind_this_thread(mpi.rank());
-  const int status = bench::run_peer(mpi, std::span{arguments}.subspan(1));
+  const int status = bench::run_peer(mpi, std::span{arguments}.subspan(2));
   MPI_Finalize();
   return status;
 } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-// oneCCL's all-reduce on host memory as a contestant.
+// oneCCL's collectives on host memory as a contestant.
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +19,8 @@
 #include "peers/peer.hpp"
 
 namespace {
+
+using bench::Bytes;
 
 int from_launcher(const std::string& variable) {
   const char* const value = std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): nothing sets one
@@ -44,7 +46,7 @@ ccl::shared_ptr_class<ccl::kvs> meet(int rank, const std::filesystem::path& fold
   return ccl::create_kvs(address);
 }
 
-class OneCclContestant final : public bench::Contestant {
+class OneCclContestant final : public bench::Peer {
  public:
   OneCclContestant(int rank, int size, const std::filesystem::path& folder)
       : communicator_{ccl::create_communicator(size, rank, meet(rank, folder))} {}
@@ -53,8 +55,24 @@ class OneCclContestant final : public bench::Contestant {
   [[nodiscard]] int size() const override { return communicator_.size(); }
   void barrier() override { ccl::barrier(communicator_).wait(); }
 
-  void all_reduce(std::span<std::byte> buffer) override {
-    sum(buffer.data(), buffer.size() / sizeof(float), ccl::datatype::float32);
+  void all_reduce(Bytes buffer) override { sum(buffer.data(), count_of(buffer), type()); }
+
+  void all_gather(Bytes buffer) override {
+    ccl::allgather(own_part_of(buffer).data(), buffer.data(), part_count_of(buffer), type(), communicator_).wait();
+  }
+
+  void broadcast(Bytes buffer) override {
+    ccl::broadcast(static_cast<void*>(buffer.data()), count_of(buffer), type(), 0, communicator_).wait();
+  }
+
+  Bytes reduce_scatter(Bytes buffer, Bytes spare) override {
+    ccl::reduce_scatter(buffer.data(), spare.data(), count_of(spare), type(), ccl::reduction::sum, communicator_)
+        .wait();
+    return spare;
+  }
+
+  void all_to_all(Bytes source, Bytes result) override {
+    ccl::alltoall(source.data(), result.data(), part_count_of(source), type(), communicator_).wait();
   }
 
   [[nodiscard]] std::uint64_t total(std::uint64_t count) override {
@@ -63,6 +81,8 @@ class OneCclContestant final : public bench::Contestant {
   }
 
  private:
+  [[nodiscard]] ccl::datatype type() const { return is_bf16() ? ccl::datatype::bfloat16 : ccl::datatype::float32; }
+
   void sum(void* values, std::size_t count, ccl::datatype type) {
     ccl::allreduce(values, values, count, type, ccl::reduction::sum, communicator_).wait();
   }
@@ -75,7 +95,7 @@ class OneCclContestant final : public bench::Contestant {
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.size() < 3 || (arguments[0] != "bound" && arguments[0] != "unbound")) {
-    throw std::runtime_error{"usage: mpiexec -n RANKS oneccl_peer bound|unbound EMPTY_FOLDER BYTES..."};
+    throw std::runtime_error{"usage: mpiexec -n RANKS oneccl_peer bound|unbound EMPTY_FOLDER CALL..."};
   }
   const bench::Cores cores;
   ccl::init();

@@ -46,6 +46,21 @@ class Results(unittest.TestCase):
             with self.subTest(memory=memory, transport=transport):
                 self.assert_all_right(local_workers([*EVERYTHING, "--memory", memory], 2, transport), ranks=2)
 
+    def test_every_collective_is_right_on_whole_parts(self):
+        every = [*BRIEFLY, "--json", "--collective", "all", "-d", "float,bfloat16", "--sizes", "4,70001"]
+        expected = [("all_reduce", "float", 4, 70000), ("all_reduce", "bfloat16", 4, 70000),
+                    ("all_gather", "float", 12, 69996), ("broadcast", "float", 4, 70000),
+                    ("reduce_scatter", "float", 12, 69996), ("reduce_scatter", "bfloat16", 6, 69996),
+                    ("all_to_all", "float", 12, 69996), ("send_receive", "float", 4, 70000)]
+        for commands in ([Command([*every, "-t", "3"])], local_workers([*every, "--memory", "private"], 3)):
+            rows = json.loads(run_job(commands, TIMEOUT)[0])["results"]
+            self.assertEqual([(row["collective"], row["type"], row["size"], row["wrong"]) for row in rows],
+                             [(name, datatype, size, 0) for name, datatype, *sizes in expected for size in sizes])
+
+    def test_replicas_on_one_core_have_no_distance(self):
+        for when in ("before", "after"):
+            self.assertEqual(report_of(f"-t 2 --sizes 8 --one-core {when}")["results"][0]["ping_ns"], [None, None])
+
     def test_bandwidths_follow_from_size_time_and_ranks(self):
         report = report_of("--distribute mirror -t 3 --bind --sizes 1K,64K")
         for row in report["results"]:
@@ -59,12 +74,12 @@ class Results(unittest.TestCase):
 
     def test_unchecked_results_are_not_called_right(self):
         self.assertIsNone(report_of("-c 0 --sizes 8")["wrong"])
-        self.assertRegex(output_of("-c 0 --sizes 8"), r"(?s) N/A\n.*not checked")
+        self.assertRegex(output_of("-c 0 --sizes 8"), r"(?s) N/A .*not checked")
 
     def test_the_table_has_the_columns_of_nccl_tests(self):
         table = output_of("-t 2 -d half -o mean --sizes 1K")
-        self.assertRegex(table, r"# +size +count +type +redop +time +algbw +busbw +#wrong\n")
-        self.assertRegex(table, r"\n +1024 +512 +half +avg +<?[0-9.]+ +[0-9.]+ +[0-9.]+ +0\n")
+        self.assertRegex(table, r"# +size +count +type +redop +time +algbw +busbw +#wrong +ping\n")
+        self.assertRegex(table, r"\n +1024 +512 +half +avg +<?[0-9.]+ +[0-9.]+ +[0-9.]+ +0 +(-|\d+)/(-|\d+)\n")
         self.assertRegex(table, r"# Wrong elements +: 0 OK\n# Avg bus bandwidth : [0-9.]+ GB/s\n$")
 
 
@@ -95,6 +110,9 @@ class Flags(unittest.TestCase):
                                "-w many": "--warmup_iters",
                                "-t 1025": "1 to 1024",
                                "-d complex": "bfloat16, or all",
+                               "--collective broadcast,": "send_receive, or all",
+                               "--one-core now": "before or after",
+                               "--device cuda --collective all": "--collective is only for --device cpu",
                                "-o xor": "avg, or all",
                                "--memory gpu": "allocate or private",
                                "--distribute ring": "single, mirror or multi",

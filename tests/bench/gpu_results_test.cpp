@@ -17,7 +17,8 @@ using bench::Verdict;
 constexpr std::size_t kMiB = std::size_t{1} << 20U;
 
 bench::GpuRow row_with_ratio(std::size_t bytes, double ratio) {
-  return {.own = {.bytes = bytes, .timing = {.microseconds = 100}}, .plain = bench::CallTime{.stream_us = 100 * ratio}};
+  return {.own = {.call = {.bytes = bytes}, .timing = {.microseconds = 100}},
+          .plain = bench::CallTime{.stream_us = 100 * ratio}};
 }
 
 /// Whether a float that is `steps` representable values above 100 passes for 100.
@@ -51,8 +52,9 @@ TEST_CASE("the all-reduce is judged by its worst row from 32 MiB up, and only am
 
 TEST_CASE("the host's time is judged at the smallest size that is not empty, against non-blocking NCCL") {
   const auto row = [](std::size_t bytes, double own_us) {
-    return bench::GpuRow{
-        .own = {.bytes = bytes}, .group = {.enqueue_us = own_us}, .non_blocking = bench::CallTime{.enqueue_us = 20}};
+    return bench::GpuRow{.own = {.call = {.bytes = bytes}},
+                         .group = {.enqueue_us = own_us},
+                         .non_blocking = bench::CallTime{.enqueue_us = 20}};
   };
   bench::GpuResults results{.setup = {.ranks = 2}, .rows = {row(0, 90)}};
   CHECK(judge_host_cost(results).verdict == Verdict::not_judged);

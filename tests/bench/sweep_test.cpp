@@ -3,12 +3,14 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/strategy/mirrored.hpp>
 #include <memory>
 #include <sstream>
 #include <string>
 #include <vector>
 
+#include "all_reduce_bench/replica_contestant.hpp"
 #include "common/report.hpp"
 
 namespace {
@@ -48,7 +50,37 @@ std::vector<bench::Measurement> measure_beside_faulty_replicas(const bench::Swee
   return strategy.run(run).front();
 }
 
+/// Returns from every call at once, with its buffers as they were.
+struct IdleContestant final : bench::ReplicaContestant<bench::CpuReplica> {
+  using ReplicaContestant::ReplicaContestant;
+  using Bytes = bench::Bytes;
+
+  void all_reduce(Bytes /*buffer*/) override {}
+  void all_gather(Bytes /*buffer*/) override {}
+  void broadcast(Bytes /*buffer*/) override {}
+  Bytes reduce_scatter(Bytes /*buffer*/, Bytes spare) override { return spare; }
+  void all_to_all(Bytes /*source*/, Bytes /*result*/) override {}
+  void send(Bytes /*source*/, int /*to*/) override {}
+  void receive(Bytes /*result*/, int /*from*/) override {}
+};
+
 }  // namespace
+
+TEST_CASE("a collective that moves nothing is found out, element for element") {
+  lockstep::Mirrored<lockstep::Cpu> strategy{{.replicas = 2, .log = [](auto...) {}}};
+  const auto run = [](bench::CpuReplica replica) {
+    IdleContestant idle{replica, {}};
+    std::vector<std::byte> memory(800);
+    std::vector<std::uint64_t> wrong;
+    for (const bench::Collective& collective : bench::kCollectives) {
+      // A product is never zero, nor one of its factors.
+      const auto call = bench::Call::of(collective, {bench::kFloat, {"prod", lockstep::product}}, 2, 400);
+      wrong.push_back(bench::check_results(idle, call, memory, 1).value_or(0));
+    }
+    return wrong;
+  };
+  CHECK(strategy.run(run).front() == std::vector<std::uint64_t>{200, 100, 100, 100, 200, 200});
+}
 
 TEST_CASE("one wrong bit on other replicas is counted for every type and operation, and fails the run") {
   bench::Sweep sweep{.sizes = {9000}, .repetitions = {.calls = 1, .batches = 1, .warmup_calls = 0}, .checks = 2};

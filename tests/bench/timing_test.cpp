@@ -31,7 +31,8 @@ struct Recorder final : bench::Contestant {
 
 void time_floats(Recorder& recorder, std::size_t count, const bench::Repetitions& repetitions) {
   std::vector<float> values(count);
-  static_cast<void>(time_all_reduce(recorder, std::as_writable_bytes(std::span{values}), bench::kFloat, repetitions));
+  const bench::Bytes memory = std::as_writable_bytes(std::span{values});
+  static_cast<void>(time_call(recorder, {.bytes = memory.size()}, memory, repetitions));
 }
 
 }  // namespace

@@ -38,25 +38,25 @@ Judgement judge_all_reduce(const GpuResults& results) {
   }
   const GpuRow* worst = nullptr;
   for (const GpuRow& row : results.rows) {
-    if (row.own.bytes >= kLeastBytes && (worst == nullptr || row.ratio() < worst->ratio())) worst = &row;
+    if (row.own.call.bytes >= kLeastBytes && (worst == nullptr || row.ratio() < worst->ratio())) worst = &row;
   }
   if (worst == nullptr) return not_judged(kAllReduceAim, kTooSmall);
 
   const double ratio = worst->ratio().value();
-  const Reduction& reduction = worst->own.reduction;
+  const Reduction& reduction = worst->own.call.reduction;
   return {kAllReduceAim, ratio >= kLeastRatio ? Verdict::met : Verdict::missed,
           text("the worst ratio is ", with_decimals(ratio, 3), ", for ", reduction.datatype.name, " ",
-               reduction.operation.name, " at ", worst->own.bytes, " B")};
+               reduction.operation.name, " at ", worst->own.call.bytes, " B")};
 }
 
 Judgement judge_host_cost(const GpuResults& results) {
   const GpuRow& row = results.smallest_row();
   if (results.setup.ranks == 1) return not_judged(kHostAim, "one replica has nothing to exchange");
   if (!row.non_blocking || results.setup.uses_peer_kernel) return not_judged(kHostAim, "lockstep does not use NCCL");
-  if (row.own.bytes == 0) return not_judged(kHostAim, "all calls are empty");
+  if (row.own.call.bytes == 0) return not_judged(kHostAim, "all calls are empty");
   const double share = row.group.enqueue_us / row.non_blocking->enqueue_us;
   return {kHostAim, share <= kMostHostShare ? Verdict::met : Verdict::missed,
-          text("it takes ", with_decimals(share, 3), " times as long at ", row.own.bytes, " B")};
+          text("it takes ", with_decimals(share, 3), " times as long at ", row.own.call.bytes, " B")};
 }
 
 Judgement judge_kernels(const GpuResults& results) {

@@ -50,7 +50,7 @@ std::array<Judgement, 3> judgements(const GpuResults& results) {
 std::string cell(std::optional<double> value) { return value ? with_decimals(*value, 3) : "N/A"; }
 
 void print_fixed_cost(std::ostream& out, const GpuRow& row) {
-  out << "# Fixed cost a call : at " << row.own.bytes << " B, " << cell(time_over_plain(row))
+  out << "# Fixed cost a call : at " << row.own.call.bytes << " B, " << cell(time_over_plain(row))
       << " us more than plain NCCL\n# Host time a call  : " << cell(row.enqueue_us) << " us, and "
       << cell(row.group.enqueue_us)
       << " us as an agreed group; plain NCCL: " << cell(plain_time(row, &CallTime::enqueue_us)) << " us, and "
@@ -116,7 +116,7 @@ Members members_of(const GpuRow& row) {
 
 Members fixed_cost_members(const GpuRow& row) {
   return Members{}
-      .value("size", row.own.bytes)
+      .value("size", row.own.call.bytes)
       .value("over_nccl_us", time_over_plain(row))
       .value("enqueue_us", row.enqueue_us)
       .value("group_enqueue_us", row.group.enqueue_us)

@@ -73,7 +73,7 @@ struct GpuResults {
 
   /// The row that shows the fixed cost. An empty call launches nothing, so it is the last choice.
   [[nodiscard]] const GpuRow& smallest_row() const {
-    const auto order = [](const GpuRow& row) { return std::pair{row.own.bytes == 0, row.own.bytes}; };
+    const auto order = [](const GpuRow& row) { return std::pair{row.own.call.bytes == 0, row.own.call.bytes}; };
     return *std::ranges::min_element(rows, {}, order);
   }
 

@@ -56,9 +56,7 @@ class Rig {
     }
     const std::vector<CallTime> times = stopwatch_.time_together(works);
 
-    GpuRow row{.own = {.reduction = reduction,
-                       .ranks = replica_->size(),
-                       .bytes = bytes,
+    GpuRow row{.own = {.call = {.reduction = reduction, .ranks = replica_->size(), .bytes = bytes},
                        .timing = {.microseconds = times.front().stream_us}},
                .enqueue_us = times.front().enqueue_us,
                .group = times[1]};
@@ -69,7 +67,7 @@ class Rig {
       row.non_blocking = times[3];
     }
     on_chief_alone([&] { row.copy_us = time_copy(stopwatch_, buffer, spare_.data()); });
-    row.own.wrong = check_results(contestant, reduction, std::span{on_host_}.first(bytes), checks_);
+    row.own.wrong = check_results(contestant, row.own.call, on_host_, checks_);
     return row;
   }
 
@@ -106,10 +104,10 @@ int run_gpu_replica(GpuReplica& replica, const Flags& flags) {
 
   const bool prints_table = replica.is_chief() && !flags.json;
   if (prints_table) print_gpu_header(std::cout, results.setup);
-  flags.sweep.for_each_row([&](const Reduction& reduction, std::size_t bytes) {
-    results.rows.push_back(rig.measure_row(reduction, bytes));
+  for (const Call& call : flags.sweep.calls(replica.size())) {
+    results.rows.push_back(rig.measure_row(call.reduction, call.bytes));
     if (prints_table) print_gpu_row(std::cout, results.rows.back());
-  });
+  }
   results.kernels = rig.measure_kernels();
   if (prints_table) print_gpu_footer(std::cout, results);
   if (replica.is_chief() && flags.json) print_gpu_json(std::cout, results);
