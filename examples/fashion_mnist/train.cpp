@@ -37,14 +37,12 @@ Score evaluate(Replica& replica, Model& model, Batches& test_set) {
 }  // namespace
 
 Result train(Replica& replica, const Dataset& dataset, const Options& options) {
-  // All replicas start from the chief's weights. They apply the same updates, so they stay equal.
   Model model{initial_weights(options.seed)};
   Sgd optimiser{kWeightCount};
 
   // The peers are all replicas. Under --local-steps they are those of this host, and hosts meet only now and then.
   common::Island island{replica, options.local_steps, options.wire};
   Replica& peers = island.begin(name_weights(model.weights()));
-  const lockstep::State state{replica, island.added_to(name_tensors(model.weights(), optimiser.velocity()))};
 
   // Any contiguous range would do, but memory that peers can reach is summed without a copy.
   auto gradients = lockstep::allocate<float>(peers, kWeightCount);
@@ -63,8 +61,10 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
                                            .balance = options.balance});
   Batches test_set = distribute_split(replica, Split::test, dataset, options, {.global_batch = 4096});
 
-  // Goes on from the last commit of an elastic job, or else from the newest checkpoint.
-  lockstep::Recovery recovery{state, recovery_options(options)};
+  // Goes on from the last commit of an elastic job, or else from the newest checkpoint, or else from the chief's
+  // weights. All replicas apply the same updates, so they stay equal.
+  lockstep::Recovery recovery{replica, island.added_to(name_tensors(model.weights(), optimiser.velocity())),
+                              recovery_options(options)};
   const lockstep::DataPosition start = recovery.start().position;
   training_set.restore(start);
 

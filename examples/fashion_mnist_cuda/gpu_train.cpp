@@ -57,9 +57,6 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   const Array<float> velocity{kWeightCount, stream};
   warm_up(replica, model, options, stream);
 
-  // All replicas start from the chief's weights. They apply the same updates, so they stay equal.
-  const lockstep::State state{replica, name_tensors(model.weights(), velocity.span()), stream};
-
   // With --reproducible, each batch is cut into the same shards for any number of replicas.
   const auto shards = options.reproducible ? std::optional{lockstep::LogicalShards{options.shards}} : std::nullopt;
   Gradients gradients{replica, options, shards, stream};
@@ -73,8 +70,10 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   training_set.prefetch_to_device(replica, stream);
   test_set.prefetch_to_device(replica, stream);
 
-  // Goes on from the last commit of an elastic job, or else from the newest checkpoint.
-  lockstep::Recovery recovery{state, recovery_options(options)};
+  // Goes on from the last commit of an elastic job, or else from the newest checkpoint, or else from the chief's
+  // weights. All replicas apply the same updates, so they stay equal.
+  lockstep::Recovery recovery{replica, name_tensors(model.weights(), velocity.span()), recovery_options(options),
+                              stream};
   const lockstep::DataPosition start = recovery.start().position;
   training_set.restore(start);
 

@@ -75,7 +75,7 @@ Result train(lockstep::AnyReplica<lockstep::Cpu>& replica, const Images& trainin
   const auto loader = torch::data::make_data_loader(training, sampler, {});
   torch::optim::SGD optimiser{network->parameters(), torch::optim::SGDOptions{0.05}.momentum(0.9)};
 
-  lockstep::Recovery recovery{{replica, parallel.tensors(optimiser)}, recovery_options(options)};
+  lockstep::Recovery recovery{replica, parallel.tensors(optimiser), recovery_options(options)};
   Result result{.first_step = recovery.start().step, .steps = recovery.start().step};
   sampler.start_at(result.steps / sampler.steps_per_epoch(), result.steps % sampler.steps_per_epoch());
 

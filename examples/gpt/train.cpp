@@ -102,8 +102,8 @@ struct Trainer {
 
 /// Trains up to the last step or a pre-emption, and saves there.
 template <class Weights>
-void take_steps(Trainer<Weights>& trainer, Batches& training, const lockstep::State& state,
-                lockstep::Recovery& recovery, Progress& progress, Result& result) {
+void take_steps(Trainer<Weights>& trainer, Batches& training, lockstep::Recovery& recovery, Progress& progress,
+                Result& result) {
   for (const auto& batch : training.repeat()) {
     progress.add(trainer.step(batch), batch.global_size);
     const std::size_t step = ++result.steps;
@@ -111,7 +111,7 @@ void take_steps(Trainer<Weights>& trainer, Batches& training, const lockstep::St
     const bool is_last = step == trainer.options.steps || result.was_preempted;
     if (is_last || step % trainer.options.log_every == 0) {
       if (is_last) trainer.island.finish();
-      if (is_last || !trainer.island.takes_local_steps()) state.check_drift();  // it waits for all hosts
+      if (is_last || !trainer.island.takes_local_steps()) recovery.state().check_drift();  // it waits for all hosts
       progress.report(step);
     }
     if (is_last) return recovery.save(step, training.position());
@@ -135,9 +135,9 @@ Result train_with(Replica& replica, const Windows& windows, const Options& optio
 
   const Export model_export{replica, options};
   Trainer<Weights> trainer{replica, options};
-  const lockstep::State state{replica, trainer.all_tensors()};
 
-  lockstep::Recovery recovery{state,
+  lockstep::Recovery recovery{replica,
+                              trainer.all_tensors(),
                               {.folder = options.checkpoint,
                                .save_every = options.checkpoint_every,
                                .checkpoints = {.background = options.zero < 2,  // the chief needs a copy of all
@@ -154,7 +154,7 @@ Result train_with(Replica& replica, const Windows& windows, const Options& optio
   Result result{.first_step = first_step, .steps = first_step};
   Progress progress{replica, trainer.peers, options};
   if (first_step < options.steps) {
-    take_steps(trainer, training, state, recovery, progress, result);
+    take_steps(trainer, training, recovery, progress, result);
   } else if (recovery.has_resumed()) {
     recovery.save(recovery.start().step, recovery.start().position);  // the last step may only have been committed
   }

@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <csignal>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <lockstep/train/checkpoints.hpp>
-#include <lockstep/train/commits.hpp>
+#include <lockstep/train/recovery.hpp>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -73,6 +74,29 @@ TEST_CASE("restore sends each replica its own slice and bytes, and a replicated 
   CHECK(Job{Layout::tcp(4), body}.finish() == std::vector<std::string>{"0", "35", "135", "35"});
 }
 
+TEST_CASE("replicas with different first weights get one copy from Recovery, at a first start and at a restart") {
+  for (const bool in_parts : {false, true}) {
+    CAPTURE(in_parts);
+    const Scratch scratch;
+    const Body body = [&](CpuReplica& replica) {
+      std::vector<float> frozen = counting_floats(5);
+      std::vector<float> trained = counting_floats(static_cast<std::size_t>(replica.rank()));
+      std::optional<Recovery> recovery;
+      const double bytes = bytes_received_in(replica, [&] {
+        recovery.emplace(replica, TensorList{}.replicated("frozen", frozen).replicated("trained", trained),
+                         RecoveryOptions{.folder = scratch.folder(), .checkpoints = {.in_parts = in_parts}});
+      });
+      expect(frozen == counting_floats(5) && trained == counting_floats(recovery->has_resumed() ? 7 : 0));
+      std::ranges::copy(counting_floats(7), trained.begin());
+      recovery->save(1);
+      const auto percent = static_cast<int>(100 * replica.all_reduce(bytes) / (kTrafficFloats * sizeof(float)));
+      return detail::text(recovery->start().step, ": ", percent / 10 * 10, "%");
+    };
+    check_all(Job{Layout::tcp(3), body}.finish(), 3, "0: 200%");  // two replicas lack it
+    check_all(Job{Layout::tcp(3), body}.finish(), 3, "1: 200%");
+  }
+}
+
 TEST_CASE("a replica that gets nothing of a long transfer keeps making calls, and so sees progress") {
   const Scratch scratch;
   const Body body = [&](CpuReplica& replica) {
@@ -105,21 +129,19 @@ TEST_CASE("after a loss the survivors are sent nothing of an unsharded commit, a
   const auto work = [&](std::size_t seat, bool dies) {
     const Body body = [&](CpuReplica& replica) {
       std::vector<float> frozen = counting_floats(0);
-      std::vector<float> trained(kTrafficFloats);
-      std::optional<Commits> commits;
-      std::optional<Restored> resumed;
+      std::vector<float> trained = counting_floats(seat);  // each process has other first weights
+      std::optional<Recovery> recovery;
       const std::string percent = percent_received(replica, [&] {
-        commits.emplace(State{replica, TensorList{}.replicated("frozen", frozen).replicated("trained", trained)});
-        resumed = commits->resume();
+        recovery.emplace(replica, TensorList{}.replicated("frozen", frozen).replicated("trained", trained));
       });
-      if (resumed) {
+      if (recovery->has_resumed()) {
         expect(frozen == counting_floats(0) && trained == counting_floats(7));
         Process::say(detail::text(percent, "% among ", replica.size()));
         if (replica.size() == 3) return "done";
       }
       std::ranges::copy(counting_floats(7), trained.begin());
-      for (;;) {
-        commits->commit(1);
+      for (std::uint64_t step = recovery->start().step + 10;; step += 10) {
+        expect(!recovery->stops_after(step));
         replica.barrier();
         if (dies) static_cast<void>(::raise(SIGKILL));
       }

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <lockstep/base/config.hpp>
+#include <lockstep/core/concepts.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/data_options.hpp>
 #include <lockstep/train/checkpoints.hpp>
@@ -10,9 +12,11 @@
 #include <lockstep/train/preemption.hpp>
 #include <lockstep/train/state.hpp>
 #include <lockstep/train/state/place.hpp>
+#include <lockstep/train/tensor_list.hpp>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 namespace lockstep {
 
@@ -34,7 +38,7 @@ struct RecoveryOptions {
 /// Keeps a trainer's progress under every strategy. It does what `Checkpoints`, `Commits` and `Preemption` do, in the
 /// right order:
 ///
-///     lockstep::Recovery recovery{state, {.folder = "runs/a"}};
+///     lockstep::Recovery recovery{replica, tensors, {.folder = "runs/a"}};
 ///     data.restore(recovery.start().position);
 ///     for (const auto& batch : data.repeat(epochs)) {
 ///       train_on(batch);
@@ -47,9 +51,21 @@ struct RecoveryOptions {
 /// those classes do. It can be moved but not copied.
 class Recovery {
  public:
-  /// Sets the state from the job's last commit, or else from the newest checkpoint, if there is either. A
-  /// commit that is lost gives a warning. @throws Error if there is then no checkpoint.
+  /// Makes a `State` of `tensors`, and sets it from the job's last commit, or else from the newest checkpoint. With
+  /// neither, all replicas get the chief's replicated tensors. A replica is sent what it lacks once, whatever values it
+  /// began with. A commit that is lost gives a warning.
+  /// @throws Error if there is then no checkpoint; what making a `State` throws. The replicas' tensors may then differ.
+  template <Replica R>
+  Recovery(R& replica, TensorList tensors, const RecoveryOptions& options = {}, StreamOf<R> stream = {})
+      : Recovery{State{State::Unsent{}, replica, std::move(tensors), stream}, options} {
+    if (!has_resumed()) state_.send_chiefs_tensors();
+  }
+
+  /// The same for a trainer that needs the chief's first weights even when it resumes, and so has made the `State`.
   LOCKSTEP_DECL explicit Recovery(const State& state, const RecoveryOptions& options = {});
+
+  /// For `load_tensors`, `save_tensors` and `check_drift`.
+  [[nodiscard]] const State& state() const noexcept { return state_; }
 
   /// Where training goes on: step 0 and the start of the data, unless it has resumed.
   [[nodiscard]] Restored start() const noexcept { return start_.value_or(Restored{}); }
@@ -69,7 +85,7 @@ class Recovery {
   LOCKSTEP_DECL void start_saving(Count step, const DataPosition& position);
   [[nodiscard]] LOCKSTEP_DECL bool is_asked_to_stop();
 
-  std::shared_ptr<const detail::StateCore> state_;
+  State state_;
   Commits commits_;
   std::optional<Checkpoints> checkpoints_;
   std::optional<Restored> start_;

@@ -38,12 +38,13 @@ class State {
  public:
   /// Collective: checks that all replicas list the same tensors, and sends the chief's replicated ones to those that
   /// have others. On a GPU, `stream` is the one that the tensors are computed on: this and all later uses of
-  /// the state wait for it.
+  /// the state wait for it. To resume without that transfer, give the list to `Recovery` instead.
   /// @throws ConfigError, on all replicas, that lists the differences, or names a tensor whose slices do not add up.
   template <Replica R>
   State(R& replica, TensorList tensors, StreamOf<R> stream = {})
-      : core_{make_core(detail::ErasedReplica::of<std::uint64_t>(replica), detail::device_memory_of(replica, stream),
-                        std::move(tensors.listing()))} {}
+      : State{Unsent{}, replica, std::move(tensors), stream} {
+    send_chiefs_tensors();
+  }
 
   /// Collective: compares the bits of the replicated tensors, and of slices that several replicas hold, by their
   /// CRC-32C. It reads them all once. Saving and committing do this too.
@@ -60,6 +61,16 @@ class State {
   friend class detail::PsModel;
   friend void save_tensors(const State& state, const FileName& path, const SaveOptions& options);
   friend std::vector<std::string> load_tensors(const State& state, const FileName& path, const LoadOptions& options);
+
+  struct Unsent {};
+
+  /// Leaves each replica its own values. Before they are used, set them all or call `send_chiefs_tensors`.
+  template <Replica R>
+  State(Unsent /*tag*/, R& replica, TensorList tensors, StreamOf<R> stream)
+      : core_{make_core(detail::ErasedReplica::of<std::uint64_t>(replica), detail::device_memory_of(replica, stream),
+                        std::move(tensors.listing()))} {}
+
+  LOCKSTEP_DECL void send_chiefs_tensors() const;
 
   [[nodiscard]] LOCKSTEP_DECL static std::shared_ptr<const detail::StateCore> make_core(
       const detail::ErasedReplica& replica, std::shared_ptr<const detail::DeviceMemory> device,

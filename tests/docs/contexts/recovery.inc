@@ -3,7 +3,7 @@ void loop(Data& data, std::vector<float>& weights, std::vector<float>& velocity,
   // block: checkpoints
 }
 
-int recover(const lockstep::State& state, Data& data) {
+int recover(Model& model, Data& data) {
   // block: in-one-object
   return 0;
 }

@@ -17,8 +17,8 @@
 
 namespace lockstep {
 
-Recovery::Recovery(const State& state, const RecoveryOptions& options) : state_{state.core_}, commits_{state} {
-  const detail::ErasedReplica& replica = state_->replica;
+Recovery::Recovery(const State& state, const RecoveryOptions& options) : state_{state}, commits_{state} {
+  const detail::ErasedReplica& replica = state_.core_->replica;
   const std::array settings{Setting{"has a folder", !options.folder.empty()},
                             Setting{"save_every", static_cast<std::int64_t>(options.save_every)},
                             Setting{"commit_every", static_cast<std::int64_t>(options.commit_every)}};
@@ -29,9 +29,9 @@ Recovery::Recovery(const State& state, const RecoveryOptions& options) : state_{
 
   if (!options.folder.empty()) {
     checkpoints_.emplace(state, options.folder, options.checkpoints);
-    if (detail::ElasticState* const elastic = state_->elastic(); elastic != nullptr && replica.local_rank() == 0)
+    if (detail::ElasticState* const elastic = state_.core_->elastic(); elastic != nullptr && replica.local_rank() == 0)
       elastic->save_last_commit =
-          detail::CommitSaver{*state_, options.folder, detail::stored_settings(options.checkpoints.settings)};
+          detail::CommitSaver{*state_.core_, options.folder, detail::stored_settings(options.checkpoints.settings)};
   }
   std::string loss;
   start_ = commits_.try_resume(loss);
@@ -57,7 +57,7 @@ bool Recovery::stops_after(Count step, const DataPosition& position) {
   if (is_due(save_every_)) start_saving(step, position);
   owes_commit_ = owes_commit_ || is_due(commit_every_);
   // A commit waits for all replicas, so between local steps there is one a round at most.
-  const detail::LocalStepsLink* const link = detail::local_steps_under_way(state_->replica.context());
+  const detail::LocalStepsLink* const link = detail::local_steps_under_way(state_.core_->replica.context());
   const bool is_new_round = link == nullptr || std::exchange(rounds_, link->rounds()) != link->rounds();
   if (is_new_round && std::exchange(owes_commit_, false)) commits_.commit(step, position);
   return false;
@@ -76,12 +76,13 @@ void Recovery::start_saving(Count step, const DataPosition& position) {
 }
 
 bool Recovery::is_asked_to_stop() {
-  const detail::ErasedReplica& replica = state_->replica;
+  const detail::ErasedReplica& replica = state_.core_->replica;
   if (!preemption_) {
     preemption_ = std::make_shared<const Preemption>();
     // A signal must be remembered from one group to the next, and a second must not cut the workers' goodbye short.
     if (replica.context() != nullptr) replica.context()->preemption = preemption_;
-    if (state_->elastic() != nullptr && replica.local_rank() == 0) state_->elastic()->preemption = preemption_;
+    if (state_.core_->elastic() != nullptr && replica.local_rank() == 0)
+      state_.core_->elastic()->preemption = preemption_;
   }
   if (const detail::LocalStepsLink* const link = detail::local_steps_under_way(replica.context()))
     return link->is_asked_to_stop();

@@ -27,6 +27,17 @@ std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedRe
     for (const auto& [weights, count] : tensor.weights.named)
       tensor.order.push_back({.name = weights, .count = count, .is_listed = true});
   }
+  auto shared = std::make_shared<const detail::StateCore>(std::move(core));
+  if (Context* const context = replica.context()) {
+    std::erase_if(context->listings, [](const auto& each) { return each.expired(); });
+    context->listings.emplace_back(std::shared_ptr<const detail::Listing>{shared, &shared->listing});
+  }
+  return shared;
+}
+
+void State::send_chiefs_tensors() const {
+  const detail::StateCore& core = *core_;
+  const detail::ErasedReplica& replica = core.replica;
   const detail::StateDigests digests{core, {}, detail::Purpose::make_state};
   detail::WindowedTransfer transfer{core, detail::Purpose::make_state};
   for (const auto& entry : core.listing.tensors) {
@@ -44,12 +55,6 @@ std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedRe
   }
   core.memory.synchronize();
   detail::restart_local_steps(replica.context());
-  auto shared = std::make_shared<const detail::StateCore>(std::move(core));
-  if (Context* const context = replica.context()) {
-    std::erase_if(context->listings, [](const auto& each) { return each.expired(); });
-    context->listings.emplace_back(std::shared_ptr<const detail::Listing>{shared, &shared->listing});
-  }
-  return shared;
 }
 
 void State::check_drift() const {

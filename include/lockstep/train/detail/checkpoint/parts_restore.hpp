@@ -55,14 +55,24 @@ class PartReaders {
   [[nodiscard]] bool empty() const noexcept { return ranks_.empty(); }
   [[nodiscard]] bool contains(std::size_t rank) const { return std::ranges::count(ranks_, rank) != 0; }
 
-  /// Collective: sets all the state's tensors. Each reader has the checkpoint as `saved`, and `sources` for them all.
+  /// Collective: sets the state's tensors, but for those that every replica has already. Each reader has the checkpoint
+  /// as `saved`, and `sources` for them all.
   void scatter(const StateCore& state, const TensorSet* saved, const TensorSources& sources) const {
     const ErasedReplica& replica = state.replica;
+    std::vector<std::string> names;
+    names.reserve(state.listing.tensors.size());
+    for (const auto& entry : state.listing.tensors) names.push_back(entry.first);
+    state.memory.synchronize();
+    const std::vector<Ranks> lacking = find_lacking(state, names, sources, ranks_.front(), Purpose::restore);
+    const auto is_lacked = [&](const std::string& name) {
+      return !lacking[static_cast<std::size_t>(std::ranges::lower_bound(names, name) - names.begin())].empty();
+    };
+
     std::vector<std::string> own;
     if (saved != nullptr) {
       for (const TensorFile* const file : files_of(replica.rank(), *saved)) {
         for (const NamedTensor* const entry : in_file_order(file->header())) {
-          if (sources.contains(entry->first)) own.push_back(entry->first);
+          if (sources.contains(entry->first) && is_lacked(entry->first)) own.push_back(entry->first);
         }
       }
     }
@@ -71,7 +81,6 @@ class PartReaders {
     assigned.reserve(ranks_.size());
     for (const std::size_t rank : ranks_) assigned.push_back({rank, all[rank]});
 
-    state.memory.synchronize();
     std::exception_ptr error;
     ParallelTransfer::scatter(
         state, assigned, [&](const std::string& name, std::size_t offset, std::span<std::byte> into) {
@@ -81,10 +90,6 @@ class PartReaders {
           });
         });
     replica.agree(error, Purpose::restore);
-
-    std::vector<std::string> names;
-    names.reserve(state.listing.tensors.size());
-    for (const auto& entry : state.listing.tensors) names.push_back(entry.first);
     share_unconfirmed(state, names, sources, ranks_.front(), Purpose::restore);
   }
 
