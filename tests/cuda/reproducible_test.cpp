@@ -1,9 +1,11 @@
 // Reproducible sums in GPU memory.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/data/distribute.hpp>
+#include <lockstep/train/clipping.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
 #include <vector>
 
@@ -15,10 +17,11 @@ namespace lockstep::test {
 namespace {
 
 template <class T>
-void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t count) {
+void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t count, bool overlaps = false) {
   const auto stream = detail::make_priority_stream();
   ReproducibleSum<T, Cuda> on_gpu{replica, count, {shards}, stream.get()};
   ReproducibleSum<T> on_host{replica, count, {shards}};
+  if (overlaps) on_gpu.overlap(2048);
   const auto inputs = upload(replica, [&] {
     std::vector<T> all;
     for (std::size_t index = 0; index < 2 * shards; ++index) {
@@ -34,7 +37,13 @@ void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t cou
       std::vector<T> found(count, 1);
       if (step == 1) replica.device().copy(term, found, stream.get());
       must(step == 0 || same_bits<T>(found, std::vector<T>(count)));
-      replica.device().copy(device_span(inputs).subspan(((step * shards) + shard) * count, count), term, stream.get());
+      for (std::size_t first = count; first != 0;) {
+        const std::size_t length = std::min<std::size_t>(first, 700);
+        first -= length;
+        replica.device().copy(device_span(inputs).subspan((((step * shards) + shard) * count) + first, length),
+                              term.subspan(first, length), stream.get());
+        if (overlaps) on_gpu.ready(first);
+      }
       std::ranges::copy(term_of<T>(step, shard, count), on_host.term(shard).begin());
     }
     std::vector<T> total(count);
@@ -44,6 +53,17 @@ void check_gpu_tree_sum(GpuReplica& replica, std::size_t shards, std::size_t cou
   }
 }
 
+void check_gpu_clipping(GpuReplica& replica) {
+  auto total = make_reproducible_sum<float>(replica, 2, {1});
+  const std::vector<float> term{6, 8};
+  if (replica.is_chief()) replica.device().copy(term, total.term(0), {});
+  const DeviceSpan<float> summed = total.all_reduce();
+  auto norm = upload(replica, std::vector{0.0});
+  must(global_norm(replica, total) == 10);
+  clip_by_global_norm(replica, total, 5, device_span(norm));
+  must(download(replica, summed) == std::vector<float>{3, 4} && download(replica, device_span(norm)).at(0) == 10);
+}
+
 }  // namespace
 
 TEST_CASE("a reproducible sum on GPUs has the CPU's bits, by NCCL and by the peer kernel") {
@@ -51,6 +71,8 @@ TEST_CASE("a reproducible sum on GPUs has the CPU's bits, by NCCL and by the pee
     for (const std::size_t shards : {1U, 2U, 8U}) check_gpu_tree_sum<float>(replica, shards, 203);
     check_gpu_tree_sum<double>(replica, 13, 21);
     check_gpu_tree_sum<float>(replica, 3, 0);
+    for (const std::size_t shards : {2U, 7U}) check_gpu_tree_sum<float>(replica, shards, 1701, true);
+    check_gpu_clipping(replica);
     return "ok";
   };
   check_ok(GpuLayout::single(), 1, body);

@@ -2,10 +2,16 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
+#include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/cpu/detail/private_memory.hpp>
+#include <lockstep/train/clipping.hpp>
 #include <lockstep/train/detail/reproducible/tree.hpp>
+#include <lockstep/train/group.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
 #include <memory>
 #include <string>
@@ -19,12 +25,17 @@ namespace lockstep::test {
 namespace {
 
 /// Only the chief works out what to expect, and tells the others. If it `moves` the shards, that is at every other
-/// step.
+/// step. With `bucket_bytes` it overlaps, and each replica says at other points that its terms are ready.
 template <class T, class R>
-void check_tree_sum(R& replica, std::size_t shards, std::size_t count, std::size_t steps = 2, bool moves = false) {
+void check_tree_sum(R& replica, std::size_t shards, std::size_t count, std::size_t steps = 2, bool moves = false,
+                    std::size_t bucket_bytes = 0) {
   ReproducibleSum<T> total{replica, count, {shards}};
+  if (bucket_bytes != 0) total.overlap(bucket_bytes);
+  const std::size_t layer = bucket_bytes == 0 ? count : 1 + (count / (2 + static_cast<std::size_t>(replica.rank())));
   Shard own = replica.shard_of(shards);
   for (std::size_t step = 0; step < steps; ++step) {
+    std::vector<T> expected = replica.is_chief() ? tree_sum<T>(step, 0, shards, count) : std::vector<T>(count);
+    replica.broadcast(expected);
     if (moves) {
       std::vector<std::size_t> bounds{0, shards};
       while (std::ssize(bounds) <= replica.size()) {
@@ -38,10 +49,14 @@ void check_tree_sum(R& replica, std::size_t shards, std::size_t count, std::size
     for (std::size_t shard = own.offset; shard < own.offset + own.count; ++shard) {
       const std::span<T> term = total.term(shard);
       expect(same_bits<T>(term, std::vector<T>(count)));
-      std::ranges::copy(term_of<T>(step, shard, count), term.begin());
+      const std::vector<T> values = term_of<T>(step, shard, count);
+      for (std::size_t first = count; first != 0;) {
+        const std::size_t length = std::min(layer, first);
+        first -= length;
+        std::copy_n(&values[first], length, &term[first]);
+        if (bucket_bytes != 0 && (first != 0 || step % 2 == 0)) total.ready(first);
+      }
     }
-    std::vector<T> expected = replica.is_chief() ? tree_sum<T>(step, 0, shards, count) : std::vector<T>(count);
-    replica.broadcast(expected);
     if (same_bits<T>(total.all_reduce(), expected)) continue;
     throw std::runtime_error{detail::text("wrong bits for ", shards, " shards of ", count, " in step ", step)};
   }
@@ -64,10 +79,12 @@ class PlainReplica : public ForwardingReplica<PlainReplica> {
   }
   void execute(Request request) {
     if (!keeps_scripts) request.script = nullptr;
+    if (request.kind == Collective::all_reduce) events += detail::text(request.count, " ");
     inner().execute(request);
   }
 
   bool keeps_scripts = false;
+  std::string events;  ///< Without a context, calls run as they are started.
 };
 
 /// Five replicas, of which ranks 0, 1 and 3 share a host.
@@ -110,6 +127,97 @@ TEST_CASE("a reproducible sum has them whichever replica is assigned which shard
       check_tree_sum<float>(plain, 5, 601, 8, true);
     });
   }
+}
+
+TEST_CASE("a reproducible sum has them when it overlaps with the backward pass") {
+  for (const Layout& layout :
+       {Layout{"single", {{1}}}, Layout::threads(3), Layout::processes(4), Layout::tcp(2), kScattered}) {
+    check_passes(layout, [](CpuReplica& replica) {
+      for (const std::size_t shards : {1U, 3U, 8U, 12U}) check_tree_sum<float>(replica, shards, 2701, 2, false, 4096);
+      check_tree_sum<double>(replica, 13, 1024, 6, true, 1);
+      check_tree_sum<float>(replica, 8, 0, 2, false, 1);
+      PlainReplica plain{replica};
+      check_tree_sum<float>(plain, 7, 1500, 2, false, 2048);
+    });
+  }
+  check_passes(kScattered, [](CpuReplica& replica) { check_tree_sum<float>(replica, 29, 2701, 2, false, 2048); },
+               {.segment_bytes = 64});
+}
+
+TEST_CASE("a reproducible sum's buckets go as the last shard fills them, and on the background thread") {
+  check_passes(Layout::tcp(2), [](CpuReplica& inner) {
+    PlainReplica replica{inner};
+    replica.keeps_scripts = true;
+    ReproducibleSum<float> noted{replica, 5000, {4}};
+    noted.overlap(8192);
+    for (const int shard : {2 * replica.rank(), (2 * replica.rank()) + 1}) {
+      static_cast<void>(noted.term(shard));
+      for (const int first : {4700, 2560, 100}) {
+        replica.events += "B ";
+        noted.ready(first);
+      }
+    }
+    replica.events += "end ";
+    static_cast<void>(noted.all_reduce());
+    expect(replica.events == "B B B B B 392 2048 B 2048 end 512 ");
+
+    // Replica 1 gets its sum and sends word, while replica 0 is still before its all_reduce().
+    auto side = inner.split(0);
+    ReproducibleSum<float> total{inner, 5000, {2}};
+    total.overlap(8192);
+    std::ranges::fill(total.term(inner.rank()), 1.0F);
+    total.ready(0);
+    if (inner.is_chief()) side.barrier();
+    expect(std::ranges::count(total.all_reduce(), 2.0F) == 5000);
+    if (!inner.is_chief()) side.barrier();
+  });
+}
+
+TEST_CASE("a reproducible sum is clipped, and applied in shards, to the same bits on any replicas") {
+  const Body body = [](CpuReplica& replica) {
+    constexpr std::size_t kCount = 3001;
+    ReproducibleSum<double> total{replica, kCount, {1}};
+    if (replica.is_chief()) std::copy_n(&term_of<double>(0, 0, kCount + 4)[4], kCount, total.term(0).begin());
+    const std::span<const double> clipped = total.all_reduce();
+    const double norm = clip_by_global_norm(replica, total, 1);
+    expect(norm > 1 && std::abs(Cpu::squared_norm(clipped) - 1) < 1e-9);
+    std::vector<double> weights(kCount);
+    const Shard own = replica.shard_of(kCount);
+    for (std::size_t place = own.offset; place < own.offset + own.count; ++place) weights[place] -= clipped[place];
+    replica.all_gather_in_place(weights);
+    return detail::text(std::bit_cast<std::uint64_t>(norm), " ", detail::digest_of(std::as_bytes(std::span{weights})));
+  };
+  const std::string alone = Job{Layout::threads(1), body}.finish().at(0);
+  for (const Layout& layout : {Layout::threads(2), Layout::threads(3), kScattered})
+    check_all(Job{layout, body}.finish(), layout.replicas(), alone);
+}
+
+TEST_CASE("misuse of a reproducible sum's overlap is an error that names it") {
+  const auto refused = [](void (*misuse)(CpuReplica&, ReproducibleSum<float>&), const std::string& message) {
+    check_refused(Layout::threads(2),
+                  [=](CpuReplica& replica) {
+                    ReproducibleSum<float> total{replica, 5, {2}};
+                    total.overlap();
+                    misuse(replica, total);
+                  },
+                  {"ConfigError", message});
+  };
+  refused([](auto& replica, auto& /*total*/) { ReproducibleSum<float>{replica, 5}.ready(0); }, "call overlap()");
+  refused([](auto& replica, auto& total) { total.overlap(replica.rank()); }, R"("bucket_bytes" is 0 on replica 0)");
+  refused([](auto& /*replica*/, auto& total) { total.overlap(-1); }, "overlap() is -1");
+  refused([](auto& /*replica*/, auto& total) { total.ready(0); }, "asked for ready(), but term(");
+  refused([](auto& replica, auto& total) { total.ready(total.term(replica.rank()).size() + 1); }, "ready is 6");
+  refused([](auto& replica, auto& total) { static_cast<void>(global_norm(replica, total)); },
+          "global_norm must follow the ReproducibleSum's all_reduce()");
+  refused(
+      [](auto& replica, auto& total) {
+        ReproducibleSum<float> other{replica, 5, {2}};
+        static_cast<void>(other.term(replica.rank()));
+        static_cast<void>(total.term(replica.rank()));
+        total.ready(0);
+        static_cast<void>(other.all_reduce());
+      },
+      "another ReproducibleSum is between its ready() and its all_reduce()");
 }
 
 TEST_CASE("a reproducible sum goes through several windows") {

@@ -39,9 +39,9 @@ template <class Span>
 
 /// Collective: the L2 norm of all the reduced `gradients`, with the same bits on every replica.
 ///
-/// `gradients` is a buffer of floats, a range of such buffers or `GradientBuckets`, after the all-reduce; or a
-/// `ShardedUpdate` or `ShardedModel` after its `reduce`. Each replica reads only its share. On a GPU the host waits for
-/// `stream`, once; buckets and updates have their own.
+/// `gradients` is a buffer of floats, a range of such buffers, `GradientBuckets` or a `ReproducibleSum`, after the
+/// all-reduce; or a `ShardedUpdate` or `ShardedModel` after its `reduce`. Each replica reads only its share, but the
+/// chief all of a `ReproducibleSum`. On a GPU the host waits for `stream`, once; those classes have their own.
 template <Replica R, class Gradients>
 [[nodiscard]] double global_norm(R& replica, Gradients&& gradients, StreamOf<R> stream = {}) {
   return detail::global_norm_of(replica, detail::views_of<detail::ReducedGradients>(gradients, stream, "global_norm"));

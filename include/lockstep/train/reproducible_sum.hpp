@@ -10,6 +10,7 @@
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/logical_shards.hpp>
 #include <lockstep/train/detail/erased_sum.hpp>
+#include <lockstep/train/detail/gradient_views.hpp>
 #include <span>
 
 namespace lockstep {
@@ -44,7 +45,8 @@ class ReproducibleSum {
   template <Replica R>
     requires std::same_as<D, Cpu> || std::same_as<D, typename R::device_type>
   ReproducibleSum(R& replica, Count count, LogicalShards shards = {}, Stream stream = {})
-      : erased_{detail::erase_device<D, T, void>(replica, stream, kernels()), kernels(), count, shards} {}
+      : erased_{detail::erase_device<D, T, void>(replica, stream, kernels()), kernels(), count, shards},
+        stream_{stream} {}
 
   ReproducibleSum(const ReproducibleSum&) = delete;
   ReproducibleSum& operator=(const ReproducibleSum&) = delete;
@@ -56,15 +58,31 @@ class ReproducibleSum {
   /// @throws ConfigError if the replicas' bounds differ or are not of these shards, or if the step has begun.
   void assign(std::span<const std::size_t> bounds) { erased_.assign(bounds); }
 
-  /// Zeroes, for this shard's term to be added to or written over, until the next call of any member. A step asks
-  /// for each of the replica's shards once, in rising order, and for empty ones too. Every term is aligned to 64 bytes,
-  /// and on a GPU to 256.
+  /// Collective, before a step's first term: from now on the sum goes in buckets, which `ready` starts during the
+  /// backward pass. The bits stay the same. A bucket has `bucket_bytes`, up to 2^62, rounded up to 2 KiB; 0 stands for
+  /// 4 MiB on the host and 25 MiB on a GPU. A GPU takes that much scratch memory for each replica, up to 256 MiB.
+  /// @throws ConfigError if the replicas' sizes differ or are out of range, or if the step has begun.
+  void overlap(Count bucket_bytes = 0) { erased_.overlap(bucket_bytes); }
+
+  /// Zeroes, for this shard's term to be added to or written over, until the next call of any member but `ready`. A
+  /// step asks for each of the replica's shards once, in rising order, and for empty ones too. Every term is aligned to
+  /// 64 bytes, and on a GPU to 256.
   /// @throws ConfigError if another shard is next.
   [[nodiscard]] Span term(Count shard) { return detail::typed_span<Span>(erased_.term(shard)); }
 
+  /// Says that the latest term is final from element `first` to its end; leave those alone from now on. In the
+  /// replica's last shard this starts the buckets that they fill, so make no other collective call until `all_reduce`.
+  /// Replicas may call it at different points, or never.
+  /// @throws ConfigError without `overlap` or a term, if `first` is past the end, or while another `ReproducibleSum` is
+  /// between `ready` and `all_reduce`; what a collective throws.
+  void ready(Count first) { erased_.ready(first); }
+
   /// Collective: ends the step, and returns the sum of all shards' terms. It may be changed, and lasts until the next
   /// call of any member. A replica with no shards calls this too.
-  /// @throws ConfigError if a term of this replica is missing; what a collective throws.
+  /// Give this object, and not the span, to `global_norm` or `clip_by_global_norm`, and their bits are reproducible
+  /// too.
+  /// @throws ConfigError if a term of this replica is missing, or for another sum as `ready` does; what a collective
+  /// throws.
   [[nodiscard]] Span all_reduce() { return detail::typed_span<Span>(erased_.all_reduce()); }
 
  private:
@@ -76,7 +94,15 @@ class ReproducibleSum {
     }
   }
 
+  friend detail::GradientViews<Span, Stream> gradient_views(ReproducibleSum& total, detail::ReducedGradients /*stage*/,
+                                                            const char* call) {
+    return {.tensors = {detail::typed_span<Span>(total.erased_.result_for(call))},
+            .stream = total.stream_,
+            .is_measured_whole = true};
+  }
+
   detail::ErasedSum erased_;
+  Stream stream_;
 };
 
 /// Collective: a `ReproducibleSum` of `T` on the replica's device, so that one loop serves `Cpu` and `Cuda`.

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <lockstep/base/config.hpp>
+#include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/cpu/detail/best_kernels.hpp>
 #include <lockstep/data/count.hpp>
@@ -30,15 +31,26 @@ class ErasedSum {
   LOCKSTEP_DECL ~ErasedSum();
 
   LOCKSTEP_DECL void assign(std::span<const std::size_t> bounds);
+  LOCKSTEP_DECL void overlap(Count bucket_bytes);
   [[nodiscard]] LOCKSTEP_DECL RawSpan term(Count shard);
+  LOCKSTEP_DECL void ready(Count first);
   [[nodiscard]] LOCKSTEP_DECL RawSpan all_reduce();
+
+  /// The last step's sum, for `call`. @throws ConfigError unless that follows `all_reduce`.
+  [[nodiscard]] LOCKSTEP_DECL RawSpan result_for(const char* call) const;
 
  private:
   /// Collective: plans the sum for `bounds_`, and allocates its buffers.
   LOCKSTEP_DECL void arrange();
   [[nodiscard]] LOCKSTEP_DECL std::size_t buffers() const;
   [[nodiscard]] RawSpan buffer(std::size_t level) const { return {bytes_.get() + (level * stride_), count_}; }
-  LOCKSTEP_DECL void add_latest();
+  [[nodiscard]] LOCKSTEP_DECL std::size_t latest_merges() const;
+  LOCKSTEP_DECL void add_latest(Shard range);
+  /// The last one that has not gone yet.
+  [[nodiscard]] LOCKSTEP_DECL Shard next_bucket() const;
+  /// Collective. On a device, the last of its work is left for `TreeGather::finish`.
+  LOCKSTEP_DECL void sum_across_replicas(Shard range);
+  LOCKSTEP_DECL void require_no_other_under_way() const;
   [[noreturn]] LOCKSTEP_DECL void refuse(const std::string& call) const;
 
   std::unique_ptr<ErasedDevice> device_;
@@ -47,6 +59,7 @@ class ErasedSum {
   std::size_t shards_ = 0;
   std::vector<std::size_t> bounds_;  // each replica's first shard, and their number
   Shard own_;
+  std::size_t bucket_ = 0;  // in elements; 0 without `overlap`
   std::unique_ptr<ReductionTree> local_;
   std::unique_ptr<TreeExchange> exchange_;
   std::unique_ptr<TreeGather> gather_;
@@ -55,7 +68,11 @@ class ErasedSum {
 
   std::size_t given_ = 0;   // terms in this step
   std::size_t height_ = 0;  // buffers in use
+  std::size_t sent_ = 0;    // elements at the end, whose buckets have gone
+  bool has_result_ = false;
   std::vector<std::byte*> terms_;
+  std::shared_ptr<const void> under_way_;  // set from the last shard's first `ready` until `all_reduce`
+  std::vector<PendingHostGroup> pending_;  // last, so that they are waited for first
 };
 
 }  // namespace lockstep::detail

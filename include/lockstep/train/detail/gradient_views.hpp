@@ -24,9 +24,10 @@ template <class Span, class Stream>
 struct GradientViews {
   std::vector<Span> tensors;
   Stream stream;
-  bool* is_reduced = nullptr;  ///< That of the `ShardedUpdate` or `ShardedModel`, if they are its parts.
-  std::size_t copies = 1;      ///< How many replicas have those parts.
-  std::size_t copy = 0;        ///< This one's place among them.
+  bool* is_reduced = nullptr;      ///< That of the `ShardedUpdate` or `ShardedModel`, if they are its parts.
+  std::size_t copies = 1;          ///< How many replicas have those parts.
+  std::size_t copy = 0;            ///< This one's place among them.
+  bool is_measured_whole = false;  ///< By the chief, so that the norm's bits do not depend on the replicas.
 };
 
 /// Tags for whether a call reads a replica's own gradients, or reduced ones.
@@ -39,8 +40,8 @@ template <class M>
   return view_of(memory);
 }
 
-/// Buckets, a sharded update and a sharded model answer through their hidden friend `gradient_views`, with their own
-/// stream.
+/// Buckets, a reproducible sum, a sharded update and a sharded model answer through their hidden friend
+/// `gradient_views`, with their own stream.
 template <class Stage, class M, class Stream>
 [[nodiscard]] auto views_of(M& memory, [[maybe_unused]] Stream stream, [[maybe_unused]] const char* call) {
   if constexpr (requires { gradient_views(memory, ReducedGradients{}, call); }) {
@@ -89,6 +90,10 @@ template <class R, class Span, class Stream>
   constexpr std::size_t unit = OnDevice<Span> ? 128 : 1;
   std::vector<Span> shares = views.tensors;
   for (Span& tensor : shares) {
+    if (views.is_measured_whole) {
+      tensor = tensor.subspan(0, replica.rank() == 0 ? tensor.size() : 0);
+      continue;
+    }
     const std::size_t units = divide_up(tensor.size(), unit);
     const Shard own =
         views.is_reduced != nullptr ? even_shard(units, views.copies, views.copy) : replica.shard_of(units);

@@ -15,6 +15,10 @@
 
 namespace lockstep::detail {
 
+[[nodiscard]] inline std::size_t default_bucket_bytes(const ErasedDevice& device) noexcept {
+  return std::size_t{device.is_host() ? 4U : 25U} << 20U;
+}
+
 /// The buckets in the order that they go in, which is that of a backward pass: each a range of tensors, from the last.
 [[nodiscard]] inline std::vector<Shard> cut_buckets(std::span<const std::size_t> counts, std::size_t max_elements) {
   std::vector<Shard> buckets;

@@ -88,8 +88,7 @@ class TreeExchange final : public CustomSchedule {
         inter_host_slots_{TreePlan::slots_for(plan.by_host)},
         intra_host_slots_{members_ == 1 ? inter_host_slots_ : TreePlan::slots_for(plan.by_member)},
         block_{plan.block},
-        rows_{divide_up(bytes, block_)},
-        window_{plan.max_slots == 1 ? rows_ : std::min(rows_, divide_up(kWindowBytes, plan.max_slots * block_))},
+        window_{divide_up(plan.max_slots == 1 ? bytes : std::min(bytes, kWindowBytes / plan.max_slots), block_)},
         intra_host_{adder, {plan.shards, plan.by_member}, {block_, intra_host_slots_, inter_host_slots_}, members_},
         inter_host_{adder, {plan.shards, plan.by_host}, {block_, inter_host_slots_, 1}, 1},
         parts_(std::max(members_, hosts_)) {}
@@ -98,21 +97,21 @@ class TreeExchange final : public CustomSchedule {
   [[nodiscard]] std::size_t block() const noexcept { return block_; }
   [[nodiscard]] std::size_t scratch_bytes() const noexcept { return packed_bytes() + relayed_bytes(); }
 
-  /// Collective: replaces the first of `nodes`, which are `stride` bytes apart, with the sum of all shards. `scratch`
-  /// is of the same allocation. `call` has the values' type.
-  void run(const ErasedReplica& replica, Request call, std::byte* nodes, std::size_t stride, std::byte* scratch) {
+  /// Collective: replaces the values of `call`, which are of the first node and start at a block, with the sum of all
+  /// shards. Those of the other nodes follow, `stride` bytes apart. `scratch` is of the same allocation.
+  void run(const ErasedReplica& replica, Request call, std::size_t stride, std::byte* scratch) {
     call.script = this;
-    std::size_t first = 0;
-    do {
-      count_ = std::min(window_, rows_ - first);
+    auto* const nodes = static_cast<std::byte*>(call.data);
+    const std::size_t rows = divide_up(call.count * size_of(call.type), block_);
+    for (std::size_t first = 0; first < rows; first += count_) {
+      count_ = std::min(window_, rows - first);
       result_ = nodes + (first * block_);
       packed_ = intra_host_slots_ == 1 ? result_ : scratch;
       relayed_ = relayed_bytes() == 0 ? result_ : scratch + packed_bytes();
       if (intra_host_slots_ > 1) pack(stride);
       call.data = result_;
       replica.execute(call);
-      first += count_;
-    } while (first < rows_);
+    }
   }
 
   bool start(const Topology& /*topology*/, const Tuning& /*tuning*/, int /*rank*/) override {
@@ -204,7 +203,6 @@ class TreeExchange final : public CustomSchedule {
   std::size_t inter_host_slots_;
   std::size_t intra_host_slots_;
   std::size_t block_;
-  std::size_t rows_;
   std::size_t window_;
   TreeCombiner intra_host_;
   TreeCombiner inter_host_;

@@ -17,53 +17,75 @@ namespace lockstep::detail {
 /// for itself. It is for GPUs, and for replicas that cannot run a `TreeExchange`.
 class TreeGather {
  public:
-  /// `bounds` is as for `nodes_by_rank`.
-  TreeGather(ErasedDevice& device, std::span<const std::size_t> bounds, std::size_t count)
+  /// `bounds` is as for `nodes_by_rank`. Unless `bucket` is 0, a window takes that many elements if there is room.
+  TreeGather(ErasedDevice& device, std::span<const std::size_t> bounds, std::size_t count, std::size_t bucket)
       : device_{&device},
         tree_{bounds.back(), nodes_by_rank(bounds)},
-        count_{count},
-        window_{round_up(std::min(count, kScratchBytes / device.element_size() / tree_.terms().size()), 16)},
+        window_{round_up(
+            std::min(count, bucket == 0 ? fitting(kScratchBytes) : std::min(bucket, fitting(kBucketScratchBytes))),
+            16)},
         stack_(tree_.depth()) {}
 
   [[nodiscard]] std::size_t scratch_bytes() const noexcept { return tree_.terms().size() * window_bytes(); }
 
-  /// Collective: replaces the first of `nodes`, which are `stride` bytes apart, with the sum of all shards.
-  void run(std::byte* nodes, std::size_t stride, std::byte* scratch) {
-    for (std::size_t first = 0; first < count_; first += window_) {
-      const std::size_t count = std::min(window_, count_ - first);
-      std::byte* const result = nodes + (first * device_->element_size());
-      const auto locate = [&](const ReductionTree::Term& term) {
-        const auto index = static_cast<std::size_t>(&term - tree_.terms().data());
-        return term.holder == device_->replica().rank() ? result + (term.slot * stride)
-                                                        : scratch + (index * window_bytes());
-      };
+  /// Collective: begins to replace `values`, which are of the first node, with the sum of all shards. Those of the
+  /// other nodes follow, `stride` bytes apart. The last window is left travelling, so that a device's stream need not
+  /// wait.
+  void start(RawSpan values, std::size_t stride, std::byte* scratch) {
+    for (std::size_t first = 0; first < values.count; first += window_) {
+      finish();
+      travelling_ = device_->subspan(values, first, std::min(window_, values.count - first));
+      stride_ = stride;
+      scratch_ = scratch;
       CallGroup calls;
       for (const ReductionTree::Term& term : tree_.terms()) {
         const auto root = static_cast<int>(term.holder);
-        calls.append(device_->request_on({locate(term), count}, Collective::broadcast, sum, root), !device_->is_host());
+        calls.append(device_->request_on({locate(term), travelling_.count}, Collective::broadcast, sum, root),
+                     !device_->is_host());
       }
       device_->start(calls);
-      device_->wait();
-      tree_.evaluate(std::span{stack_}, locate,
-                     [&](std::span<std::byte* const> terms, std::size_t /*level*/, bool is_last) {
-                       std::byte* const place = is_last ? result : terms.back();
-                       device_->add(terms, {place, count});
-                       return place;
-                     });
-      if (stack_.back() != result) device_->copy({stack_.back(), count}, {result, count});
     }
+  }
+
+  /// Waits for the window that is travelling, if any, and sums it.
+  void finish() {
+    if (travelling_.count == 0) return;
+    device_->wait();
+    tree_.evaluate(
+        std::span{stack_}, [this](const ReductionTree::Term& term) { return locate(term); },
+        [this](std::span<std::byte* const> terms, std::size_t /*level*/, bool is_last) {
+          std::byte* const place = is_last ? travelling_.data : terms.back();
+          device_->add(terms, {place, travelling_.count});
+          return place;
+        });
+    if (stack_.back() != travelling_.data) device_->copy({stack_.back(), travelling_.count}, travelling_);
+    travelling_ = {};
   }
 
  private:
   static constexpr std::size_t kScratchBytes = std::size_t{16} << 20U;
+  static constexpr std::size_t kBucketScratchBytes = std::size_t{256} << 20U;
+
+  /// How many elements of each node.
+  [[nodiscard]] std::size_t fitting(std::size_t bytes) const noexcept {
+    return bytes / device_->element_size() / tree_.terms().size();
+  }
 
   [[nodiscard]] std::size_t window_bytes() const noexcept { return window_ * device_->element_size(); }
 
+  [[nodiscard]] std::byte* locate(const ReductionTree::Term& term) const {
+    const auto index = static_cast<std::size_t>(&term - tree_.terms().data());
+    return term.holder == device_->replica().rank() ? travelling_.data + (term.slot * stride_)
+                                                    : scratch_ + (index * window_bytes());
+  }
+
   ErasedDevice* device_;
   ReductionTree tree_;
-  std::size_t count_;
   std::size_t window_;
   std::vector<std::byte*> stack_;
+  RawSpan travelling_{};
+  std::size_t stride_ = 0;
+  std::byte* scratch_ = nullptr;
 };
 
 }  // namespace lockstep::detail
