@@ -154,8 +154,8 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   if (options.shards != 0 && options.zero < 2) throw UsageError{"--shards needs --zero 2 or --zero 3"};
   if (options.layout.elastic && !flags.was_given("--distribute")) options.layout.distribute = "multi";
   options.wire = common::chosen_wire(flags, options.wire, options.local_steps);
-  if (options.zero > 1 && (options.local_steps.every != 0 || options.wire != lockstep::Wire::exact))
-    throw UsageError{"--zero 2 and --zero 3 take neither --local-steps nor --wire"};
+  if (options.zero > 1 && options.local_steps.every != 0)
+    throw UsageError{"--zero 2 and --zero 3 do not take --local-steps"};
   if (options.local_steps.every != 0) {
     if (options.zero == 1 && (flags.was_given("--zero") || flags.was_given("--update")))
       throw UsageError{"--local-steps takes the plain update; leave --zero and --update out"};

@@ -25,7 +25,9 @@ class ShardedWeights {
   ShardedWeights(Replica& replica, common::Island& /*island*/, const Options& options)
       : parameters_{parameters_of(options.shape)},
         has_tied_embeddings_{options.shape.architecture == Architecture::gpt2},
-        sharded_{replica, model_units(), {.keep_weights = options.zero == 2, .shards = options.shards}},
+        sharded_{replica,
+                 model_units(),
+                 {.keep_weights = options.zero == 2, .shards = options.shards, .wire = options.wire}},
         model_{options.shape, [this](std::size_t unit) { return hold(unit); }} {
     FirstWeights first{options.seed};
     sharded_.initialise(

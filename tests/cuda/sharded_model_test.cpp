@@ -50,12 +50,16 @@ std::string step_sharded_model(GpuReplica& replica, const ShardOptions& options,
     must(clip_by_global_norm(replica, model, 1e30) > 0);
     model.apply([&](const auto& part) { replica.device().copy(part.gradients, part.weights, stream); });
   };
+  const auto sent = [&](std::vector<float> values) {
+    for (float& value : values) value = options.wire == Wire::bf16 ? static_cast<float>(bf16{value}) : value;
+    return values;
+  };
   const auto must_have = [&](float tied, float others) {
     for (std::size_t unit = 0; unit < model.size(); ++unit) {
       const auto weights = model.gather(unit);
       std::vector<float> found(sizes[unit]);
       replica.device().copy(weights.flat(), found, stream);
-      must(found == first_weights(unit, unit == 0 ? tied : others), detail::text("for unit ", unit));
+      must(found == sent(first_weights(unit, unit == 0 ? tied : others)), detail::text("for unit ", unit));
     }
   };
   TensorList tensors;
@@ -79,6 +83,14 @@ TEST_CASE("a sharded model is gathered, summed, updated and saved on its stream"
       return step_sharded_model(replica, {}, scratch.path("3"));
     });
   }
+}
+
+TEST_CASE("a sharded model's gradients go as bf16, within a copy and between copies") {
+  const Scratch scratch;
+  check_ok(GpuLayout::processes(2), 2, [&](GpuReplica& replica) {
+    static_cast<void>(step_sharded_model(replica, {.shards = 1, .wire = Wire::bf16}, scratch.path("1")));
+    return step_sharded_model(replica, {.wire = Wire::bf16}, scratch.path("2"));
+  });
 }
 
 TEST_CASE("a model with a copy on each GPU sums its gradients between them") {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/clipping.hpp>
@@ -17,6 +18,7 @@
 
 #include "support/forwarding_replica.hpp"
 #include "support/scratch.hpp"
+#include "support/traffic.hpp"
 #include "train/trials.hpp"
 
 namespace lockstep::test {
@@ -280,6 +282,75 @@ TEST_CASE("models on two groups are saved as one only if they are equal, and nei
     draw_weights(model, 7);
     state.check_drift();
   });
+}
+
+TEST_CASE("groups save different models under different names") {
+  const Scratch scratch;
+  check_passes(Layout::threads(4), [&](CpuReplica& replica) {
+    const int color = replica.rank() / 2;
+    auto group = replica.split(color);
+    ZeroModel model{group, {{{{detail::text("part", color), {700}}}}}};
+    const auto fill = [&](int value) {
+      model.initialise([&](const auto& part) { std::ranges::fill(part.weights, static_cast<float>(value)); });
+    };
+    TensorList tensors;
+    model.list(tensors).sliced(detail::text("part", 1 - color), std::span<float>{}, Slice::runs({700}, {}));
+    Checkpoints checkpoints{{replica, tensors}, scratch.folder()};
+    fill(color);
+    checkpoints.save(1);
+    fill(9);
+    expect(checkpoints.restore().has_value());
+    const auto weights = model.gather(0);
+    expect(std::ranges::count(weights.flat(), static_cast<float>(color)) == 700);
+  });
+}
+
+TEST_CASE("a sharded model's wire saves bytes, and its error feedback between copies is saved with it") {
+  const Scratch scratch;
+  check_passes(Layout::tcp(2), [&](CpuReplica& replica) {
+    constexpr std::size_t kCount = 64'000;
+    const auto sum_on = [&](ZeroModel& model) {
+      for (std::size_t unit = 2; unit-- > 0;) {
+        const auto gradients = model.gradients(unit);
+        for (std::size_t place = 0; float& value : gradients.flat()) value = drawn(unit, place++);
+      }
+      model.reduce();
+      std::vector<float> errors;
+      model.apply([&](const ZeroModel::Part& part) {
+        for (std::size_t place = part.offset; const float value : part.gradients)
+          errors.push_back(value - (2 * drawn(part.tensor, place++)));
+      });
+      return errors;
+    };
+    const std::vector<ModelUnit> units{{{{"a", {kCount}}}, true}, {{{"b", {kCount}}}}};
+    const auto percent_of = [&](const ShardOptions& options, float most) {
+      ZeroModel model{replica, units, options};
+      const double bytes = bytes_received_in(replica, [&] {
+        expect(std::ranges::all_of(sum_on(model), [&](float error) { return std::abs(error) <= most; }));
+      });
+      return static_cast<int>(100 * bytes / (2 * kCount * sizeof(float)));
+    };
+    // Half of the gradients, and a quarter for the tied weights.
+    expect(percent_of({}, 0) == 75);
+    for (const Wire wire : {Wire::bf16, Wire::int8}) expect(percent_of({.wire = wire}, 0.02F) == 50);
+    expect(percent_of({.shards = 1}, 0) == 100);
+    expect(percent_of({.shards = 1, .wire = Wire::bf16}, 0.02F) == 50);
+    expect(percent_of({.shards = 1, .wire = Wire::int8}, 0.06F) == 25);
+
+    ZeroModel model{replica, units, {.shards = 1, .wire = Wire::int4}};
+    TensorList tensors;
+    Checkpoints checkpoints{{replica, model.list(tensors)}, scratch.folder()};
+    std::vector<float> total = sum_on(model);
+    checkpoints.save(1);
+    const std::vector<float> second = sum_on(model);
+    expect(second != total && checkpoints.restore() && sum_on(model) == second);
+    std::ranges::transform(total, second, total.begin(), std::plus{});
+    for (int step = 2; step < 10; ++step) std::ranges::transform(total, sum_on(model), total.begin(), std::plus{});
+    expect(std::ranges::all_of(total, [](float error) { return std::abs(error) < 1; }));  // not ten times a step's
+  });
+  check_refused(Layout::threads(2),
+                [](CpuReplica& replica) { ShardedModel<double>{replica, kUnits, {.wire = Wire::bf16}}; },
+                {"ConfigError", "only float gradients can be compressed"});
 }
 
 TEST_CASE("a step with gradients that are not finite is skipped by all, and the next is not harmed") {

@@ -122,16 +122,11 @@ class GradientBuckets {
   GradientBuckets(R& replica, std::vector<detail::WatchedSpan> tensors, bool is_adopted, const BucketOptions& options,
                   Stream stream)
       : stream_{stream},
-        erased_{detail::erase_device<D, T, T>(replica, stream), std::move(tensors), is_adopted, options,
-                wire_support()} {}
-
-  [[nodiscard]] static detail::WireSupport wire_support() noexcept {
-    if constexpr (std::is_same_v<detail::StandsFor<T>, float> && !detail::HasOwnMemory<D>) {
-      return {.declared = W, .host_format = &detail::host_wire_format<detail::StandsFor<T>>};
-    } else {
-      return {.declared = W};
-    }
-  }
+        erased_{detail::erase_device<D, T, T>(replica, stream),
+                std::move(tensors),
+                is_adopted,
+                options,
+                {.declared = W, .host_format = detail::host_formats_for<T, D>()}} {}
 
   template <class Sizes>
   [[nodiscard]] static std::vector<detail::WatchedSpan> counts_of(const Sizes& sizes) {

@@ -1,6 +1,7 @@
 // What a ShardedModel is made of, and its options.
 #pragma once
 
+#include <lockstep/core/wire.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/train/slice.hpp>
 #include <string>
@@ -31,6 +32,10 @@ struct ShardOptions {
   /// How many replicas share one copy of the model; with 0, all. It must divide their number. The replicas of a host
   /// are taken together, so `replica.host_size()` shards within each host, and replicates between hosts.
   Count shards = 0;
+
+  /// What float gradients are sent as, as for `GradientBuckets`; weights go exactly. Within one copy of the model,
+  /// `int8` and `int4` stand for `bf16`, since their residuals would be as large as the model.
+  Wire wire = Wire::exact;
 };
 
 }  // namespace lockstep

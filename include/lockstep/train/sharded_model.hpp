@@ -88,8 +88,8 @@ class ShardedModel {
   };
 
   /// Collective: `units` come in the order of the forward pass. The weights start as zeroes.
-  /// @throws ConfigError, on all replicas, if their units or options differ, or `shards` does not divide their number;
-  /// what `allocate` throws.
+  /// @throws ConfigError, on all replicas, if their units or options differ, or `shards` does not divide their number,
+  /// or the wire is not possible; what `allocate` throws.
   template <detail::ReplicaOn<D> R>
   ShardedModel(R& replica, const std::vector<ModelUnit>& units, const ShardOptions& options = {}, Stream stream = {})
       : stream_{stream},
@@ -99,7 +99,7 @@ class ShardedModel {
               const std::shared_ptr<Group<D>> group{new Group<D>(replica.split(color, name))};  // it cannot be moved
               return devices_of(*group, group);
             },
-            units, options} {}
+            units, options, detail::host_formats_for<Gradient, D>()} {}
 
   ShardedModel(const ShardedModel&) = delete;
   ShardedModel& operator=(const ShardedModel&) = delete;

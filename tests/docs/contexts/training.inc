@@ -40,6 +40,19 @@ void report(double loss);
 void loop(DropoutModel& model, std::uint64_t seed) {
   // block: reproducible-mode
 }
+
+void backward(const lockstep::MicroBatch<Example>& micro, std::size_t layer, std::span<float> gradients);
+void update(std::span<const float> gradients);
+
+void overlap(const Batch& batch, lockstep::ReproducibleSum<float>& gradients, const std::vector<std::size_t>& starts) {
+  // block: overlap-with-the-backward-pass
+}
+
+void adam(std::span<float> weights, std::span<const float> gradients, float* m, float* v);
+
+void shard(lockstep::ReproducibleSum<float>& gradients, std::span<float> weights, lockstep::TensorList& tensors) {
+  // block: a-sharded-optimiser
+}
 }
 
 void backward(const Batch& batch, lockstep::GradientBuckets<float>& gradients);

@@ -22,10 +22,25 @@ class Readiness;
 template <std::same_as<float> T>
 [[nodiscard]] const WireFormat& host_wire_format(Wire wire);
 
+using HostFormats = const WireFormat& (*)(Wire);
+
+/// Null unless gradients of `T` on `D` are floats in host memory.
+template <class T, class D>
+[[nodiscard]] HostFormats host_formats_for() noexcept {
+  if constexpr (std::same_as<StandsFor<T>, float> && !HasOwnMemory<D>) {
+    return &host_wire_format<StandsFor<T>>;
+  } else {
+    return nullptr;
+  }
+}
+
+/// @throws ConfigError unless the elements of `device` can be sent as `wire`.
+LOCKSTEP_DECL void require_compressible(const ErasedDevice& device, Wire wire);
+
 /// What the template arguments of `GradientBuckets` say about compression.
 struct WireSupport {
   Wire declared = Wire::exact;
-  const WireFormat& (*host_format)(Wire) = nullptr;  ///< Null unless they are floats in host memory.
+  HostFormats host_format = nullptr;
 };
 
 /// The implementation of `GradientBuckets`, which has the contracts.

@@ -5,6 +5,7 @@
 #include <lockstep/base/config.hpp>
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/data/count.hpp>
+#include <lockstep/train/detail/erased_buckets.hpp>
 #include <lockstep/train/detail/erased_device.hpp>
 #include <lockstep/train/detail/model/unit_lease.hpp>
 #include <lockstep/train/model_units.hpp>
@@ -47,7 +48,7 @@ class ErasedModel {
 
   /// Collective.
   LOCKSTEP_DECL ErasedModel(ModelDevices devices, Split split, const std::vector<ModelUnit>& units,
-                            const ShardOptions& options);
+                            const ShardOptions& options, HostFormats formats);
   ErasedModel(const ErasedModel&) = delete;
   ErasedModel& operator=(const ErasedModel&) = delete;
   LOCKSTEP_DECL ~ErasedModel();

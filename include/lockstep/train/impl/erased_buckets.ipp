@@ -29,6 +29,17 @@ const WireFormat& host_wire_format(Wire wire) {
 template const WireFormat& host_wire_format<float>(Wire wire);
 #endif
 
+void require_compressible(const ErasedDevice& device, Wire wire) {
+  if (wire == Wire::exact) return;
+  require_known(wire);
+  if (device.type() != ElementType::float32) {
+    throw ConfigError{text("only float gradients can be compressed, and these are ", name_of(device.type()))};
+  }
+  if (feeds_back(wire) && !device.is_host()) {
+    throw ConfigError{"NCCL cannot sum block-scaled integers; on a GPU, use Wire::bf16"};
+  }
+}
+
 ErasedBuckets::ErasedBuckets(std::unique_ptr<ErasedDevice> device, std::vector<WatchedSpan> tensors, bool is_adopted,
                              const BucketOptions& options, WireSupport support)
     : device_{std::move(device)},
@@ -39,7 +50,7 @@ ErasedBuckets::ErasedBuckets(std::unique_ptr<ErasedDevice> device, std::vector<W
       allow_unused_{options.allow_unused} {
   require_agreement(is_adopted, options);
   std::size_t bytes = options.bucket_bytes.checked("the option bucket_bytes", 0, std::size_t{1} << 62U);
-  if (bytes == 0) bytes = std::size_t{device_->is_host() ? 4U : 25U} << 20U;
+  if (bytes == 0) bytes = default_bucket_bytes(*device_);
   require_possible_wire(support.declared);
   is_adopted ? require_apart(tensors_, device_->element_size()) : allocate_tensors();
   const std::size_t max_elements = bytes / device_->element_size();
@@ -176,15 +187,8 @@ void ErasedBuckets::require_possible_wire(Wire declared) const {
     throw ConfigError{text("the option wire is ", name_of(wire_),
                            ", but the template argument is Wire::", name_of(declared), "; give only one of them")};
   }
-  if (wire_ == Wire::exact) return;
-  require_known(wire_);
-  if (device_->type() != ElementType::float32) {
-    throw ConfigError{text("only float gradients can be compressed, and these are ", name_of(device_->type()))};
-  }
-  if (op_ != sum && op_ != mean) throw ConfigError{"only a sum or a mean can be compressed"};
-  if (feeds_back(wire_) && !device_->is_host()) {
-    throw ConfigError{"NCCL cannot sum block-scaled integers; on a GPU, use Wire::bf16"};
-  }
+  require_compressible(*device_, wire_);
+  if (wire_ != Wire::exact && op_ != sum && op_ != mean) throw ConfigError{"only a sum or a mean can be compressed"};
 }
 
 void ErasedBuckets::allocate_tensors() {

@@ -29,16 +29,18 @@ namespace lockstep::detail {
 }
 
 ErasedModel::ErasedModel(ModelDevices devices, Split split, const std::vector<ModelUnit>& units,
-                         const ShardOptions& options)
+                         const ShardOptions& options, HostFormats formats)
     : units_{units}, within_{std::move(devices)} {
   const Context* const context = within_.of_weights->replica().context();
   is_on_group_ = context != nullptr && context->job != nullptr;
   require_agreement(options);
+  require_compressible(*within_.of_gradients, options.wire);
   form_groups(options.shards, split);
   const ErasedReplica& group = within_.of_weights->replica();
   layouts_ = lay_out_units(units_, group.rank(), group.size());
   weights_ = std::make_unique<UnitWeights>(*within_.of_weights, layouts_, options.keep_weights || group.size() == 1);
-  gradients_ = std::make_unique<UnitGradients>(*within_.of_gradients, between_.of_gradients.get(), layouts_);
+  gradients_ = std::make_unique<UnitGradients>(*within_.of_gradients, between_.of_gradients.get(), layouts_,
+                                               options.wire, formats);
   plan_parts();
 }
 
@@ -50,10 +52,11 @@ void ErasedModel::require_agreement(const ShardOptions& options) const {
                  "All need the same units and options.");
   };
   // The options come first, so that a long list of tensors cannot hide them.
-  require(std::array<Setting, 5>{{{"number of units", units_.size()},
+  require(std::array<Setting, 6>{{{"number of units", units_.size()},
                                   {"type of the weights", name_of(within_.of_weights->type())},
                                   {"type of the gradients", name_of(within_.of_gradients->type())},
                                   {"keep_weights", options.keep_weights},
+                                  {"wire", name_of(options.wire)},
                                   {"shards", static_cast<std::int64_t>(+options.shards)}}});
   std::vector<Setting> tensors;
   for (std::size_t unit = 0; unit < units_.size(); ++unit) {

@@ -5,12 +5,17 @@
 #include <array>
 #include <cstddef>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/wire.hpp>
+#include <lockstep/train/detail/erased_buckets.hpp>
 #include <lockstep/train/detail/erased_device.hpp>
 #include <lockstep/train/detail/model/unit_calls.hpp>
 #include <lockstep/train/detail/model/unit_layout.hpp>
 #include <lockstep/train/detail/model/unit_lease.hpp>
 #include <lockstep/train/detail/model/unit_memory.hpp>
+#include <lockstep/train/detail/residuals.hpp>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -24,7 +29,8 @@ namespace lockstep::detail {
 class UnitGradients {
  public:
   /// Collective. `between` is that of the replicas with the same shard, or null if there are no others.
-  UnitGradients(ErasedDevice& device, ErasedDevice* between, std::span<const UnitLayout> units)
+  UnitGradients(ErasedDevice& device, ErasedDevice* between, std::span<const UnitLayout> units, Wire wire,
+                HostFormats formats)
       : device_{&device},
         units_{units},
         memory_{device, units, false},
@@ -32,6 +38,7 @@ class UnitGradients {
         buffers_(memory_.buffers()),
         scatters_{device} {
     if (between != nullptr) between_.emplace(*between);
+    if (wire != Wire::exact) compress(wire, formats);
   }
 
   [[nodiscard]] const UnitMemory& memory() const noexcept { return memory_; }
@@ -100,6 +107,20 @@ class UnitGradients {
     bool is_final;
   };
 
+  void compress(Wire wire, HostFormats formats) {
+    std::size_t largest = 0;
+    for (const UnitLayout& unit : units_) {
+      largest = std::max(largest, unit.padded);
+      residual_starts_.push_back(residual_starts_.back() + unit.share.count);
+    }
+    scatters_.compress(Wire::bf16, formats, largest);
+    if (!between_) return;
+    between_->compress(wire, formats, largest / device_->replica().size());
+    if (!feeds_back(wire)) return;
+    residuals_ =
+        Residuals::of(device_->replica())->claim(digest_of(residual_starts_), residual_starts_.back() * sizeof(float));
+  }
+
   [[nodiscard]] std::size_t free_buffer_for(std::size_t unit) {
     const auto find = [&] { return std::ranges::find_if(buffers_, [](const auto& pass) { return !pass; }); };
     if (find() == buffers_.end()) finish_scatter();
@@ -122,7 +143,8 @@ class UnitGradients {
   }
 
   void sum_between_copies(std::size_t unit) {
-    if (between_) between_->start(Collective::all_reduce, memory_.share(unit), unit);
+    float* const residuals = residuals_ ? reinterpret_cast<float*>(residuals_.get()) + residual_starts_[unit] : nullptr;
+    if (between_) between_->start(Collective::all_reduce, memory_.share(unit), unit, residuals);
   }
 
   void require_complete() const {
@@ -140,7 +162,9 @@ class UnitGradients {
   UnitMemory memory_;
   std::vector<Progress> progress_;
   std::vector<std::optional<Pass>> buffers_;
-  std::optional<std::size_t> scattering_;  // the buffer of the one reduce-scatter that may be under way
+  std::optional<std::size_t> scattering_;        // the buffer of the one reduce-scatter that may be under way
+  std::shared_ptr<std::byte> residuals_;         // of the sums between copies
+  std::vector<std::size_t> residual_starts_{0};  // by unit
   UnitCalls scatters_;
   std::optional<UnitCalls> between_;
 };
