@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <exception>
+#include <fstream>
 #include <functional>
 #include <future>
 #include <lockstep/data/sampler.hpp>
@@ -14,6 +15,7 @@
 #include <lockstep/strategy/mirrored.hpp>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -71,6 +73,24 @@ void has_groups(const std::string& /*folder*/) {
   run({.replicas = has_threads ? 2 : 1}, [&](Any replica) {
     check_messages(replica, 150'001);
     check_groups(replica, {.most_bytes = 2000, .only_largest = true});
+  });
+}
+
+/// Says how many segments of slots are mapped after some long calls: its own, and one for each rank that it reads.
+void counts_segments(const std::string& /*folder*/) {
+  run({}, [](Any replica) {
+    std::vector<int> values(700'001);
+    std::vector<int> expected(values.size());
+    for (int call = 0; call < 3; ++call) {
+      std::iota(values.begin(), values.end(), call + replica.rank());
+      std::iota(expected.begin(), expected.end(), call + replica.size() - 1);
+      replica.all_reduce(values, max);
+      require(values == expected, "a maximum is wrong");
+    }
+    std::ifstream maps{"/proc/self/maps"};
+    int segments = 0;
+    for (std::string line; std::getline(maps, line);) segments += line.find("/SYSV") != std::string::npos ? 1 : 0;
+    std::printf("rank %d: %d segments\n", replica.rank(), segments);
   });
 }
 
@@ -217,6 +237,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
       {"conforms", conforms},
       {"conforms_with_threads", conforms_with_threads},
       {"has_groups", has_groups},
+      {"counts_segments", counts_segments},
       {"sends_block", sends_block},
       {"keeps_to_itself", keeps_to_itself},
       {"trains_like_threads", trains_like_threads},

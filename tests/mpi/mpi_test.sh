@@ -98,6 +98,16 @@ fi
 if $is_open_mpi; then
   # Over a network, where a send needs its sender to go on polling.
   launch+=(--mca pml ob1 --mca btl "tcp,self")
+  passes 3 single counts_segments
+  all_say "3 segments"
+  # Each rank in an IPC namespace of its own, where the others' segments have the same number as its own.
+  printf '#!/bin/sh\nexec unshare --ipc "%s" "$@"\n' "$program" >"$scratch/apart"
+  chmod +x "$scratch/apart"
+  program=$scratch/apart passes 3 single counts_segments
+  all_say "1 segments"
+  export LOCKSTEP_TRANSPORT=tcp
+  passes 2 single counts_segments
+  all_say "0 segments"
   passes 4 single conforms
   passes 3 single has_groups
   passes 3 multiple starts_again

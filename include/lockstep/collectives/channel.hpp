@@ -37,6 +37,15 @@ class Channel {
 
   /// A stream whose bytes would stay here if this thread went away. An exchange ends only once there is none.
   [[nodiscard]] virtual std::optional<std::size_t> unsent() = 0;
+
+  /// @name A channel that receives into slots of its own lets them be read in place. `slot_bytes` is then not 0, and
+  /// is the longest body that arrives in one piece. `peek` returns what has come of the next piece, which stays until
+  /// `skip` or `receive` has taken it.
+  /// @{
+  [[nodiscard]] virtual std::size_t slot_bytes() const { return 0; }
+  [[nodiscard]] virtual std::span<const std::byte> peek(std::size_t /*stream*/) { return {}; }
+  virtual void skip(std::size_t /*stream*/, std::size_t /*bytes*/) {}
+  /// @}
 };
 
 /// The start of each message between hosts, by which the receiver checks that both are in the same call.

@@ -18,7 +18,7 @@ namespace lockstep::detail {
 /// The pairwise and star routes, full-duplex and pipelined. Each stream carries a header and then numbered *items* in
 /// an order that both ends can work out, so nothing else is framed: item `2k` is chunk `k` of the input that the
 /// receiver owns, and item `2k + 1` is chunk `k - lag` of the sender's results. A chunk is summed, in host order, while
-/// it is still in the cache, and results are received in place.
+/// it is still in the cache, and results are received in place. If the channel has slots, it is summed in those.
 ///
 /// In a *star*, host 0 owns everything and the others talk to it alone. It answers only once it has heard from all.
 ///
@@ -31,6 +31,7 @@ class PairwiseExchange {
         self_{context.self},
         tuning_{&tuning},
         channel_{&channel},
+        slot_bytes_{channel.slot_bytes()},
         coded_bytes_{round_up(tuning.inter_chunk, WireFormat::kBlock * sizeof(float)) / 2},
         scratch_{allocate_private(context.hosts() * (tuning.inter_chunk + (2 * coded_bytes_)))},
         inputs_(context.hosts()) {
@@ -52,6 +53,11 @@ class PairwiseExchange {
     const bool reduces = exchange.reducer != nullptr;
     const std::size_t longest = exchange.longest_owned();
     chunk_length_ = reduces ? tuning_->inter_chunk / exchange.input_size : std::max<std::size_t>(longest, 1);
+    sums_in_slots_ = reduces && format_ == nullptr && slot_bytes_ != 0;
+    if (sums_in_slots_) {
+      chunk_length_ = std::min(chunk_length_, slot_bytes_ / exchange.input_size);
+      max_ahead_ = std::min(max_ahead_, kLagInSlots);
+    }
     if (format_ != nullptr && chunk_length_ > WireFormat::kBlock) chunk_length_ -= chunk_length_ % WireFormat::kBlock;
     const std::size_t max_chunks = divide_up(longest, chunk_length_);
     lag_ = reduces && exchange.spreads ? std::min(max_ahead_, max_chunks) : 0;
@@ -86,6 +92,9 @@ class PairwiseExchange {
   }
 
  private:
+  /// Slots are few, so no more can be in flight.
+  static constexpr std::size_t kLagInSlots = 2;
+
   /// How far one direction of a stream has come.
   struct Cursor {
     std::size_t header = 0;  ///< Bytes of the header.
@@ -102,6 +111,7 @@ class PairwiseExchange {
     Cursor out{};
     Cursor in{};
     InterHostHeader header{};
+    std::span<const std::byte> in_slot{};  ///< Its next input, while that waits in the channel's slot.
   };
 
   [[nodiscard]] std::byte* cell(std::size_t host) const { return scratch_.get() + (host * tuning_->inter_chunk); }
@@ -200,10 +210,21 @@ class PairwiseExchange {
     Cursor& in = peer.in;
     const auto head = std::as_writable_bytes(std::span{&peer.header, 1}).subspan(in.header);
     const auto target = receivable(peer);
-    if (head.empty() && target.empty()) return false;
+    if ((head.empty() && target.empty()) || !peer.in_slot.empty()) return false;
+    const bool may_stay = sums_in_slots_ && in.at_input() && in.bytes == 0;
+    if (may_stay && head.empty()) {
+      const auto come = channel_->peek(peer.host);
+      if (come.empty()) return false;
+      if (come.size() >= target.size()) {
+        peer.in_slot = come.first(target.size());
+        move_cursor(in, target.size(), target.size(), peer.host, self_);
+        return true;
+      }
+    }
     const bool is_coded = format_ != nullptr && !target.empty();
     auto body = is_coded ? std::span{inbox(peer.host), format_->bytes_for(in.shard.count)} : target;
     body = body.subspan(body.empty() ? 0 : in.bytes);
+    if (may_stay && !head.empty()) body = {};
     const std::size_t moved = channel_->receive(peer.host, head, body);
     if (!head.empty() && moved >= head.size()) {
       context_.require_same(header_, peer.host, peer.header);
@@ -223,12 +244,15 @@ class PairwiseExchange {
       if (peer.in.item <= 2 * ready_) return false;
       // The result overwrites this input, which a peer that owns the same elements must have been sent first.
       if (exchange_->parts[peer.host].owns == owned && peer.out.item <= 2 * ready_) return false;
-      inputs_[peer.host] = cell(peer.host);
+      inputs_[peer.host] = peer.in_slot.empty() ? cell(peer.host) : peer.in_slot.data();
     }
     const Shard shard = piece(owned, ready_, chunk_length_);
     inputs_[self_] = own_inputs(shard).data();
     std::byte* const output = results(shard).data();
     (*exchange_->reducer)(inputs_, std::span{&output, 1}, shard.count);
+    for (Peer& peer : peers_) {
+      if (!peer.in_slot.empty()) channel_->skip(peer.host, std::exchange(peer.in_slot, {}).size());
+    }
     if (format_ != nullptr && exchange_->spreads) {
       encode(output, shard, true, outbox(self_));
       format_->decode(outbox(self_), reinterpret_cast<float*>(output), shard.count);
@@ -241,6 +265,7 @@ class PairwiseExchange {
   std::size_t self_;
   const Tuning* tuning_;
   Channel* channel_;
+  std::size_t slot_bytes_;
   std::size_t coded_bytes_;  // room for a chunk in any wire format
   std::shared_ptr<std::byte> scratch_;
   std::vector<const std::byte*> inputs_;
@@ -248,6 +273,7 @@ class PairwiseExchange {
 
   std::span<Peer> peers_;
   bool is_hub_ = false;
+  bool sums_in_slots_ = false;
   std::size_t missing_headers_ = 0;
   const WireFormat* format_ = nullptr;
   std::size_t max_ahead_ = 0;

@@ -17,9 +17,10 @@
 
 namespace lockstep {
 
-/// `MultiWorkerMirrored` for a program that has MPI: each rank of a communicator is a worker, and MPI carries all that
-/// passes between them on the host. lockstep opens no socket. The checks, the order of a sum and the bits are those of
-/// `MultiWorkerMirrored` with a host for each worker. `Cuda` still moves GPU memory through NCCL.
+/// `MultiWorkerMirrored` for a program that has MPI: each rank of a communicator is a worker, and MPI carries their
+/// messages on the host. Ranks on one computer read long payloads from each other's staging memory, unless `transport`
+/// is `tcp`. lockstep opens no socket. The checks, the order of a sum and the bits are those of `MultiWorkerMirrored`
+/// with a host for each worker. `Cuda` still moves GPU memory through NCCL.
 ///
 /// A mismatch, an exception, an early end and a standstill reach every rank as errors. A dead rank is left to MPI,
 /// which usually ends the job, and a frozen one is found only at the progress limit; after a `Timeout`, call
@@ -35,7 +36,7 @@ class MpiMirrored {
   using replica_type = detail::DeviceReplica<D, detail::GroupHost>;
 
   /// Collective over `communicator`, which it duplicates, so the caller may go on using it or free it. Logs the
-  /// start-up line. The options `transport`, `secret`, `bind`, `advertise` and `sockets` have no effect. It may be
+  /// start-up line. The options `secret`, `bind`, `advertise` and `sockets` have no effect. It may be
   /// destroyed before or after `MPI_Finalize`, but for a trace or a summary of calls outside `run`, before.
   /// @throws ConfigError if MPI is not running, the communicator is null or joins two groups, or an option is not valid
   /// or differs between ranks; Timeout after the join limit; Error if the device is missing or cannot be set up.

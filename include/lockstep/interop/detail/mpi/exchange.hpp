@@ -60,6 +60,10 @@ class MpiChannel final : public Channel {
 
   [[nodiscard]] std::optional<std::size_t> unsent() override { return streams_->unsent(); }
 
+  [[nodiscard]] std::size_t slot_bytes() const override { return streams_->body_bytes(); }
+  [[nodiscard]] std::span<const std::byte> peek(std::size_t stream) override { return streams_->peek(stream); }
+  void skip(std::size_t stream, std::size_t bytes) override { streams_->skip(stream, noted(bytes)); }
+
  private:
   static constexpr std::chrono::microseconds kShortestSleep{10};
   static constexpr std::chrono::milliseconds kLongestSleep{1};

@@ -20,6 +20,7 @@
 #include <lockstep/interop/detail/mpi/streams.hpp>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -35,6 +36,9 @@ class MpiLink {
       : roster_{join_mpi(communicator, settings)},
         topology_{topology_of(roster_)},
         health_{&health},
+        shared_computer_{settings.transport == Transport::tcp
+                             ? std::nullopt
+                             : std::optional{topology_.workers()[roster_.self].computer}},
         notices_{roster_.communicator, topology_, roster_.self, health} {
     // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, so a strategy that outlives it still says
     // goodbye.
@@ -71,7 +75,7 @@ class MpiLink {
           text("this MPI has tags only up to ", largest_tag_, "; use fewer groups, or fewer replicas on each rank")};
     }
     const std::scoped_lock lock{streams_mutex_};
-    return streams_.emplace_back(roster_.communicator, topology_, names, *health_);
+    return streams_.emplace_back(roster_.communicator, topology_, names, *health_, shared_computer_);
   }
 
   /// Whether MPI's thread level lets the calling thread make calls.
@@ -98,7 +102,7 @@ class MpiLink {
   }
 
  private:
-  /// Each rank counts as a host, so MPI carries all that passes between processes.
+  /// Each rank counts as a host, so all that passes between processes goes through `MpiStreams`.
   [[nodiscard]] static Topology topology_of(const MpiRoster& roster) {
     std::vector<Topology::Worker> workers;
     workers.reserve(roster.members.size());
@@ -139,6 +143,7 @@ class MpiLink {
   MpiRoster roster_;
   Topology topology_;
   Health* health_;
+  std::optional<std::size_t> shared_computer_;  // whose ranks may read our slots
   int largest_tag_ = find_largest_tag();
   std::mutex streams_mutex_;
   std::list<MpiStreams> streams_;
