@@ -2,8 +2,8 @@ lockstep_require(cli11)
 
 # Compiled once, so that every contestant is timed and checked by the same machine code.
 add_library(lockstep_bench_common STATIC
-  common/binding.cpp common/distance.cpp common/measurement.cpp common/report.cpp common/timing.cpp
-  common/verification.cpp)
+  common/binding.cpp common/distance.cpp common/measurement.cpp common/report.cpp common/step.cpp
+  common/timing.cpp common/verification.cpp)
 lockstep_own_target(lockstep_bench_common)
 target_include_directories(lockstep_bench_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 
@@ -53,3 +53,4 @@ add_subdirectory(link_bench)
 add_subdirectory(peers)
 add_subdirectory(records_bench)
 add_subdirectory(reproducible_bench)
+add_subdirectory(step_bench)

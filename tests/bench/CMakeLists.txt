@@ -53,6 +53,10 @@ if(TARGET elastic_bench_worker)
                        PASS_REGULAR_EXPRESSION "plain +[1-9][0-9 ]+\nsharded +[1-9][0-9 ]+\n")
 endif()
 
+add_test(NAME step_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/run" step --lockstep-only --width 1 --steps 1)
+set_tests_properties(step_bench PROPERTIES LABELS bench ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin"
+                     PASS_REGULAR_EXPRESSION "TCP, sharded[^\n]*\n +lockstep, own buffers +[0-9.]+ ")
+
 if(TARGET reproducible_bench_worker)
   add_test(NAME reproducible_bench
            COMMAND "${PROJECT_SOURCE_DIR}/bench/run" reproducible --rounds 1 --steps 1 --global-batch 8)

@@ -1,0 +1,2 @@
+lockstep_add_program(step_bench_worker worker.cpp)
+target_link_libraries(step_bench_worker PRIVATE lockstep_bench_common)

@@ -1,0 +1,1 @@
+"""What a whole training step exchanges, beside PyTorch and MPI."""
