@@ -33,3 +33,12 @@ alone "${model[@]}" --steps 7
 loss=$(field validation_loss)
 alone "${model[@]}" --steps 7 --micro-batch 1 --distribute mirror --replicas 4 --zero 3 --shards 2
 expect_close "the loss with accumulation and two copies" "$(field validation_loss)" "$loss" 0.0001
+
+# Only calls of more than 4 KiB between hosts are compressed.
+wide=(--text "$short" --context 8 --width 16 --heads 2 --layers 1 --global-batch 4 --warm-up 1 --sample 0 --json
+  --distribute multi --replicas 1 --steps 3 --zero 3)
+LOCKSTEP_TRANSPORT=tcp run_workers 2 "${wide[@]}"
+loss=$(field validation_loss) exact=$(field weights_hash)
+LOCKSTEP_TRANSPORT=tcp run_workers 2 "${wide[@]}" --wire bf16
+expect_close "the loss with --wire bf16" "$(field validation_loss)" "$loss" 0.01
+[[ $(field weights_hash) != "$exact" ]] || fail "--wire bf16 changed nothing under --zero 3"
