@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <lockstep/base/text.hpp>
 #include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/data/distribute.hpp>
@@ -180,15 +181,30 @@ TEST_CASE("replicas that go on with an epoch of files notice that their copies d
   const Scratch scratch;
   Scenario ids{.given = Given::files, .parts = {9, 9}, .options = {.global_batch = 6}, .most_steps = 1};
   ids.write_files(scratch, "part");
-  const DataPosition saved = play(Layout::processes(2), {ids})[0].position;
-  const auto lines = on_threads(3, [&](CpuReplica& replica) {
-    const auto open = [&](const std::string& /*path*/) { return Ids(replica.rank() == 1 ? 8 : 9); };
-    auto data = distribute(replica, record_files(ids.files, open), ids.options);
-    data.restore(saved);
-    return outcome_of([&] { return batches_of(data); });
-  });
-  REQUIRE(lines.size() == 3);
-  for (const std::string& line : lines) check_message(line, {"DataError: ", "given different ones: in step 2"});
+  const auto dataset = [&](CpuReplica& replica, const Ids& records) {
+    return distribute(replica, record_files(ids.files, [records](const std::string& /*path*/) { return records; }),
+                      ids.options);
+  };
+  const std::string saved = scratch.path("position");
+  static_cast<void>(Job{
+      Layout::processes(2), [&](CpuReplica& replica) {
+        auto data = dataset(replica, Ids(9));
+        static_cast<void>(batches_of(data | std::views::take(1)));
+        const DataPosition position = data.position();
+        if (replica.is_chief()) std::ofstream{saved}.write(reinterpret_cast<const char*>(&position), sizeof position);
+        return "ok";
+      }}.finish());
+  DataPosition position;
+  REQUIRE(std::ifstream{saved}.read(reinterpret_cast<char*>(&position), sizeof position));
+  for (const Ids& odd : {Ids(8), Ids{0, 0, 0, 0, 0, 0, 0, 0, 1}}) {
+    const auto lines = on_threads(3, [&](CpuReplica& replica) {
+      auto data = dataset(replica, replica.rank() == 1 ? odd : Ids(9));
+      data.restore(position);
+      return outcome_of([&] { return batches_of(data); });
+    });
+    REQUIRE(lines.size() == 3);
+    for (const std::string& line : lines) check_message(line, {"DataError: ", "given different ones: in step 2"});
+  }
 }
 
 TEST_CASE("an elastic job over record files sees each record once through losses and joins") {

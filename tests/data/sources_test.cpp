@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <list>
 #include <lockstep/data/distribute.hpp>
@@ -371,6 +372,50 @@ TEST_CASE("a position that does not fit the data is refused") {
   check_message(traces[1].error, {"ConfigError: ", "an epoch of another order"});
   CHECK(traces[2].ids_of_epoch(1) == Ids{0, 1, 2});
   check_message(traces[3].error, {"ConfigError: ", "shards the data itself"});
+}
+
+TEST_CASE("a resumed stream that gives other examples before the position is refused, and no other") {
+  const auto lines = on_threads(2, [](CpuReplica& replica) {
+    const auto resumed_with = [&](const std::list<int>& now) {
+      auto first = distribute(replica, std::list{0, 1, 2, 3, 4, 5}, {.global_batch = 2, .prefetch = 2});
+      static_cast<void>(batches_of(first | std::views::take(2)));
+      auto data = distribute(replica, now, {.global_batch = 3});
+      data.restore(first.position());
+      return outcome_of([&] { return batches_of(data); });
+    };
+    return joined({resumed_with({0, 9, 2, 3, 4, 5}), resumed_with({0, 1, 3, 2, 4, 5})}) +
+           resumed_with({0, 1, 2, 3, 7, 8});
+  });
+  REQUIRE(lines.size() == 6);
+  for (const std::size_t line : {0U, 1U, 3U, 4U})
+    check_message(lines[line], {"DataError: ", "other examples, or another order, in the first 4 of epoch 0", "seek("});
+  CHECK(lines[2] + lines[5] == "[7][8]");
+}
+
+TEST_CASE("resumed files are refused if one worker's have other records, or end elsewhere") {
+  const Scratch scratch;
+  Scenario ids{.given = Given::files, .parts = {6, 6}, .options = {.global_batch = 4}, .most_steps = 2};
+  ids.write_files(scratch, "ids");
+  ids.start = play(Layout::processes(2), {ids})[0].position;
+  std::filesystem::copy_file(ids.files[0], ids.files[1], std::filesystem::copy_options::overwrite_existing);
+  for (const Layout& layout : {Layout::processes(2), Layout::threads(3)})
+    check_message(play(layout, {ids})[0].error, {"DataError: ", "other examples", "in the first 8 of epoch 0"});
+
+  const std::string outcome = alone([&](CpuReplica& replica) {
+    const auto with_records = [&](std::size_t count) {  // of a type whose bytes say nothing
+      const auto open = [count](const std::string& /*path*/) { return std::vector<const char*>(count, "a"); };
+      return distribute(replica, record_files(ids.files, open), {.global_batch = 4});
+    };
+    auto first = with_records(3);
+    static_cast<void>(batches_of(first | std::views::take(1)));
+    const auto resumed_with = [&](std::size_t count) {
+      auto data = with_records(count);
+      data.restore(first.position());
+      return outcome_of([&] { return batches_of(data); });
+    };
+    return resumed_with(3) + resumed_with(4);
+  });
+  check_message(outcome, {"[a a]DataError: ", "other examples"});
 }
 
 TEST_CASE("replicas that part ways in a data set are told so") {

@@ -264,12 +264,13 @@ TEST_CASE("a mapped file that is cut between batches is named on all replicas, e
 
 TEST_CASE("copies of one stream that differ in their examples are an error") {
   const auto lines = on_threads(2, [](CpuReplica& replica) {
-    const auto words = [&] { return std::vector<std::string>{"a", "b", replica.is_chief() ? "c" : "d"}; };
+    const auto words = [&] { return std::vector<std::string>{"a", "b", "c", replica.is_chief() ? "c" : "d"}; };
     return outcome_of([&] { return batches_of(distribute(replica, words, {.global_batch = 2})); });
   });
   REQUIRE(lines.size() == 2);
   for (const std::string& line : lines) {
-    check_message(line, {"DataError: ", "example 2 of epoch 0 differs between replicas 0 and 1"});
+    check_message(line,
+                  {"DataError: ", "the 2 examples from number 2 of epoch 0 on are not the same on replicas 0 and 1"});
   }
 }
 

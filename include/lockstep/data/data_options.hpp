@@ -77,7 +77,8 @@ struct DataPosition {
   std::uint64_t step = 0;         ///< Batches handed out in this epoch.
   std::uint64_t examples = 0;     ///< Examples in those, over all replicas.
 
-  /// @name For `restore`: where uneven shares stand, and digests of the order and of the sharding.
+  /// @name For `restore`: where uneven shares stand; a digest of the order, and of the examples that streams have
+  /// given; and one of the sharding.
   /// @{
   std::uint64_t round = 0;
   std::uint64_t order = 0;

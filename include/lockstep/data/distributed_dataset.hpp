@@ -74,7 +74,8 @@ class DistributedDataset {
   [[nodiscard]] DataPosition position() const { return dataset_.position(); }
 
   /// Goes to a saved position. All replicas give the same one. An indexed source gets there at once; the others are
-  /// read up to it at the next batch, without the map, and must give what they gave before.
+  /// read up to it at the next batch, without the map. If they give other examples than before, that is a `DataError`.
+  /// Examples that are neither numbers nor contiguous ranges of numbers are only counted.
   ///
   /// Within an epoch, the replicas and `global_batch` may have changed if all replicas split one stream: under
   /// `Sharding::data`, or in one worker. Under `Sharding::file` the replicas may have, if the job was elastic or its

@@ -56,7 +56,7 @@ class Cursor {
 
   [[nodiscard]] DataPosition position() const noexcept {
     DataPosition stamped = position_;
-    stamped.order = plan_->order;
+    stamped.order = plan_->order ^ digest_;
     stamped.layout = split_.layout;
     return stamped;
   }
@@ -81,7 +81,8 @@ class Cursor {
   }
 
   void restore(const DataPosition& saved) {
-    if (saved.examples != 0 && saved.order != plan_->order) {
+    const std::uint64_t digest = saved.examples == 0 ? 0 : saved.order ^ plan_->order;
+    if (digest > UINT32_MAX) {
       throw ConfigError{
           "this position is inside an epoch of another order: the kind of source, its size, its files, shuffle_seed or "
           "shuffle_buffer has changed since it was saved. Put that back, or restore {saved.epoch + 1, "
@@ -101,6 +102,7 @@ class Cursor {
     if (plan_->balancer) plan_->balancer->rewind();
     split_ = std::move(*split);
     is_restored_ = true;
+    digest_ = static_cast<std::uint32_t>(digest);
     position_ = saved.examples == 0 ? DataPosition{.epoch = saved.epoch, .global_step = saved.global_step} : saved;
   }
 
@@ -158,11 +160,12 @@ class Cursor {
       }
       for (;;) {
         Step step{.round = nullptr, .start = position_};
-        const std::optional<std::size_t> global_size = agree_on(fetch, step.round);
-        if (!global_size) break;
+        const std::optional<RoundReports::Sum> sum = agree_on(fetch, step.round);
+        if (!sum) break;
         position_.round += split_.stride();
-        if (*global_size == 0) continue;  // the streams that are left have no share this time
-        position_.examples += step.global_size = *global_size;
+        if (sum->count == 0) continue;  // the streams that are left have no share this time
+        position_.examples += step.global_size = sum->count;
+        digest_ = sum->digest_before + sum->digest_now;
         ++position_.step;
         ++position_.global_step;
         return step;
@@ -175,8 +178,8 @@ class Cursor {
     return std::nullopt;
   }
 
-  /// Fetches `round`. Returns its examples over all replicas, or nothing if the epoch ends before it.
-  [[nodiscard]] std::optional<std::size_t> agree_on(Fetch fetch, std::unique_ptr<Round>& round) {
+  /// Fetches `round`. Returns what it is over all replicas, or nothing if the epoch ends before it.
+  [[nodiscard]] std::optional<RoundReports::Sum> agree_on(Fetch fetch, std::unique_ptr<Round>& round) {
     RoundReports all = gather(fetch, round);
     for (; all.is_pending(); all = gather(fetch, round)) {
       if (!resuming_ || !is_due(*resuming_)) continue;
@@ -191,8 +194,15 @@ class Cursor {
                            position_.epoch, ", but the source now has ", sum.before,
                            " up to there; it has changed since the position was saved")};
     }
+    if (digest_ != 0 && sum.digest_before != digest_) {
+      throw DataError{text("the source now gives other examples, or another order, in the first ", position_.examples,
+                           " of epoch ", position_.epoch,
+                           "; it has changed since the position was saved. Put the data ",
+                           "back, and seed what is random or move it into the map. To go on all the same, restore ",
+                           "{saved.epoch + 1, saved.global_step}, or seek(saved.global_step)")};
+    }
     if (sum.exhausted >= (plan_->options.ending == Ending::shortest ? 1 : split_.streams())) return std::nullopt;
-    return sum.count;
+    return sum;
   }
 
   [[nodiscard]] RoundReports gather(Fetch fetch, std::unique_ptr<Round>& round) {
@@ -201,7 +211,7 @@ class Cursor {
     const RoundReport own{
         .epoch = position_.epoch,
         .step = position_.step,
-        .mark = combine_digest(plan_->order, {split_.layout, position_.examples, position_.global_step}),
+        .mark = combine_digest(position().order, {split_.layout, position_.examples, position_.global_step}),
         .progress = round ? round->progress : RoundProgress{.before = prefetcher_.skipped(), .is_pending = 1}};
     if (LocalStepsLink* const link = local_steps_under_way(replica_.context())) {
       if (split_.streams() == 1) return assume_same(own, round.get(), *link);
@@ -214,7 +224,7 @@ class Cursor {
   [[nodiscard]] RoundReports assume_same(const RoundReport& own, const Round* round, LocalStepsLink& link) const {
     if (round != nullptr && round->error) std::rethrow_exception(round->error);
     const RoundProgress& progress = own.progress;
-    if (round != nullptr) link.note_batch(combine_digest(own.mark, {own.epoch, progress.count, progress.check}));
+    if (round != nullptr) link.note_batch(combine_digest(own.mark, {own.epoch, progress.count, progress.digest_now}));
     return {std::vector(replica_.size(), own), split_};
   }
 
@@ -231,6 +241,7 @@ class Cursor {
       if (!std::exchange(has_warned_, true)) replica_.log(LogLevel::warning, cause);
     }
     position_ = {.epoch = position_.epoch + 1, .global_step = position_.global_step};
+    digest_ = 0;
     split_ = plan_->split;
   }
 
@@ -239,6 +250,9 @@ class Cursor {
   const DataPlan* plan_;
   EpochSplit split_;  // of the present epoch
   DataPosition position_;
+  // Of the examples before the position, or 0 if that is not known. Trainers store a position as seven numbers, so it
+  // shares `order` with the plan's digest.
+  std::uint32_t digest_ = 0;
   std::optional<Deadline> resuming_;  // until the first round from within an epoch
   bool has_warned_ = false;
   bool has_warned_of_streams_ = false;

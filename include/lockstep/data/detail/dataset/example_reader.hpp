@@ -11,6 +11,7 @@
 #include <lockstep/data/detail/dataset/example_source.hpp>
 #include <lockstep/data/detail/dataset/plan.hpp>
 #include <lockstep/data/detail/permutation.hpp>
+#include <lockstep/data/detail/records/crc32c.hpp>
 #include <memory>
 #include <new>
 #include <optional>
@@ -57,8 +58,12 @@ class ExampleReader {
   /// Appends the keys and indices of a part of the peeked examples.
   virtual void select(Shard part, std::vector<std::size_t>& keys, std::vector<std::size_t>& indices) = 0;
 
-  /// Of the first peeked example, if the source holds it and they show what it is.
-  [[nodiscard]] virtual std::span<const std::byte> bytes_of_next() const { return {}; }
+  /// @name The sum of the digests of a part of the peeked examples, and of all that were skipped. An example's is that
+  /// of docs/dev/formats.md, and 0 if nothing shows what it is.
+  /// @{
+  [[nodiscard]] virtual std::uint32_t digest_of_part(Shard /*part*/) const { return 0; }
+  [[nodiscard]] virtual std::uint32_t digest_of_skipped() const { return 0; }
+  /// @}
 };
 
 /// The reader of an indexed source. It only computes.
@@ -123,8 +128,10 @@ class StreamReader final : public ExampleReader {
     if (ahead_.size() - front_ >= count) return count;
     ahead_.erase(ahead_.begin(), ahead_.begin() + static_cast<std::ptrdiff_t>(std::exchange(front_, 0)));
     while (ahead_.size() < count) {
-      const std::optional<Held> next = shuffle_key_ ? draw() : read();
+      std::optional<Held> next = shuffle_key_ ? draw() : read();
       if (!next) break;
+      if (next->digest != 0) next->digest = split_mix(next->digest, peeked_);
+      ++peeked_;
       ahead_.push_back(*next);
     }
     return ahead_.size();
@@ -133,9 +140,10 @@ class StreamReader final : public ExampleReader {
   std::size_t skip(std::size_t count) override {
     std::size_t skipped = 0;
     for (; skipped < count && peek(1) == 1; ++skipped) {
-      const std::size_t slot = ahead_[front_++].slot;
-      source_->empty_slot(slot);
-      slots_->free.push_back(slot);
+      const Held& held = ahead_[front_++];
+      skipped_digest_ += static_cast<std::uint32_t>(held.digest);
+      source_->empty_slot(held.slot);
+      slots_->free.push_back(held.slot);
     }
     return skipped;
   }
@@ -148,15 +156,20 @@ class StreamReader final : public ExampleReader {
     }
   }
 
-  [[nodiscard]] std::span<const std::byte> bytes_of_next() const override {
-    return source_->bytes_in(ahead_[front_].slot);
+  [[nodiscard]] std::uint32_t digest_of_part(Shard part) const override {
+    std::uint64_t total = 0;
+    for (const Held& held : std::span{ahead_}.subspan(front_ + part.offset, part.count)) total += held.digest;
+    return static_cast<std::uint32_t>(total);
   }
+
+  [[nodiscard]] std::uint32_t digest_of_skipped() const override { return skipped_digest_; }
 
  private:
   /// An example that the source holds.
   struct Held {
     std::size_t slot;
-    std::size_t index;  ///< Sorts it into the data set's order.
+    std::size_t index;     ///< Sorts it into the data set's order.
+    std::uint64_t digest;  ///< Of its index and bytes; once it is peeked, also of its place in the stream.
   };
 
   /// This stream's files, in the order of the epoch.
@@ -179,12 +192,19 @@ class StreamReader final : public ExampleReader {
       if (slots_->free.empty()) slots_->free.push_back(slots_->count++);
       if (const std::size_t slot = slots_->free.back(); read_into(slot)) {
         slots_->free.pop_back();
-        return Held{.slot = slot, .index = std::exchange(next_index_, next_index_ + index_stride_)};
+        const std::size_t index = std::exchange(next_index_, next_index_ + index_stride_);
+        return Held{.slot = slot, .index = index, .digest = digest_of_example(index, source_->bytes_in(slot))};
       }
       source_->close(lane_);
       is_open_ = false;
     }
     return std::nullopt;
+  }
+
+  /// Without bytes, a record's index still shows where the files before it have ended.
+  [[nodiscard]] std::uint64_t digest_of_example(std::size_t index, std::span<const std::byte> bytes) const {
+    if (bytes.empty() && files_.empty()) return 0;
+    return split_mix(index, (std::uint64_t{bytes.size()} << 32U) | crc32c(bytes));
   }
 
   [[nodiscard]] bool read_into(std::size_t slot) {
@@ -238,6 +258,8 @@ class StreamReader final : public ExampleReader {
 
   std::vector<Held> ahead_;  // those before `front_` have been skipped
   std::size_t front_ = 0;
+  std::uint64_t peeked_ = 0;  // in the whole epoch
+  std::uint32_t skipped_digest_ = 0;
 };
 
 }  // namespace lockstep::detail

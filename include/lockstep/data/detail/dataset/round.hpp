@@ -21,9 +21,14 @@ struct RoundProgress {
   std::uint32_t count = 0;      ///< Examples handed out now.
   std::uint32_t exhausted = 0;  ///< Streams that had run out before this round.
 
-  /// Shows whether the readers of a stream have the same one. Where each replica reads one, a checksum of the round's
-  /// first example; otherwise a number whose sum over all replicas is 0.
-  std::uint32_t check = 0;
+  /// @name The digests of the examples that `before` and `count` count, as an `ExampleReader` gives them.
+  /// @{
+  std::uint32_t digest_before = 0;
+  std::uint32_t digest_now = 0;
+  /// @}
+
+  /// The digest of the examples that this replica takes. Over all replicas, those add up to the round's.
+  std::uint32_t digest_taken = 0;
 
   /// The round has not been read yet, and `before` counts what has been skipped on the way to it.
   std::uint32_t is_pending = 0;

@@ -1,7 +1,6 @@
 // Reading a data set's rounds, one epoch at a time.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/request.hpp>
@@ -11,10 +10,7 @@
 #include <lockstep/data/detail/dataset/example_reader.hpp>
 #include <lockstep/data/detail/dataset/plan.hpp>
 #include <lockstep/data/detail/dataset/round.hpp>
-#include <lockstep/data/detail/permutation.hpp>
-#include <lockstep/data/detail/records/crc32c.hpp>
 #include <memory>
-#include <span>
 #include <utility>
 #include <vector>
 
@@ -58,10 +54,12 @@ class RoundReader {
     for (BatchSplitter& stream : streams_) {
       const Shard part = stream.next(shares.get());
       if (!is_skipped) stream.reader().select(part, keys_, indices);
-      progress.check += split_.ranks.empty() ? balance_of(stream, part) : checksum_of_first(stream);
+      progress.digest_taken += stream.reader().digest_of_part(part);
       if (!stream.is_reported()) continue;
       progress.before += stream.before();
       progress.count += static_cast<std::uint32_t>(stream.count());
+      progress.digest_before += stream.reader().digest_of_skipped();
+      progress.digest_now += stream.reader().digest_of_part({.count = stream.count()});
       progress.exhausted += stream.is_exhausted() ? 1U : 0U;
     }
     std::unique_ptr<Round> round = is_skipped ? std::make_unique<Round>() : pipeline_->take(keys_);
@@ -94,18 +92,6 @@ class RoundReader {
       return std::make_unique<IndexedReader>(pipeline_->source(), *plan_, which);
     }
     return std::make_unique<StreamReader>(pipeline_->source(), slots_, lane, *plan_, which);
-  }
-
-  /// What this replica takes less what it reports, weighted so that two streams' errors do not cancel.
-  [[nodiscard]] static std::uint32_t balance_of(const BatchSplitter& stream, Shard part) {
-    const std::size_t reported = stream.is_reported() ? stream.count() : 0;
-    return static_cast<std::uint32_t>((part.count - reported) * (split_mix(0, stream.number()) | 1U));
-  }
-
-  [[nodiscard]] static std::uint32_t checksum_of_first(BatchSplitter& stream) {
-    if (stream.count() == 0) return 0;
-    const std::span<const std::byte> bytes = stream.reader().bytes_of_next();
-    return crc32c(bytes.first(std::min<std::size_t>(bytes.size(), 4096)));
   }
 
   Pipeline* pipeline_;

@@ -29,6 +29,8 @@ class RoundReports {
     std::size_t before = 0;
     std::size_t count = 0;
     std::size_t exhausted = 0;
+    std::uint32_t digest_before = 0;
+    std::uint32_t digest_now = 0;
   };
 
   /// `split` must outlive it. @throws ConfigError unless all are at one place.
@@ -56,6 +58,8 @@ class RoundReports {
       sum.before += progress.before;
       sum.count += progress.count;
       sum.exhausted += progress.exhausted;
+      sum.digest_before += progress.digest_before;
+      sum.digest_now += progress.digest_now;
     }
     return sum;
   }
@@ -85,17 +89,17 @@ class RoundReports {
       refuse(text("that of replica ", shorter, " ends after ", counted(reach(shorter), "example"),
                   ", but that of replica ", longer, " goes on"));
     }
-    if (one.check != other.check) {
-      refuse(text("example ", one.before, " of epoch ", all_[0].epoch, " differs between replicas ", first, " and ",
-                  second));
+    if (one.digest_now != other.digest_now) {
+      refuse(text("the ", counted(one.count, "example"), " from number ", one.before, " of epoch ", all_[0].epoch,
+                  " on are not the same on replicas ", first, " and ", second));
     }
   }
 
   void require_all_taken() const {
-    std::uint32_t balance = 0;
-    for (const RoundReport& report : all_) balance += report.progress.check;
-    if (balance == 0) return;
-    refuse(text("in step ", all_[0].step, " of epoch ", all_[0].epoch, ", their files end at different records"));
+    std::uint32_t taken = 0;
+    for (const RoundReport& report : all_) taken += report.progress.digest_taken;
+    if (taken == sum().digest_now) return;
+    refuse(text("in step ", all_[0].step, " of epoch ", all_[0].epoch, ", their files have different records"));
   }
 
   std::vector<RoundReport> all_;
