@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <functional>
 #include <lockstep/core/allocate.hpp>
+#include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/commits.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
@@ -90,6 +91,38 @@ struct TwoTensors {
   ShardedUpdate<float> update;
   Floats moments = Floats(update.shard_size());
 };
+
+/// Saves, or else restores and steps with, the optimiser state of four unlisted tensors of one size, in that `order`.
+/// Each weight is off by `change`. The first `equal` tensors are all ones, and the others random.
+Trial with_changed_weights(const Scratch& scratch, std::array<std::size_t, 4> order, float change, std::size_t equal,
+                           bool loads_weights_first = true) {
+  return [=, &scratch](CpuReplica& replica) {
+    constexpr std::size_t kCount = 200;
+    Floats weights(order.size() * kCount);
+    const auto load_weights = [&] {
+      for (std::size_t at = 0; at < weights.size(); ++at) {
+        const std::size_t tensor = order.at(at / kCount);
+        const auto random = static_cast<float>(detail::split_mix(tensor, at % kCount) % 1000) - 499.5F;
+        weights[at] = change + (tensor < equal ? 1 : random);
+      }
+    };
+    if (loads_weights_first) load_weights();
+    GradientBuckets<float> buckets{replica, std::vector(order.size(), kCount), {.allow_unused = true}};
+    ShardedUpdate<float> update{replica, weights, buckets};
+    Floats expected(update.shard_size());
+    for (const auto& part : update.parts())
+      std::fill_n(&expected[part.place], part.weights.size(), static_cast<float>(order.at(part.tensor)));
+    Floats moments(expected.size());
+    Checkpoints checkpoints{{replica, TensorList{}.sliced("m", moments, update.slice())}, scratch.folder()};
+    if (!checkpoints.restore()) {
+      moments = expected;
+      return checkpoints.save(1);
+    }
+    load_weights();
+    update.reduce();
+    expect(moments == expected);
+  };
+}
 
 /// Takes steps `first` to `last` with int8 gradients.
 void add_int8_sums(CpuReplica& replica, GradientBuckets<float>& buckets, Floats& weights, std::size_t first,
@@ -204,6 +237,23 @@ TEST_CASE("optimiser state that is restored before its unlisted weights is check
     check_refused(Layout::threads(2), resuming(true, true, saves),
                   {"DataError", R"(optimiser state "m")", "another order", "Load the weights first"});
   }
+}
+
+TEST_CASE("optimiser state follows unlisted weights that have changed a little since it was saved") {
+  const Scratch scratch;
+  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 0, 0));
+  check_passes(Layout::threads(3), with_changed_weights(scratch, {2, 0, 3, 1}, 20, 0));
+  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 20, 0, false));
+  check_refused(Layout::threads(2), with_changed_weights(scratch, {1, 0, 2, 3}, 20, 0, false),
+                {"DataError", "Load the weights first"});
+}
+
+TEST_CASE("optimiser state of weights that nothing tells apart is refused once others have changed places") {
+  const Scratch scratch;
+  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 0, 2));
+  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 0, 2));
+  check_refused(Layout::threads(2), with_changed_weights(scratch, {3, 2, 1, 0}, 0, 2),
+                {"DataError", "was saved for tensors in another order", "in the earlier order"});
 }
 
 TEST_CASE("optimiser state restores into tensors that are cut finer or coarser, but not into other ones") {

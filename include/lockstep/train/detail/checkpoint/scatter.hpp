@@ -75,7 +75,10 @@ inline void share_unconfirmed(const StateCore& state, const std::vector<std::str
     if (!tensor.is_sliced) continue;
     std::string lines = state.replica.rank() == root ? order_text(sources.at(name).unconfirmed) : "";
     state.replica.share(lines, root, purpose);
-    confirm_weights_later(state, name, parse_order(lines, tensor.layout.total).value_or(std::vector<WeightRun>{}));
+    bool has_moved = state.replica.rank() == root && !sources.at(name).moves.empty();
+    if (!lines.empty()) state.replica.broadcast(std::span{&has_moved, 1}, root, purpose);
+    confirm_weights_later(state, name, parse_order(lines, tensor.layout.total).value_or(std::vector<WeightRun>{}),
+                          has_moved);
   }
 }
 

@@ -31,6 +31,7 @@ struct WeightRun {
   std::size_t count = 0;
   bool is_listed = false;
   std::uint32_t checksum = 0;  ///< The CRC-32C of the weights, if it was taken.
+  std::uint64_t signs = 0;     ///< With it, the sign bits of 64 of them, which rounding and a few steps leave alike.
 
   friend bool operator==(const WeightRun&, const WeightRun&) = default;
 };

@@ -25,7 +25,7 @@
 namespace lockstep::detail {
 
 /// Finds what identifies the runs of one tensor of optimiser state: the names that the replica's other states have for
-/// those weights, and the checksums of their values. It makes no collective call, and may outlive its state.
+/// those weights, and the checksums and signs of their values. It makes no collective call, and may outlive its state.
 class WeightIdentifier {
  public:
   WeightIdentifier(const StateCore& state, const ListedTensor& tensor)
@@ -36,7 +36,7 @@ class WeightIdentifier {
     std::map<std::size_t, std::size_t> runs_of_size;
     for (const WeightRun& run : order_) ++runs_of_size[run.count];
     const NamedMemory names = names_in_live_states();
-    const bool can_read = are_weights_in_place();
+    const bool can_read = are_weights_in_place() && !is_in_capture();
     std::vector<WeightRun> order = order_;
     auto tensor = weights_.tensors.begin();
     for (std::size_t offset = 0; WeightRun & run : order) {
@@ -48,21 +48,34 @@ class WeightIdentifier {
         run.count = values.count;
         run.is_listed = false;
       }
-      if (can_read && runs_of_size[run.count] > 1 && (reads_listed || !run.is_listed)) run.checksum = checksum(values);
+      if (can_read && runs_of_size[run.count] > 1 && (reads_listed || !run.is_listed)) read_values(values, run);
     }
     return order;
   }
 
-  /// `restored` has the stored run that each of the tensor `name`'s was set from.
-  /// @throws DataError if the weights show that one was another's.
-  void confirm(const std::string& name, const std::vector<WeightRun>& restored, bool warns) const {
+  /// `restored` has the stored run that each of the tensor `name`'s was set from, and `has_moved` says whether
+  /// any was found in another place. @throws DataError if the weights show that one was another's, or leave that open
+  /// though some have moved; ConfigError if it `is_last`, and they cannot be read.
+  void confirm(const std::string& name, const std::vector<WeightRun>& restored, bool has_moved, bool is_last) const {
     const std::optional<RunPairing> pairing = pair_runs(identify(true), restored);
     if (!pairing || !std::ranges::is_sorted(pairing->partners)) {
       throw DataError{text("the optimiser state ", name_in_quotes(name), " was restored before its weights, which ",
                            "turn out to be in another order than when it was saved. Load the weights first, or give ",
                            "the ShardedUpdate its tensors in the earlier order")};
     }
-    if (!pairing->is_guess || !warns) return;
+    if (!pairing->is_guess) return;
+    if (has_moved) {
+      throw DataError{text("the optimiser state ", name_in_quotes(name),
+                           " was saved for tensors in another order, and ",
+                           "neither names nor values tell some of equal size apart. Give the ShardedUpdate its ",
+                           "tensors in the earlier order")};
+    }
+    if (!is_last) return;
+    if (is_in_capture()) {
+      throw ConfigError{
+          text("the optimiser state ", name_in_quotes(name), " was restored before its weights, whose ",
+               "order cannot be checked in a capture. Load the weights first, or take one step before it")};
+    }
     replica_.log(LogLevel::warning,
                  text("the optimiser state ", name_in_quotes(name), " is taken to be in the order in which it was ",
                       "saved: neither names nor values tell its weights of equal size apart. List them in its State"));
@@ -92,25 +105,35 @@ class WeightIdentifier {
     return link && std::ranges::all_of(link->weights, [](const auto& each) { return each.now() == each.given(); });
   }
 
-  /// 0 in the capture of a CUDA graph, where a GPU's memory cannot be read.
-  [[nodiscard]] std::uint32_t checksum(RawSpan values) const {
+  /// In the capture of a CUDA graph, a GPU's memory cannot be read. Otherwise this waits for the stream.
+  [[nodiscard]] bool is_in_capture() const {
+    try {
+      if (weights_.is_on_device) memory_.synchronize();
+      return false;
+    } catch (const ConfigError&) {
+      return true;
+    }
+  }
+
+  /// Gives `run` the checksum and the signs of `values`.
+  void read_values(RawSpan values, WeightRun& run) const {
     constexpr std::size_t kWindowBytes = std::size_t{1} << 20U;
     const std::size_t bytes = values.count * weights_.element_bytes;
-    if (!weights_.is_on_device) return crc32c(std::span{values.data, bytes});
-    try {
-      memory_.synchronize();
-    } catch (const ConfigError&) {
-      return 0;
-    }
+    const std::size_t stride = values.count / 64 * weights_.element_bytes;
     const ListedTensor tensor{.dtype = {}, .layout = {}, .memory = WatchedSpan{values}, .is_on_device = true};
-    std::vector<std::byte> buffer(std::min(bytes, kWindowBytes));
-    std::uint32_t crc = 0;
-    for (std::size_t offset = 0; offset < bytes; offset += buffer.size()) {
-      const auto window = std::span{buffer}.first(std::min(buffer.size(), bytes - offset));
-      memory_.read(tensor, offset, window);
-      crc = crc32c(window, crc);
+    std::vector<std::byte> buffer(weights_.is_on_device ? std::min(bytes, kWindowBytes) : 0);
+    run.checksum = 0;
+    run.signs = 0;
+    for (std::size_t offset = 0, sample = 0; offset < bytes; offset += kWindowBytes) {
+      const std::span window{weights_.is_on_device ? buffer.data() : values.data + offset,
+                             std::min(kWindowBytes, bytes - offset)};
+      if (weights_.is_on_device) memory_.read(tensor, offset, window);
+      run.checksum = crc32c(window, run.checksum);
+      for (; stride != 0 && sample < 64 && sample * stride < offset + window.size(); ++sample) {
+        const std::byte top = window[(sample * stride) + weights_.element_bytes - 1 - offset];
+        run.signs |= std::to_integer<std::uint64_t>(top >> 7U) << sample;
+      }
     }
-    return crc;
   }
 
   ErasedReplica replica_;
@@ -131,14 +154,15 @@ inline void identify_weights(const StateCore& state) {
 }
 
 /// For the tensor `name`, which has just been restored. `restored` is as for `confirm`, or empty if there is no doubt.
-inline void confirm_weights_later(const StateCore& state, const std::string& name, std::vector<WeightRun> restored) {
+inline void confirm_weights_later(const StateCore& state, const std::string& name, std::vector<WeightRun> restored,
+                                  bool has_moved) {
   const ListedTensor& tensor = state.listing.tensors.at(name);
   const std::shared_ptr<UpdateLink> link = tensor.weights.link.lock();
   if (!link) return;
   link->checks.erase(name);
   if (restored.empty()) return;
-  link->checks[name] = [name, restored = std::move(restored), identifier = WeightIdentifier{state, tensor}](
-                           bool is_last) { identifier.confirm(name, restored, is_last); };
+  link->checks[name] = [name, has_moved, restored = std::move(restored), identifier = WeightIdentifier{state, tensor}](
+                           bool is_last) { identifier.confirm(name, restored, has_moved, is_last); };
 }
 
 /// A save would tie wrongly restored optimiser state to the wrong weights for good. @throws what `confirm` throws.

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/base/numbers.hpp>
 #include <lockstep/base/text.hpp>
@@ -72,13 +74,13 @@ class NamedMemory {
   return order;
 }
 
-/// A line "COUNT OFFSET LENGTH NAME" for each run, where the length is that of the name. " CHECKSUM" follows unless it
-/// is listed.
+/// A line "COUNT OFFSET LENGTH NAME" for each run, where the length is that of the name. " CHECKSUM SIGNS" follows
+/// unless it is listed.
 [[nodiscard]] inline std::string order_text(const std::vector<WeightRun>& order) {
   std::string lines;
   for (const WeightRun& run : order) {
     lines += text(run.count, " ", run.offset, " ", run.name.size(), " ", run.name,
-                  run.is_listed ? "" : text(" ", run.checksum), "\n");
+                  run.is_listed ? "" : text(" ", run.checksum, " ", run.signs), "\n");
   }
   return lines;
 }
@@ -98,7 +100,10 @@ class NamedMemory {
     if (count > total || offset > kMaxElements || length >= lines.size()) return std::nullopt;
     order.push_back({std::string{lines.substr(0, length)}, offset, count, lines[length] == '\n'});
     lines.remove_prefix(length + 1);
-    if (!order.back().is_listed) order.back().checksum = static_cast<std::uint32_t>(number());
+    if (!order.back().is_listed) {
+      order.back().checksum = static_cast<std::uint32_t>(number());
+      order.back().signs = number();
+    }
     total -= count;
   }
   return total == 0 ? std::optional{std::move(order)} : std::nullopt;
@@ -166,8 +171,33 @@ inline void pair_by_key(const std::vector<WeightRun>& wanted, const std::vector<
   }
 }
 
-/// Pairs whole runs of equal size: by their listed names, then by their checksums, then by any names, and the rest in
-/// their order. Nothing if they are other weights.
+/// Pairs the runs that are left, where two of one size have nearly the same signs and no third has signs like theirs.
+/// Those of unrelated weights differ in about 32 places, unless most are of one sign.
+inline void pair_by_signs(const std::vector<WeightRun>& wanted, const std::vector<WeightRun>& stored,
+                          RunPairing& pairing) {
+  constexpr int kSame = 8;
+  constexpr int kAlike = 16;
+  const auto tells = [](const WeightRun& run) { return std::abs(std::popcount(run.signs) - 32) <= kAlike; };
+  const auto distance = [](const WeightRun& one, const WeightRun& other) {
+    return one.count == other.count ? std::popcount(one.signs ^ other.signs) : 64;
+  };
+  const auto only_alike = [&](const std::vector<WeightRun>& among, const WeightRun& run) {
+    const auto is_alike = [&](const WeightRun& other) { return distance(run, other) <= kAlike; };
+    const auto found = std::ranges::find_if(among, is_alike);
+    const bool is_only = found != among.end() && std::none_of(found + 1, among.end(), is_alike);
+    return is_only ? static_cast<std::size_t>(found - among.begin()) : SIZE_MAX;
+  };
+  const std::set<std::size_t> taken{pairing.partners.begin(), pairing.partners.end()};
+  for (std::size_t index = 0; index < wanted.size(); ++index) {
+    if (pairing.partners[index] != SIZE_MAX || !tells(wanted[index])) continue;
+    const std::size_t partner = only_alike(stored, wanted[index]);
+    if (partner == SIZE_MAX || taken.contains(partner) || distance(wanted[index], stored[partner]) > kSame) continue;
+    if (only_alike(wanted, stored[partner]) == index) pairing.partners[index] = partner;
+  }
+}
+
+/// Pairs whole runs of equal size: by their listed names, then by their checksums, then by any names, then by their
+/// signs, and the rest in their order. Nothing if they are other weights.
 [[nodiscard]] inline std::optional<RunPairing> pair_runs(const std::vector<WeightRun>& wanted,
                                                          const std::vector<WeightRun>& stored) {
   if (wanted.size() != stored.size()) return std::nullopt;
@@ -177,6 +207,7 @@ inline void pair_by_key(const std::vector<WeightRun>& wanted, const std::vector<
   pair_by(false, [&](const WeightRun& run) { return run.is_listed ? name_of(run) : ""; });
   pair_by(false, [](const WeightRun& run) { return run.checksum != 0 ? text(run.checksum) : ""; });
   pair_by(false, name_of);
+  pair_by_signs(wanted, stored, pairing);
   pair_by(true, [](const WeightRun& /*run*/) { return std::string{}; });
   for (std::size_t index = 0; const std::size_t partner : pairing.partners) {
     const WeightRun& run = wanted[index++];
