@@ -45,6 +45,18 @@ TEST_CASE("Cpu copies, scales, casts and takes norms") {
   CHECK_THROWS_AS(Cpu::cast(values, std::span{halves}.first(1)), ConfigError);
 }
 
+TEST_CASE("Cpu refuses to copy or cast onto a part of the source") {
+  std::array<float, 4> values{1, 2, 3, 4};
+  const std::span<float> all{values};
+  CHECK_THROWS_WITH_AS(Cpu::copy(all.first(3), all.last(3)),
+                       "lockstep: the source and the result of copy overlap; give the result a buffer of its own",
+                       ConfigError);
+  CHECK_THROWS_AS(Cpu::cast(all.last(3), all.first(3)), ConfigError);
+  Cpu::cast(all, all);
+  Cpu::copy(all.first(2), all.last(2));
+  CHECK(values == std::array<float, 4>{1, 2, 1, 2});
+}
+
 TEST_CASE("Cpu packs, unpacks, adds in order and zeroes") {
   std::vector<std::vector<float>> tensors{{1, 257}, {}, {-3}};
   std::vector<bf16> flat(3);

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <lockstep/core/progress_limit.hpp>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
@@ -139,7 +140,7 @@ TEST_CASE("an abort that hangs is logged, calls on_stuck, and holds up neither t
       .liveness_timeout = 0.5s,
       .progress_timeout = 2s,
       .log = say_log,
-      .gpu = {.on_stuck = [](std::string_view cause) { Process::say(detail::text("stuck: ", cause)); }}};
+      .gpu = {.on_stuck = [](std::string_view cause) { throw std::runtime_error{detail::text("stuck: ", cause)}; }}};
   auto lines = start_gpu_job(with_blocked_network(GpuLayout::mirror(options)).with("CUDA_DOUBLE_ABORT_HANGS", "1"),
                              reduce_and_wait)
                    .finish();
@@ -148,7 +149,7 @@ TEST_CASE("an abort that hangs is logged, calls on_stuck, and holds up neither t
   REQUIRE(lines.size() == 5);
   check_message(lines[1], {"lockstep: warning: the job has failed", "end with garbage", "has not ended in 2 s"});
   check_message(lines[2], {"lockstep: warning: NCCL has not let go of the GPU 0.5 s after", "end this process"});
-  check_message(lines[3], {"stuck: replica ", "has not ended in 2 s"});
+  check_message(lines[3], {"lockstep: warning: the option on_stuck threw", "stuck: replica ", "has not ended in 2 s"});
   check_message(lines[4], {"Timeout"});
 }
 

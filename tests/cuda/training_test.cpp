@@ -185,7 +185,12 @@ TEST_CASE("optimiser state follows the values of unlisted weights on a GPU, and 
 
     set_weights({0, 0, 0, 0});
     must(checkpoints.restore().has_value());
-    replica.device().capture(stream.get(), reduce).replay(stream.get());
+    const auto capture = [&] { return replica.device().capture(stream.get(), reduce).replay(stream.get()), ""; };
+    must(outcome_of(capture).find("cannot be checked in a capture") != std::string::npos);
+
+    set_weights({1, 2, 3, 4});
+    must(checkpoints.restore().has_value());
+    capture();
     replica.synchronize(stream.get());
     return "ok";
   });
@@ -265,6 +270,13 @@ TEST_CASE("sparse rows, batch statistics and metrics work on a GPU replica") {
       must(download(replica, table) == std::vector<float>{1, 2, 4, 5, 9, 9, 5, 6});
       sparse.clear();
       must(download(replica, table) == std::vector<float>{0, 0, 0, 0, 9, 9, 0, 0});
+      const auto step = [&] { return sparse.all_reduce(std::vector{1}), ""; };
+      must(outcome_of(step).empty() && outcome_of(step).empty());
+      must(outcome_of(step).find("row 2 of a SparseRows has a gradient") != std::string::npos);
+      const auto shift = [&] {
+        return replica.device().copy(device_span(table).subspan(0, 2), device_span(table).subspan(1, 2)), "";
+      };
+      must(outcome_of(shift).find("of copy overlap") != std::string::npos);
 
       auto means = upload(replica, std::vector{is_chief ? 1.0F : 5.0F});
       auto variances = upload(replica, std::vector{is_chief ? 4.0F : 0.0F});

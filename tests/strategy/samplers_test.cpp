@@ -5,11 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/train/state.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "support/checks.hpp"
+#include "support/forwarding_replica.hpp"
 #include "support/job.hpp"
 
 namespace lockstep::test {
@@ -54,6 +57,30 @@ Body first_step_with(int odd_one, const SamplerOptions& odd) {
     static_cast<void>(replica.all_reduce(1.0F));
     Process::say("a step was taken");
     return "ok";
+  };
+}
+
+/// A user's own model, whose samplers the strategy under it knows nothing of.
+class SamplingModel : public ForwardingReplica<SamplingModel> {
+ public:
+  using ForwardingReplica::ForwardingReplica;
+
+  [[nodiscard]] Context* context() const { return &context_; }
+  void execute(const Request& request) { inner().execute(request); }
+
+ private:
+  mutable Context context_;
+};
+
+/// Takes a step on a `SamplingModel`, with the seed that `seed_of` gives a rank, if any. Then it checks for drift.
+Body step_on_own_model(const std::function<std::optional<int>(int)>& seed_of) {
+  return [=](CpuReplica& inner) {
+    SamplingModel replica{inner};
+    const State state{replica, TensorList{}};
+    if (const auto seed = seed_of(replica.rank())) read_one(Sampler{replica, with_seed(*seed)});
+    replica.barrier();
+    const std::string outcome = outcome_of([&] { return state.check_drift(), "ok"; });
+    return outcome == outcome_of([&] { return replica.barrier(), "ok"; }) ? outcome : "the next call ended otherwise";
   };
 }
 
@@ -162,6 +189,14 @@ TEST_CASE("one replica's new sampler reaches all, in every kind of call and on e
     CAPTURE(static_cast<int>(algorithm));
     check_all(Job{layout, body, {.algorithm = algorithm}}.finish(), 6, "90");
   }
+}
+
+TEST_CASE("the samplers of a user's own replica are compared when a State is checked") {
+  check_refused(Layout::processes(2), step_on_own_model([](int rank) { return rank; }),
+                R"("shuffle_seed" is 0 on replica 0, but 1 on replica 1)");
+  check_all(Job{Layout::threads(3), step_on_own_model([](int /*rank*/) { return 7; })}.finish(), 3, "ok");
+  const auto only_one = [](int rank) { return rank == 1 ? std::optional{7} : std::nullopt; };
+  check_all(Job{Layout::threads(3), step_on_own_model(only_one)}.finish(), 3, "ok");
 }
 
 TEST_CASE("comparing samplers does not count as a call") {

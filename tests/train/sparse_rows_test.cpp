@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/sparse_rows.hpp>
@@ -33,6 +34,27 @@ TEST_CASE("sparse rows give the bits of a dense all-reduce, with repeats, an idl
       }
     });
   }
+}
+
+TEST_CASE("sparse rows name a row that has a gradient which no replica lists") {
+  const auto with_unlisted = [](std::size_t row, float gradient) {
+    return [=](CpuReplica& replica) {
+      std::vector<float> table(18);
+      SparseRows<float> sparse{replica, table, 2};
+      for (int step = 0; step < 4; ++step) {
+        table[2 * 3] = 1;
+        if (replica.rank() == 1) table[(2 * row) + 1] = gradient;
+        sparse.all_reduce(std::array{3, 5 + replica.rank()});
+        sparse.clear();
+      }
+    };
+  };
+  const Layout two = Layout::threads(2);
+  check_passes(two, with_unlisted(4, -0.0F));
+  check_passes(two, with_unlisted(5, 1));
+  for (const std::size_t row : {0U, 4U, 8U})
+    check_refused(two, with_unlisted(row, -2),
+                  {"ConfigError", detail::text("replica 1: row ", row, " of a SparseRows")});
 }
 
 TEST_CASE("sparse rows leave other rows alone, and refuse rows and tables that cannot be meant") {

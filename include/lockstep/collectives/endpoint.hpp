@@ -16,6 +16,7 @@
 #include <lockstep/core/detail/background.hpp>
 #include <lockstep/core/detail/communicator.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/detail/health.hpp>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/core/detail/sampler_ledger.hpp>

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <lockstep/base/config.hpp>
+#include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/context_state.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/log.hpp>
@@ -17,8 +18,8 @@ namespace lockstep {
 ///
 /// A model of `Replica` of your own can hold one and return its address from `context()`, or pass on that of a replica
 /// that it wraps. Then `start` and `GradientBuckets` call its `execute` on a background thread, in order and one call
-/// at a time; two threads in its calls at once are an error; helpers log to its sink; and `ProgressLimit` changes its
-/// `progress_limit()`.
+/// at a time; two threads in its calls at once are an error, and so at the next save, commit or `check_drift` are
+/// samplers whose options differ; helpers log to its sink; and `ProgressLimit` changes its `progress_limit()`.
 class Context : public detail::ContextState {
  public:
   /// For a model of your own. It reads the options `log` and `progress_timeout`, and records no trace.
@@ -73,6 +74,7 @@ inline constexpr bool kBeginsItsOwnCalls = false;
 /// Keep the result until the call has ended.
 template <class R>
 OrderedCall begin_call_on([[maybe_unused]] const R& replica) {
+  CallbackScope::require_none();
   if constexpr (!kBeginsItsOwnCalls<R>) {
     if (const Context* const context = context_of(replica)) return OrderedCall{*context};
   }

@@ -48,6 +48,11 @@ concept OneOf = (std::same_as<T, Choices> || ...);
 template <class T>
 concept FloatElement = OneOf<T, float, double, fp16, bf16>;
 
+[[nodiscard]] constexpr bool is_float(ElementType type) noexcept {
+  using enum ElementType;
+  return type == float32 || type == float64 || type == float16 || type == bfloat16;
+}
+
 // Plain `char` is left out: its sign differs between x86-64 and AArch64.
 template <class T>
 concept IntegerElement =

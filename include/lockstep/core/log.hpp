@@ -14,8 +14,8 @@ enum class LogLevel : std::uint8_t {
   warning  ///< Something is late or slower than it should be, and the job goes on.
 };
 
-/// Receives one line at a time, without a newline. It may be called from any thread, and must not throw or make a
-/// collective call.
+/// Receives one line at a time, without a newline. It may be called from any thread. A collective call from it
+/// is a `ConfigError`. If it throws, the line and the exception go to standard error, and the job goes on.
 using LogSink = std::function<void(LogLevel, std::string_view)>;
 
 namespace detail {

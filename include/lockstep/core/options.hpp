@@ -41,7 +41,7 @@ struct GpuOptions {
 
   /// Called once, on a background thread and with the cause, if the job has failed and NCCL has not let go of the
   /// GPU within the liveness limit. A thread that waits for that GPU may then never wake, so this is the place to end
-  /// the process. It must not throw.
+  /// the process. An exception from it is logged.
   std::function<void(std::string_view)> on_stuck{};
 };
 

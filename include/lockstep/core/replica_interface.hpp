@@ -7,6 +7,7 @@
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/arguments.hpp>
+#include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/detail/pointer_and_count.hpp>
 #include <lockstep/core/device_span.hpp>
@@ -261,6 +262,7 @@ class ReplicaInterface : public MessageInterface<Derived> {
   template <class R = Derived>
   [[nodiscard("call wait() on the result before using the memory")]] auto start(
       const CallGroup& group, [[maybe_unused]] StreamOf<R> stream = {}) {
+    detail::CallbackScope::require_none();
     if constexpr (detail::HasStreams<R>) {
       return self().device().start(group, stream);
     } else {
@@ -344,6 +346,7 @@ class ReplicaInterface : public MessageInterface<Derived> {
   template <class T, class Stream>
   void enqueue(DeviceSpan<T> values, Collective kind, Op op, int root, Stream stream,
                std::span<const std::size_t> bounds = {}) {
+    detail::CallbackScope::require_none();
     Request request = detail::request_on(values, kind, op, root);
     request.bounds = bounds;
     self().device().enqueue(request, stream);

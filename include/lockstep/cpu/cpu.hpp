@@ -80,11 +80,11 @@ class Cpu {
     return host.allocate_bytes(bytes);
   }
 
-  /// Copies `from` to `to`, which must not overlap it. @throws ConfigError if their lengths differ.
+  /// Copies `from` to `to`. @throws ConfigError if their lengths differ, or they overlap in part.
   template <detail::Contiguous From, detail::Contiguous To>
     requires std::is_same_v<std::ranges::range_value_t<From>, std::ranges::range_value_t<To>>
   static void copy(const From& from, To&& to, Stream /*stream*/ = {}) {
-    detail::require_same_length("copy", std::ranges::size(from), std::ranges::size(to));
+    detail::require_matching_sides("copy", from, to);
     std::ranges::copy(from, std::ranges::begin(to));
   }
 
@@ -97,12 +97,12 @@ class Cpu {
   }
 
   /// Converts between floating types, rounding to nearest; double and the 16-bit types meet by way of float.
-  /// @throws ConfigError if the lengths differ.
+  /// @throws ConfigError as `copy` does.
   template <detail::FloatRange From, detail::FloatRange To>
   static void cast(const From& from, To&& to, Stream /*stream*/ = {}) {
     using Source = std::ranges::range_value_t<From>;
     using Target = std::ranges::range_value_t<To>;
-    detail::require_same_length("cast", std::ranges::size(from), std::ranges::size(to));
+    detail::require_matching_sides("cast", from, to);
     std::ranges::transform(from, std::ranges::begin(to), [](Source value) {
       return static_cast<Target>(static_cast<detail::Computed<Target>>(static_cast<detail::Computed<Source>>(value)));
     });

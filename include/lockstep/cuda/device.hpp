@@ -176,8 +176,9 @@ class Cuda {
   /// makes a call in another group or on a stream outside the graph; what `step` throws.
   [[nodiscard]] LOCKSTEP_DECL DeviceGraph capture(cudaStream_t stream, const std::function<void()>& step);
 
-  /// Copies `from` to `to`, which must not overlap it. Either may be a contiguous range on the host; the call then
-  /// waits for `stream` and throws if the job has failed, so what it has read can be trusted.
+  /// Copies `from` to `to`. Either may be a contiguous range on the host; the call then waits for `stream` and throws
+  /// if the job has failed, so what it has read can be trusted.
+  /// @throws ConfigError if their lengths differ, or they overlap in part.
   template <detail::HostOrDevice From, detail::HostOrDevice To>
   void copy(const From& from, To&& to, cudaStream_t stream = nullptr) {
     using T = std::remove_pointer_t<decltype(std::ranges::data(to))>;
@@ -185,7 +186,7 @@ class Cuda {
                       !std::is_const_v<T> && detail::Sendable<T>,
                   "lockstep: copy needs the same trivially copyable element type on both sides, and a target that is "
                   "not const; cast converts between float types");
-    detail::require_same_length("copy", std::ranges::size(from), std::ranges::size(to));
+    detail::require_matching_sides("copy", from, to);
     copy_raw(detail::raw_memory(from), detail::raw_memory(to), stream);
   }
 
@@ -202,10 +203,10 @@ class Cuda {
     scale_raw(detail::bytes_of_each(tensors), detail::kTypeIn<std::ranges::range_reference_t<Tensors>>, factor, stream);
   }
 
-  /// Converts between float types, rounding to nearest. `to` must not overlap `from`.
+  /// Converts between float types, rounding to nearest. @throws ConfigError as `copy` does.
   template <detail::DeviceFloats From, detail::WritableDeviceFloats To>
   void cast(const From& from, To&& to, cudaStream_t stream = nullptr) {
-    detail::require_same_length("cast", from.size(), to.size());
+    detail::require_matching_sides("cast", from, to);
     pack(std::span{&from, 1}, to, 1, stream);
   }
 

@@ -5,6 +5,7 @@
 #include <lockstep/base/impl/text.ipp>
 #include <lockstep/core/impl/arguments.ipp>
 #include <lockstep/core/impl/call_group.ipp>
+#include <lockstep/core/impl/callback_scope.ipp>
 #include <lockstep/core/impl/context.ipp>
 #include <lockstep/core/impl/device_set.ipp>
 #include <lockstep/core/impl/differences.ipp>
@@ -15,6 +16,7 @@
 #include <lockstep/core/impl/point_to_point.ipp>
 #include <lockstep/core/impl/progress_limit.ipp>
 #include <lockstep/core/impl/require_same.ipp>
+#include <lockstep/core/impl/sampler_comparison.ipp>
 #include <lockstep/core/impl/sampler_ledger.ipp>
 #include <lockstep/core/impl/settings.ipp>
 #include <lockstep/core/impl/trace_span.ipp>

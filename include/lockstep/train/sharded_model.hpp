@@ -139,9 +139,10 @@ class ShardedModel {
   /// @throws ConfigError if gradients are still held, or a unit has had none; what a collective throws.
   void reduce() { erased_.reduce(); }
 
-  /// Collective: calls `update(part)` for each part, in the order of the tensors. `update` makes no collective call; on
-  /// a GPU it enqueues its work on the stream. To skip a step, leave this out on all replicas.
-  /// @throws ConfigError unless it follows `reduce`, or if the weights of a unit that is not tied are still held.
+  /// Collective: calls `update(part)` for each part, in the order of the tensors. On a GPU, `update` enqueues its work
+  /// on the stream. To skip a step, leave this out on all replicas.
+  /// @throws ConfigError unless it follows `reduce`, if the weights of a unit that is not tied are still held, or if
+  /// `update` makes a collective call.
   template <class Update>
   void apply(Update&& update) {
     erased_.apply([&](const detail::ErasedModel::Part& part) { visit(update, part, part.gradients); });

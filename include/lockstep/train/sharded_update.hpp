@@ -103,8 +103,8 @@ class ShardedUpdate {
   }
 
   /// Collective: calls `update(part)` for each part, and gives all replicas the new weights. One bucket's weights
-  /// travel while the next is updated. `update` makes no collective call; on a GPU it enqueues its work on the stream.
-  /// To skip a step, leave this out on all replicas. @throws ConfigError unless it follows `reduce`.
+  /// travel while the next is updated. On a GPU, `update` enqueues its work on the stream. To skip a step, leave
+  /// this out on all replicas. @throws ConfigError unless it follows `reduce`, or if `update` makes a collective call.
   template <class Update>
   void apply(Update&& update) {
     erased_.apply([&](std::size_t part) { update(std::as_const(parts_[part])); });

@@ -46,8 +46,9 @@ class SparseRows {
 
   /// Collective: sums, in the table, the rows that any replica lists, and returns their numbers in ascending order,
   /// good until the next call. `touched` is a range of integers in host memory, in any order and with any repeats. The
-  /// rows that this replica does not list must be zero. The result is then that of an all-reduce of the whole table.
-  /// @throws ConfigError, on all replicas, if a number is not that of a row.
+  /// result is that of an all-reduce of the whole table.
+  /// @throws ConfigError, on all replicas, if a number is not that of a row; or if a row that none lists is not zero,
+  /// which calls 4, 16, 64 and so on look for.
   template <std::ranges::input_range Rows>
     requires std::integral<std::ranges::range_value_t<Rows>>
   std::span<const std::size_t> all_reduce(Rows&& touched, Op op = sum) {

@@ -117,6 +117,19 @@ LOCKSTEP_DECL void require_root(int root, int replicas);
 
 LOCKSTEP_DECL void require_same_length(std::string_view call, std::size_t from, std::size_t to);
 
+/// @throws ConfigError if the two buffers share some of their bytes, but not all.
+LOCKSTEP_DECL void require_apart_or_same(std::string_view call, const void* from, std::size_t from_bytes,
+                                         const void* to, std::size_t to_bytes);
+
+/// For the two sides of a device's `copy` or `cast`. @throws ConfigError as the two above do.
+template <class From, class To>
+void require_matching_sides(std::string_view call, const From& from, To& to) {
+  const std::size_t count = std::ranges::size(from);
+  require_same_length(call, count, std::ranges::size(to));
+  require_apart_or_same(call, std::ranges::data(from), count * sizeof(*std::ranges::data(from)), std::ranges::data(to),
+                        count * sizeof(*std::ranges::data(to)));
+}
+
 /// Where each replica's `own` units start in the result of a gather, and at last the total. `exchange` runs a request.
 template <class Exchange>
 [[nodiscard]] std::vector<std::size_t> gather_bounds(std::size_t own, int rank, int replicas, Exchange exchange) {

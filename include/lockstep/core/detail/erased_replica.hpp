@@ -197,4 +197,5 @@ class ErasedReplica {
 
 #ifndef LOCKSTEP_SEPARATE_COMPILATION
 #include <lockstep/core/impl/erased_replica.ipp>
+#include <lockstep/core/impl/sampler_comparison.ipp>
 #endif

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/config.hpp>
-#include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <memory>
 #include <mutex>
@@ -13,6 +12,8 @@
 #include <vector>
 
 namespace lockstep::detail {
+
+class ErasedReplica;
 
 /// A sampler's options, as they travel.
 struct SamplerRecord {
@@ -32,11 +33,20 @@ struct SamplerRecord {
 /// the replica's next call. That reaches all replicas, and they then `compare`. Two of them conflict if each is using
 /// options that the other never has, and either both samplers were made on one line of the program, or they have one
 /// size and the two replicas have none in common.
+///
+/// The calls of a user's own model carry no flag, so there it goes with the next `gather_or_throw`.
 class SamplerLedger {
  public:
+  /// With 0, the first sampler says how many replicas there are.
   explicit SamplerLedger(int replicas) : replicas_{replicas} {}
 
   [[nodiscard]] int replicas() const noexcept { return replicas_; }
+
+  /// Whether a sampler that splits among so many replicas belongs here.
+  [[nodiscard]] bool admits(int replicas) noexcept {
+    int known = 0;
+    return replicas_.compare_exchange_strong(known, replicas) || known == replicas;
+  }
 
   /// For a sampler's first batch. It counts as in use while the result lives, and until the next comparison.
   [[nodiscard]] LOCKSTEP_DECL std::shared_ptr<const void> add(const SamplerRecord& options, int line);
@@ -72,7 +82,7 @@ class SamplerLedger {
   [[nodiscard]] LOCKSTEP_DECL std::vector<Report> take_reports();
 
   std::atomic<bool> has_news_{false};
-  int replicas_;
+  std::atomic<int> replicas_;
   std::mutex mutex_;
   std::vector<Entry> entries_;
   bool has_overflowed_ = false;

@@ -25,4 +25,12 @@ void require_same_length(std::string_view call, std::size_t from, std::size_t to
   if (from != to) throw ConfigError{text(call, " was given ", from, " elements to read and room for ", to)};
 }
 
+void require_apart_or_same(std::string_view call, const void* from, std::size_t from_bytes, const void* to,
+                           std::size_t to_bytes) {
+  const Request source{.data = const_cast<void*>(from), .count = from_bytes};
+  const Request target{.data = const_cast<void*>(to), .count = to_bytes};
+  if (!overlap(source, target) || (from == to && from_bytes == to_bytes)) return;
+  throw ConfigError{text("the source and the result of ", call, " overlap; give the result a buffer of its own")};
+}
+
 }  // namespace lockstep::detail

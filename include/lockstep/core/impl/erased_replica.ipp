@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cstring>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/detail/failure.hpp>
+#include <lockstep/core/detail/sampler_ledger.hpp>
 #include <lockstep/core/error.hpp>
 #include <optional>
 #include <utility>
@@ -22,6 +24,22 @@ namespace lockstep::detail {
   } catch (const DataError& caught) {
     return Failure::of(caught);
   }
+}
+
+/// Null unless the replica is a user's own model, with a `Context` of its own and a sampler.
+[[nodiscard]] inline SamplerLedger* ledger_of_own_model(const ErasedReplica& replica) noexcept {
+  const Context* const context = replica.context();
+  if (context == nullptr || context->communicator != nullptr || !context->samplers) return nullptr;
+  return std::cmp_equal(context->samplers->replicas(), replica.size()) ? context->samplers.get() : nullptr;
+}
+
+/// Collective. @throws ConfigError on all, and fails their contexts with it, if two samplers conflict.
+inline void compare_samplers_of_own_model(const ErasedReplica& replica) {
+  SamplerLedger* const own = ledger_of_own_model(replica);
+  const std::optional<Failure> conflict = own != nullptr ? own->compare(replica) : SamplerLedger{0}.compare(replica);
+  if (!conflict) return;
+  if (replica.context() != nullptr) replica.context()->fail(ConfigError{conflict->message});
+  conflict->raise();
 }
 
 void attempt(std::exception_ptr& error, FunctionRef<void()> work) {
@@ -60,12 +78,14 @@ void ErasedReplica::exchange(std::span<const PointToPoint> messages, Purpose pur
 }
 
 void ErasedReplica::all_to_all(const AllToAll& call) const {
+  CallbackScope::require_none();
   const std::vector<PointToPoint> messages = call.messages(size_);
   if (Communicator* const communicator = communicator_for("all_to_all")) communicator->execute(call.opening());
   exchange(messages, Purpose::all_to_all);
 }
 
 std::shared_ptr<const ReplicaSlot> ErasedReplica::split(int color, std::string_view name, void* device) const {
+  CallbackScope::require_none();
   Communicator* const parent = communicator_for("split");
   if (parent != nullptr) return context_->groups->split(*parent, color, name);
   return std::make_shared<const ReplicaSlot>(ReplicaSlot{.device = device, .context = context_});
@@ -108,7 +128,8 @@ void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std
                                              Purpose purpose) const {
   // It travels before each report, so that a step without errors takes one call.
   struct Outcome {
-    std::uint32_t has_failed = 0;
+    std::uint16_t has_failed = 0;
+    std::uint16_t has_new_sampler = 0;
     std::uint32_t kind = 0;
     std::uint64_t length = 0;
   };
@@ -116,8 +137,11 @@ void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std
   Outcome own;
   if (auto found = recoverable_failure(error)) {
     failure = std::move(*found);
-    own = {1, static_cast<std::uint32_t>(failure.kind), failure.message.size()};
+    own = {.has_failed = 1, .kind = static_cast<std::uint32_t>(failure.kind), .length = failure.message.size()};
   }
+  SamplerLedger* const samplers = ledger_of_own_model(*this);
+  own.has_new_sampler = samplers != nullptr && samplers->has_news() ? 1 : 0;
+  bool compares_samplers = false;
 
   const std::size_t report_bytes = all.size() / size_;
   const std::size_t stride = sizeof(Outcome) + report_bytes;
@@ -134,6 +158,7 @@ void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std
   for (std::size_t rank = 0; rank < size_; ++rank) {
     const Outcome outcome = outcome_of(rank);
     if (outcome.has_failed == 0) {
+      compares_samplers |= outcome.has_new_sampler != 0;
       std::copy_n(&entries[rank * stride] + sizeof(outcome), report_bytes, all.data() + (rank * report_bytes));
       continue;
     }
@@ -145,6 +170,7 @@ void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std
     if (!is_everywhere) failure.message = text("replica ", rank, ": ", failure.message);
     failure.raise();
   }
+  if (compares_samplers) compare_samplers_of_own_model(*this);
 }
 
 }  // namespace lockstep::detail

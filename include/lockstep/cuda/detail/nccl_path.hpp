@@ -35,10 +35,9 @@ enum class NcclRoute : std::uint8_t {
 [[nodiscard]] constexpr NcclRoute route_of(const Request& request) noexcept {
   if (request.kind == Collective::broadcast || request.kind == Collective::all_gather) return NcclRoute::direct;
   const bool is_half = request.type == ElementType::float16 || request.type == ElementType::bfloat16;
-  const bool is_float = is_half || request.type == ElementType::float32 || request.type == ElementType::float64;
   if (request.op == mean && is_half) return NcclRoute::widened;
   const bool is_extreme = request.op == min || request.op == max;
-  return (is_float ? is_extreme : request.op == mean) ? NcclRoute::gathered : NcclRoute::direct;
+  return (is_float(request.type) ? is_extreme : request.op == mean) ? NcclRoute::gathered : NcclRoute::direct;
 }
 
 /// The scratch memory of all of a replica's `NcclPath`s.

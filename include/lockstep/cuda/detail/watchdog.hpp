@@ -212,7 +212,11 @@ class Watchdog {
   void report_stuck(const std::string& cause) const {
     warn("NCCL has not let go of the GPU ", worker_.settings->liveness_timeout, " after the job failed, so a thread ",
          "that waits for the GPU may never wake; end this process. The cause: ", cause);
-    if (worker_.settings->gpu.on_stuck) worker_.settings->gpu.on_stuck(cause);
+    try {
+      if (worker_.settings->gpu.on_stuck) worker_.settings->gpu.on_stuck(cause);
+    } catch (...) {
+      warn("the option on_stuck ", what_was_thrown());
+    }
   }
 
   void warn(const auto&... parts) const {

@@ -48,7 +48,7 @@ BatchIndexer::BatchIndexer(int rank, int replicas, const Context* context, const
   if (context == nullptr) return;
   counter_ = context->steps;
   // A user's own replica may pass on the context of a group that is not its own.
-  if (!context->samplers || context->samplers->replicas() != replicas) return;
+  if (replicas == 1 || !context->samplers || !context->samplers->admits(replicas)) return;
   const SamplerRecord record{.size = size_,
                              .global_batch = global_batch_,
                              .shuffle_seed = shuffle_seed_.value_or(0),

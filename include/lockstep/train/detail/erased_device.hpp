@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/base/config.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
@@ -64,6 +66,8 @@ class ErasedDevice {
   virtual void zero(RawSpan values) = 0;
   /// Zeroes many small `tensors`. It may overwrite `scratch`, which has room for all.
   virtual void zero_all(std::span<const RawSpan> tensors, RawSpan scratch) = 0;
+  /// Whether all of `tensors` are zero, of either sign. On a device it is for floats, and the host waits.
+  [[nodiscard]] virtual bool are_zero(std::span<const RawSpan> tensors) = 0;
   virtual void copy(RawSpan from, RawSpan to) = 0;
   /// For float and double.
   virtual void add(std::span<std::byte* const> terms, RawSpan total) = 0;
@@ -108,6 +112,13 @@ class ErasedStreamDevice final : public ErasedDevice {
   void zero_all(std::span<const RawSpan> tensors, RawSpan scratch) override {
     zero(scratch);
     unpack(scratch, type(), tensors);  // far fewer launches than one for each
+  }
+
+  bool are_zero([[maybe_unused]] std::span<const RawSpan> tensors) override {
+    // By its bits, since -ffast-math may take a NaN for equal to 0.
+    if constexpr (FloatElement<T>)
+      return std::bit_cast<std::uint64_t>(device_->squared_norm(typed(tensors), stream_)) == 0;
+    return false;
   }
 
   void copy(RawSpan from, RawSpan to) override { device_->copy(typed(from), typed(to), stream_); }

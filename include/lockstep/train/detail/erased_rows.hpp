@@ -22,6 +22,10 @@ class ErasedRows {
   LOCKSTEP_DECL void clear();
 
  private:
+  /// Whether the rows below `end` are zero, but for those in `rows_`.
+  [[nodiscard]] LOCKSTEP_DECL bool are_unlisted_rows_zero(std::size_t end) const;
+  LOCKSTEP_DECL void require_unlisted_rows_zero() const;
+
   /// Calls `visit(runs of neighbouring rows, room for them)` for as many rows at a time as there is room for.
   LOCKSTEP_DECL void for_each_pack(FunctionRef<void(std::span<const RawSpan>, RawSpan)> visit) const;
 
@@ -32,6 +36,8 @@ class ErasedRows {
   std::size_t room_ = 0;  // the elements in `packed_`
   std::shared_ptr<std::byte> packed_;
   std::vector<std::size_t> rows_;
+  std::size_t calls_ = 0;
+  std::size_t next_checked_call_ = 4;
 };
 
 }  // namespace lockstep::detail

@@ -24,6 +24,17 @@ class ErasedHostDevice final : public ErasedDevice {
     for (const RawSpan tensor : tensors) zero(tensor);
   }
 
+  bool are_zero(std::span<const RawSpan> tensors) override {
+    const std::size_t unit = element_size();
+    const std::byte top_bits{is_float(type()) ? std::uint8_t{0x7f} : std::uint8_t{0xff}};
+    std::byte bits{};
+    for (const RawSpan tensor : tensors) {
+      for (std::size_t at = 0; at < tensor.count * unit; ++at)
+        bits |= ((at + 1) & (unit - 1)) == 0 ? tensor.data[at] & top_bits : tensor.data[at];
+    }
+    return bits == std::byte{};
+  }
+
   void copy(RawSpan from, RawSpan to) override {
     if (from.count != 0) std::memcpy(to.data, from.data, from.count * element_size());
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/require_same.hpp>
@@ -134,6 +135,7 @@ void ErasedModel::apply(Visit update) {
 
 void ErasedModel::change(const char* call, Visit visit) {
   weights_->change(call, [&](std::size_t unit) {
+    const CallbackScope scope{"the function that sets a ShardedModel's weights"};
     for (const Part& part : parts_[unit]) {
       if (part.weights.count != 0) visit(part);
     }

@@ -49,6 +49,10 @@ std::span<const std::size_t> ErasedRows::all_reduce(std::vector<std::size_t> tou
     ++rank;
   }
   sort_unique(rows_);
+  if (++calls_ == next_checked_call_) {  // ever more rarely, since it reads the whole table
+    next_checked_call_ *= 4;
+    replica.together(Purpose::sparse_rows, [&] { require_unlisted_rows_zero(); });
+  }
   if (replica.size() == 1) return rows_;
   for_each_pack([&](std::span<const RawSpan> runs, RawSpan packed) {
     CallGroup call;
@@ -64,6 +68,30 @@ std::span<const std::size_t> ErasedRows::all_reduce(std::vector<std::size_t> tou
 void ErasedRows::clear() {
   require_unmoved({&watched_, 1}, 0, "a SparseRows");
   for_each_pack([&](std::span<const RawSpan> runs, RawSpan packed) { device_->zero_all(runs, packed); });
+}
+
+bool ErasedRows::are_unlisted_rows_zero(std::size_t end) const {
+  std::vector<RawSpan> runs;
+  auto listed = rows_.begin();
+  for (std::size_t first = 0; first < end;) {
+    const std::size_t stop = listed == rows_.end() ? end : std::min(end, *listed++);
+    if (first < stop) runs.push_back(device_->subspan(table_, first * width_, (stop - first) * width_));
+    first = stop + 1;
+  }
+  return runs.empty() || device_->are_zero(runs);
+}
+
+void ErasedRows::require_unlisted_rows_zero() const {
+  std::size_t end = table_.count / width_;
+  if (are_unlisted_rows_zero(end)) return;
+  std::size_t row = 0;
+  while (row + 1 < end) {
+    const std::size_t middle = row + ((end - row) / 2);
+    (are_unlisted_rows_zero(middle) ? row : end) = middle;
+  }
+  throw ConfigError{text("row ", row, " of a SparseRows has a gradient, but no replica lists it. List every row that ",
+                         "the step adds to, and call clear() after each. A table that is also an output layer needs a ",
+                         "dense all_reduce")};
 }
 
 void ErasedRows::for_each_pack(FunctionRef<void(std::span<const RawSpan>, RawSpan)> visit) const {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <iterator>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/detail/buckets/device_gathers.hpp>
 #include <lockstep/train/detail/buckets/device_layout.hpp>
@@ -95,7 +96,10 @@ void ErasedUpdate::apply(FunctionRef<void(std::size_t)> update) {
   is_reduced_ = false;
   try {
     for (std::size_t bucket = 0, next = 0; bucket < part_ends_.size(); ++bucket) {
-      for (; next < part_ends_[bucket]; ++next) update(next);
+      for (; next < part_ends_[bucket]; ++next) {
+        const CallbackScope scope{"the function that a ShardedUpdate applies"};
+        update(next);
+      }
       gathers_->start(bucket);
     }
   } catch (...) {

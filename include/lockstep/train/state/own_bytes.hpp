@@ -9,10 +9,10 @@
 namespace lockstep {
 
 /// Called on every replica in place of restoring its own bytes, when the number of replicas has changed. It is given
-/// what each of the earlier replicas saved, in rank order, and must make no collective call.
+/// what each of the earlier replicas saved, in rank order. A collective call from it is a `ConfigError`.
 using ResizeHook = std::function<void(const std::vector<std::string>& saved)>;
 
-/// How to keep one replica's own bytes. The functions must make no collective call.
+/// How to keep one replica's own bytes. A collective call from one of the functions is a `ConfigError`.
 struct OwnBytes {
   std::function<std::string()> save{};                      ///< Returns them, in any length.
   std::function<void(const std::string& saved)> restore{};  ///< Is given what the replica of the same rank saved.

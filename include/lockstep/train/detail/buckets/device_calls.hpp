@@ -92,11 +92,6 @@ class DeviceBucketCalls final : public BucketCalls {
     [[nodiscard]] bool is_staged() const noexcept { return staged_inputs.count != 0; }
   };
 
-  [[nodiscard]] static bool is_float(ElementType type) noexcept {
-    using enum ElementType;
-    return type == float32 || type == float64 || type == float16 || type == bfloat16;
-  }
-
   /// A tensor goes whole, with the bucket that it starts in.
   void add_tensors_in_place(const BucketPlan& plan, const Concatenation& all, Op op) {
     std::size_t left = plan.tensors.size();

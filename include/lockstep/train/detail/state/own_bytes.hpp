@@ -7,6 +7,7 @@
 #include <lockstep/base/codec.hpp>
 #include <lockstep/base/out_of_memory.hpp>
 #include <lockstep/base/text.hpp>
+#include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/error.hpp>
@@ -50,6 +51,7 @@ using OwnValues = std::map<std::string, OwnValue>;
   std::exception_ptr error;
   attempt(error, [&] {
     state.require_listed_sizes();
+    const CallbackScope scope{"a function that saves own bytes"};
     for (const auto& [name, own] : state.listing.own) {
       values[name] =
           own.object ? OwnValue{.lent = own.bytes(), .dtype = own.object->dtype} : OwnValue{own.access.save()};
@@ -112,6 +114,7 @@ class OwnTargets {
   }
 
   void call_hooks() const {
+    const CallbackScope scope{"a function that restores own bytes"};
     for (const auto& [name, saved] : strings_) {
       const OwnBytes& access = state_->listing.own.at(name).access;
       saved.size() == state_->replica.size() ? access.restore(saved[state_->replica.rank()]) : access.on_resize(saved);
