@@ -167,10 +167,68 @@ TEST_CASE("by default, local steps move 220 times fewer bytes than an all-reduce
         weights[static_cast<std::size_t>(step)] += 1;
         outer.step();
       }
-      outer.finish();  // which sends as much as another 30 steps
+      outer.finish();  // which sends as much as another 60 steps
     });
-    expect(local > 0 && plain * 60 > local * 220);
+    expect(local > 0 && plain * 90 > local * 220);
   });
+}
+
+TEST_CASE("finishing keeps changes that int4 would round off, or has rounded off") {
+  check_passes(Layout::tcp(2), [](CpuReplica& replica) {
+    for (const int every : {30, 1}) {
+      std::vector<float> weights(24'000);
+      LocalSteps outer{
+          replica, TensorList{}.replicated("weights", weights), {.every = every, .learning_rate = 1, .momentum = 0}};
+      const auto change = [](std::size_t index) { return index % 8 == 0 ? 1.0F : 1.0F / 32; };
+      for (int save = 0; save < 4; ++save) {
+        for (std::size_t index = 0; index < weights.size(); ++index) weights[index] += change(index);
+        outer.step();
+        outer.finish();
+      }
+      for (std::size_t index = 0; index < weights.size(); ++index) expect(weights[index] == 4 * change(index));
+    }
+  });
+}
+
+TEST_CASE("with sparsity, the largest changes go first, weighted by examples, and none is lost or counted twice") {
+  result_of_all(Layout::mixed(), [](CpuReplica& replica) {
+    PulledModel model{5'000};
+    LocalSteps outer{
+        replica, model.listed(), {.every = 1, .wire = Wire::exact, .sparsity = 16, .learning_rate = 1, .momentum = 0}};
+    const bool is_alone = outer.island().size() == 1;  // and has half of the examples
+    for (float& weight : model.weights) weight += is_alone ? 0.25F : -0.125F;
+    model.weights[is_alone ? 100 : 4'200] += is_alone ? 7.75F : -3.875F;
+    for (int step = 0; step < 2; ++step) outer.step(is_alone ? 3 : 1);
+    // An island has half of the other's largest change, and of its own only what has not been sent.
+    expect(std::abs(model.weights[is_alone ? 4'200 : 100] - (is_alone ? -0.75F : 4.875F)) < 1e-5F);
+    expect(model.weights[50] == (is_alone ? 1.25F : 0.875F));
+    for (int step = 0; step < 5; ++step) outer.step(is_alone ? 3 : 1);
+    outer.finish();
+    for (std::size_t index = 0; index < model.weights.size(); ++index) {
+      const float expected = index == 100 ? 4.9375F : index == 4'200 ? -0.875F : 1.0625F;
+      expect(std::abs(model.weights[index] - expected) < 1e-5F);
+    }
+    return detail::text("ends with ", model.checksum());
+  });
+}
+
+TEST_CASE("with sparsity, runs repeat, and an island sends two bytes for each change that it keeps") {
+  const Body body = [](CpuReplica& replica) {
+    PulledModel model{50'000};
+    LocalSteps outer{replica, model.listed(), {.every = 1, .sparsity = 16}};
+    model.train(outer.island(), replica.rank());
+    const auto bytes_of = [&](int steps) {
+      return bytes_received_in(replica, [&] {
+        for (int step = 0; step < steps; ++step) outer.step();
+        outer.finish();
+      });
+    };
+    static_cast<void>(bytes_of(1));  // it opens the links
+    const double round = (bytes_of(11) - bytes_of(1)) / 10;
+    expect(round > 2 * 6'000 && round < 2 * 6'800);
+    return detail::text("ends with ", model.checksum());
+  };
+  CHECK(result_of_all(Layout::tcp(3), body) == result_of_all(Layout::tcp(3), body));
 }
 
 TEST_CASE("between exchanges nothing in the loop waits for another island, and a signal to one stops all") {
@@ -314,6 +372,8 @@ TEST_CASE("LocalSteps refuses bad options and tensors, uneven steps and differen
   };
   with_options({.every = 0}, "the option every");
   with_options({.fragments = -1}, "the option fragments");
+  with_options({.sparsity = 0}, "the option sparsity");
+  with_options({.sparsity = 4097}, "the option sparsity");
   with_options({.learning_rate = NAN}, "the option learning_rate is nan");
   with_options({.momentum = 1}, "the option momentum is 1,");
 

@@ -16,8 +16,12 @@ struct LocalStepsOptions {
   /// count as that many.
   Count fragments = 6;
 
-  /// What changes are sent as between hosts.
+  /// What changes are sent as between hosts. Where `finish` sends the last, `int8` stands for `int4`.
   Wire wire = Wire::int4;
+
+  /// Above 1, up to 4096: an island sends only the largest one in so many of its changes, in 16 bits each, and keeps
+  /// the rest in its weights. `wire` is then only for `finish`.
+  Count sparsity = 1;
 
   /// That of the outer step, above 0 and up to 2.
   float learning_rate = 0.7F;

@@ -1,6 +1,7 @@
 // What a replica's other helpers know of its LocalSteps.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <lockstep/core/context.hpp>
 #include <vector>
@@ -9,14 +10,23 @@ namespace lockstep::detail {
 
 struct StateCore;
 
-/// The interface through which data sets, states and the check for pre-emption work with a `LocalSteps`. Each answer is
-/// the same on all replicas.
+/// The interface through which data sets, states and the check for pre-emption work with a `LocalSteps`. Each answer
+/// but `island` is the same on all replicas.
 class LocalStepsLink {
  public:
   LocalStepsLink() = default;
   LocalStepsLink(const LocalStepsLink&) = delete;
   LocalStepsLink& operator=(const LocalStepsLink&) = delete;
   virtual ~LocalStepsLink() = default;
+
+  /// For each rank, the first rank of its island.
+  [[nodiscard]] virtual const std::vector<std::size_t>& islands() const noexcept = 0;
+
+  /// That of this replica's island.
+  [[nodiscard]] virtual const Context* island() const noexcept = 0;
+
+  /// Whether the latest step has waited for the work on a GPU, as it does when a fragment is due.
+  [[nodiscard]] virtual bool has_synchronized() const noexcept = 0;
 
   /// Whether steps were taken since all replicas last had the same weights.
   [[nodiscard]] virtual bool is_apart() const noexcept = 0;
@@ -30,8 +40,8 @@ class LocalStepsLink {
   /// Adds the digest of a step's global batch to what the next exchange compares.
   virtual void note_batch(std::uint64_t digest) noexcept = 0;
 
-  /// For sharing work by speed: has the next exchange carry this replica's `cost`, and returns all replicas' that one
-  /// has brought since the last call, or none.
+  /// For sharing work by speed: has the next exchange carry this replica's `cost`, unless that is 0, and returns all
+  /// replicas' that one has brought since the last call, or none.
   [[nodiscard]] virtual std::vector<std::uint64_t> trade_costs(std::uint64_t cost) = 0;
 
   /// Collective: as `LocalSteps::finish`.

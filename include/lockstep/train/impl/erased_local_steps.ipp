@@ -10,6 +10,7 @@
 #include <lockstep/core/require_same.hpp>
 #include <lockstep/train/detail/erased_local_steps.hpp>
 #include <lockstep/train/detail/local_steps/outer_loop.hpp>
+#include <lockstep/train/detail/local_steps/sparse_coder.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <utility>
 
@@ -21,11 +22,13 @@ int island_of(const ErasedReplica& replica, const LocalStepsOptions& options) {
                             Setting{"wire", name_of(options.wire)},
                             Setting{"learning_rate", options.learning_rate},
                             Setting{"momentum", options.momentum},
+                            Setting{"sparsity", static_cast<std::int64_t>(options.sparsity)},
                             Setting{"has the option island", options.island.has_value()}};
   require_same(replica, settings, Purpose::local_steps, "options for LocalSteps",
                "Start all workers with the same program and flags.");
   static_cast<void>(options.every.checked("the option every", 1, INT32_MAX));
   static_cast<void>(options.fragments.checked("the option fragments", 1, INT32_MAX));
+  static_cast<void>(options.sparsity.checked("the option sparsity", 1, SparseCoder::kChunk));
   require_known(options.wire);
   // By their bits, which put NaN and negative numbers out of range under -ffast-math too.
   const auto bits = [](float value) { return std::bit_cast<std::uint32_t>(value); };

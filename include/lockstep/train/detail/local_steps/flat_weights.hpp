@@ -21,10 +21,13 @@ class FlatWeights {
   [[nodiscard]] const ErasedReplica& replica() const noexcept { return state_->replica; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// Waits for what the trainer has enqueued. @throws ConfigError if a container has another size now.
+  /// Waits for what the trainer has enqueued.
+  void synchronize() const { state_->memory.synchronize(); }
+
+  /// Waits for it too. @throws ConfigError if a container has another size now.
   void read(std::size_t offset, std::span<float> into) const {
     state_->require_listed_sizes();
-    state_->memory.synchronize();
+    synchronize();
     visit(offset, into, [&](const ListedTensor& tensor, std::size_t byte, std::span<float> part) {
       state_->memory.read(tensor, byte, std::as_writable_bytes(part));
     });

@@ -16,7 +16,9 @@
 #include <lockstep/train/detail/erased_local_steps.hpp>
 #include <lockstep/train/detail/local_steps/flat_weights.hpp>
 #include <lockstep/train/detail/local_steps/outer_optimiser.hpp>
+#include <lockstep/train/detail/local_steps/sparse_mean.hpp>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -37,27 +39,29 @@ struct FragmentReport {
 /// host memory that travels, on any device.
 class FragmentExchange {
  public:
-  /// Collective. Both references must outlive it. A fragment has up to `longest` weights.
-  FragmentExchange(const FlatWeights& weights, const OuterOptimiser& optimiser, std::size_t longest,
-                   const LocalStepsOptions& options, const LocalStepsSupport& support)
+  /// Collective. The first three must outlive it. A fragment has up to `longest` weights.
+  FragmentExchange(const FlatWeights& weights, const OuterOptimiser& optimiser, std::span<const std::size_t> islands,
+                   std::size_t longest, const LocalStepsOptions& options, const LocalStepsSupport& support)
       : weights_{&weights},
         optimiser_{&optimiser},
+        islands_{islands},
         endpoint_{weights.replica().split(0, "local steps", support.device), support.kernels},
         peers_{ErasedReplica::of(endpoint_)},
         wire_{options.wire},
         every_{options.every},
-        format_{wire_ == Wire::exact ? nullptr : &support.format(wire_)},
+        format_{support.format},
         sent_(longest),
         change_(longest) {
+    if (options.sparsity > 1) sparse_.emplace(peers_, islands_, options.sparsity);
     forget_residuals();
   }
 
   /// Of the last `start`.
   [[nodiscard]] Shard range() const noexcept { return range_; }
-  [[nodiscard]] std::span<const float> sent() const noexcept { return std::span{sent_}.first(range_.count); }
 
   /// @name After `wait`.
   /// @{
+  [[nodiscard]] std::span<const float> sent() const noexcept { return std::span{sent_}.first(range_.count); }
   [[nodiscard]] std::span<const float> change() const noexcept { return std::span{change_}.first(range_.count); }
   [[nodiscard]] std::span<const FragmentReport> reports() const noexcept { return reports_; }
   /// @}
@@ -84,7 +88,7 @@ class FragmentExchange {
 
   /// Only the leader of a host that has others to talk to ever writes to these pages.
   void forget_residuals() {
-    if (feeds_back(wire_)) residuals_ = allocate_private(weights_->size() * sizeof(float));
+    if (feeds_back(wire_) && !sparse_) residuals_ = allocate_private(weights_->size() * sizeof(float));
   }
 
  private:
@@ -115,34 +119,86 @@ class FragmentExchange {
     return static_cast<std::size_t>(std::ranges::find_if(reports_, differs) - reports_.begin());
   }
 
-  void run(const FragmentReport& own) {
-    reports_ = peers_.gather(own, Purpose::local_steps);
-    if (first_out_of_step() != reports_.size()) return;
+  /// The weight in the mean of the replicas whose rank `is_counted`.
+  [[nodiscard]] float share_of(const auto& is_counted) const {
+    const bool has_examples = std::ranges::any_of(reports_, &FragmentReport::examples);
     std::uint64_t total = 0;
-    for (const FragmentReport& report : reports_) total += report.examples;
-    const auto share = total == 0 ? 1.0F / static_cast<float>(reports_.size())
-                                  : static_cast<float>(own.examples) / static_cast<float>(total);
+    std::uint64_t part = 0;
+    for (std::size_t rank = 0; rank < reports_.size(); ++rank) {
+      const std::uint64_t examples = has_examples ? reports_[rank].examples : 1;
+      total += examples;
+      if (is_counted(rank)) part += examples;
+    }
+    return static_cast<float>(part) / static_cast<float>(total);
+  }
+
+  void run(const FragmentReport& own) {
+    reports_ = peers_.gather(own, Purpose::local_steps);  // it waits for the slowest, so that is not timed below
+    if (first_out_of_step() != reports_.size()) return;
+    if (own.is_finishing != 0) return average_finally();
+    const Nanos length = sparse_ ? average_sparsely() : average();
+    if (const Context* const context = peers_.context(); context != nullptr && context->recorder)
+      context->recorder->add_fragment(length, sparse_ ? Wire::exact : wire_, every_);
+  }
+
+  /// Those of the fragment, or null.
+  [[nodiscard]] float* residuals() const {
+    return residuals_ ? reinterpret_cast<float*>(residuals_.get()) + range_.offset : nullptr;
+  }
+
+  void measure_own_share() {
+    const float share = share_of([&](std::size_t rank) { return rank == peers_.rank(); });
     optimiser_->measure(range_.offset, sent(), share, change_);
-    const Nanos begin = nanos_now();  // the gather has waited for the slowest
-    peers_.execute(
-        {.kind = Collective::all_reduce,
-         .type = ElementType::float32,
-         .data = change_.data(),
-         .count = range_.count,
-         .purpose = purpose_of(wire_),
-         .coding = {format_, residuals_ ? reinterpret_cast<float*>(residuals_.get()) + range_.offset : nullptr}});
-    if (const Context* const context = peers_.context();
-        context != nullptr && context->recorder && own.is_finishing == 0)
-      context->recorder->add_fragment(nanos_now() - begin, wire_, every_);
+  }
+
+  void sum(Wire wire, float* carried) {
+    peers_.execute({.kind = Collective::all_reduce,
+                    .type = ElementType::float32,
+                    .data = change_.data(),
+                    .count = range_.count,
+                    .purpose = purpose_of(wire),
+                    .coding = {wire == Wire::exact ? nullptr : &format_(wire), carried}});
+  }
+
+  /// Returns how long the links took.
+  [[nodiscard]] Nanos average() {
+    measure_own_share();
+    const Nanos begin = nanos_now();
+    sum(wire_, residuals());
+    return nanos_now() - begin;
+  }
+
+  /// No round follows in which to send what the wire rounds off, so that has to be little. The residuals are added
+  /// here, since an encoder would keep those of a block that has not changed.
+  void average_finally() {
+    measure_own_share();
+    if (const float* const left = residuals()) {
+      for (std::size_t index = 0; index < range_.count; ++index) change_[index] += left[index];
+    }
+    sum(wire_ == Wire::int4 ? Wire::int8 : wire_, nullptr);
+  }
+
+  /// What is left out does not count as `sent`, so it stays in the island's weights, where training goes on from it.
+  /// Returns how long the links would have taken for an exact sum.
+  [[nodiscard]] Nanos average_sparsely() {
+    const auto change = std::span{change_}.first(range_.count);
+    optimiser_->measure(range_.offset, sent(), 1, change);
+    const Nanos length =
+        sparse_->run(change, share_of([&](std::size_t rank) { return islands_[rank] == islands_[peers_.rank()]; }));
+    std::ranges::copy(optimiser_->weights().subspan(range_.offset, range_.count), sent_.begin());
+    sparse_->add_own(std::span{sent_}.first(range_.count));
+    return static_cast<Nanos>(static_cast<double>(length) / sparse_->share_of_exact(range_.count));
   }
 
   const FlatWeights* weights_;
   const OuterOptimiser* optimiser_;
+  std::span<const std::size_t> islands_;
   HostEndpoint endpoint_;
   ErasedReplica peers_;
   Wire wire_;
   std::uint64_t every_;
-  const WireFormat* format_;
+  const WireFormat& (*format_)(Wire);
+  std::optional<SparseMean> sparse_;
   std::shared_ptr<std::byte> residuals_;  // for error feedback
   std::vector<float> sent_;
   std::vector<float> change_;

@@ -31,13 +31,15 @@ class OuterLoop final : public LocalStepsLink {
             const LocalStepsSupport& support)
       : weights_{std::move(weights)},
         island_{island},
+        islands_{weights_.replica().gather(island.gather(weights_.replica().rank(), Purpose::local_steps).front(),
+                                           Purpose::local_steps)},
         every_{options.every},
+        is_sparse_{options.sparsity > 1},
         examples_when_sent_(std::min({+options.fragments, +options.every, weights_.size()})),
         local_(divide_up(weights_.size(), fragments())),
         optimiser_{weights_.size(), options.learning_rate, options.momentum},
-        exchange_{weights_, optimiser_, local_.size(), options, support} {
+        exchange_{weights_, optimiser_, islands_, local_.size(), options, support} {
     const ErasedReplica& replica = weights_.replica();
-    islands_ = replica.gather(island.gather(replica.rank(), Purpose::local_steps).front(), Purpose::local_steps);
     if (!options.island && replica.size() > 1 && island.size() == replica.size()) {
       replica.log(LogLevel::info,
                   "all replicas share memory, so they are one island, and local steps save nothing. To try them on "
@@ -52,18 +54,19 @@ class OuterLoop final : public LocalStepsLink {
     if (Context* const context = weights_.replica().context()) context->local_steps = nullptr;
   }
 
-  /// For each rank, the first rank of its island.
-  [[nodiscard]] const std::vector<std::size_t>& islands() const noexcept { return islands_; }
   [[nodiscard]] OuterOptimiser& optimiser() noexcept { return optimiser_; }
   [[nodiscard]] std::uint64_t& steps() noexcept { return steps_; }
 
+  [[nodiscard]] const std::vector<std::size_t>& islands() const noexcept override { return islands_; }
+  [[nodiscard]] const Context* island() const noexcept override { return island_.context(); }
+  [[nodiscard]] bool has_synchronized() const noexcept override { return has_synchronized_; }
   [[nodiscard]] bool is_apart() const noexcept override { return is_apart_; }
   [[nodiscard]] std::uint64_t rounds() const noexcept override { return steps_ / every_; }
   [[nodiscard]] bool is_asked_to_stop() const noexcept override { return is_asked_to_stop_; }
   void note_batch(std::uint64_t digest) noexcept override { batches_ = split_mix(batches_, digest); }
 
   [[nodiscard]] std::vector<std::uint64_t> trade_costs(std::uint64_t cost) override {
-    cost_ = cost;
+    if (cost != 0) cost_ = cost;
     return std::exchange(costs_, {});
   }
 
@@ -72,7 +75,9 @@ class OuterLoop final : public LocalStepsLink {
     examples_ += examples;
     const std::uint64_t place = steps_++ % every_;
     const std::uint64_t fragment = place * fragments() / every_;
-    if ((place + 1) * fragments() / every_ == fragment) return;
+    has_synchronized_ = (place + 1) * fragments() / every_ != fragment;
+    if (!has_synchronized_) return;
+    weights_.synchronize();  // first, or a GPU's work would be timed as a wait for the others
     merge();
     send(fragment, false);
     is_travelling_ = true;
@@ -89,7 +94,9 @@ class OuterLoop final : public LocalStepsLink {
       weights_.write(range.offset, optimiser_.weights().subspan(range.offset, range.count));
     }
     exchange_.forget_residuals();  // so that a checkpoint has all that the next steps depend on
+    examples_at_finish_ = examples_;
     is_apart_ = false;
+    has_synchronized_ = true;
   }
 
   void restart() override { weights_.read(0, optimiser_.weights()); }
@@ -115,9 +122,12 @@ class OuterLoop final : public LocalStepsLink {
   [[nodiscard]] std::size_t fragments() const noexcept { return examples_when_sent_.size(); }
 
   void send(std::size_t fragment, bool is_finishing) {
+    const std::uint64_t before = std::exchange(examples_when_sent_[fragment], examples_);
+    // What sparsity has left to the end may be from any step.
+    const std::uint64_t examples = examples_ - (is_finishing && is_sparse_ ? examples_at_finish_ : before);
     exchange_.start(even_shard(weights_.size(), fragments(), fragment),
                     {.steps = steps_,
-                     .examples = examples_ - std::exchange(examples_when_sent_[fragment], examples_),
+                     .examples = examples,
                      .cost = std::exchange(cost_, 0),
                      .batches = static_cast<std::uint32_t>(std::exchange(batches_, 0)),
                      .is_finishing = static_cast<std::uint16_t>(is_finishing),
@@ -147,13 +157,16 @@ class OuterLoop final : public LocalStepsLink {
   ErasedReplica island_;
   std::vector<std::size_t> islands_;
   std::uint64_t every_;
+  bool is_sparse_;
   std::uint64_t steps_ = 0;
   std::uint64_t examples_ = 0;
+  std::uint64_t examples_at_finish_ = 0;
   std::vector<std::uint64_t> examples_when_sent_;  // for each fragment
   std::uint64_t batches_ = 0;
   std::uint64_t cost_ = 0;
   std::vector<std::uint64_t> costs_;
   bool is_apart_ = false;
+  bool has_synchronized_ = true;
   bool is_travelling_ = false;
   bool is_asked_to_stop_ = false;
   std::vector<float> local_;

@@ -17,6 +17,7 @@ class OuterOptimiser {
       : weights_(size), momentum_(size), rate_{learning_rate}, decay_{momentum} {}
 
   [[nodiscard]] std::span<float> weights() noexcept { return weights_; }
+  [[nodiscard]] std::span<const float> weights() const noexcept { return weights_; }
   [[nodiscard]] std::span<float> momentum() noexcept { return momentum_; }
 
   /// Sets `change` to `share` of the way that `local` has come.
