@@ -1,10 +1,14 @@
 // Local steps on weights in GPU memory.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <lockstep/core/detail/recorder.hpp>
+#include <lockstep/data/distribute.hpp>
 #include <lockstep/train/local_steps.hpp>
 #include <numeric>
+#include <ranges>
 #include <vector>
 
 #include "cuda/support/gpu_job.hpp"
@@ -46,6 +50,32 @@ TEST_CASE("local steps on a GPU wait for its stream, send int4 through the host,
                        replica.device().scale(parts, static_cast<double>(factor), stream.get());
                      });
     must(download(replica, on_gpu, stream.get()) == on_host);
+    return "ok";
+  });
+}
+
+TEST_CASE("between local steps a slow GPU gets fewer examples, and the others' larger batches reach theirs") {
+  check_ok(GpuLayout::processes(2, {.transport = Transport::tcp}), 2, [](GpuReplica& replica) {
+    const auto stream = detail::make_priority_stream();
+    auto weights = upload(replica, std::vector<float>(8));
+    const auto examples = std::views::iota(0, 22 * 40);
+    must_refuse([&] { static_cast<void>(distribute(replica, examples, {.global_batch = 40, .balance = true})); },
+                "after a LocalSteps");
+    LocalSteps outer{replica, TensorList{}.replicated("weights", weights), {.every = 2, .fragments = 1}, stream.get()};
+    auto data = distribute(replica, examples, {.global_batch = 40, .balance = true});
+    data.prefetch_to_device(replica, stream.get());
+    std::size_t own = 0;
+    for (const auto& batch : data) {
+      if (batch.step == 21) must(std::ranges::equal(download(replica, batch.on_device, stream.get()), batch.examples));
+      if (replica.rank() == 1 && batch.step % 2 == 1) {
+        // A wait of minus an hour is an hour's work. As on a real GPU, it shows only in the step that synchronises.
+        replica.context()->recorder->block(3'600'000'000'000);
+        replica.context()->recorder->unblock(0);
+      }
+      outer.step(own = batch.valid);
+    }
+    outer.finish();
+    must(own == (replica.is_chief() ? 40 : 0));
     return "ok";
   });
 }

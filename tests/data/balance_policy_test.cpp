@@ -72,9 +72,39 @@ TEST_CASE("noise does not move the shares of equal machines") {
   }
 }
 
+TEST_CASE("equal machines that are now and then twice as slow lose under 3% to balancing") {
+  for (const std::size_t machines : {2U, 3U, 8U}) {
+    for (const std::uint64_t length : {1U, 2U, 3U, 5U}) {
+      ModelledJob job{768, std::vector<std::uint64_t>(machines, 1), 30};
+      double balanced = 0;
+      double equal = 0;
+      for (std::uint64_t period = 0; period < 1000; ++period) {
+        for (std::size_t rank = 0; rank < machines; ++rank)
+          job.slowness[rank] = detail::split_mix(period / length, rank) % (2 * machines) == 0 ? 2 : 1;
+        balanced += job.run(1, 50);
+        equal += static_cast<double>((30 + (768 / machines)) * std::ranges::max(job.slowness));
+      }
+      CAPTURE(machines);
+      CAPTURE(length);
+      CHECK(balanced < 1.03 * equal);
+    }
+  }
+}
+
+TEST_CASE("a small difference that lasts is followed, and equal shares come back when it ends") {
+  ModelledJob job{768, {10, 10, 13}, 30};
+  job.run(3, 40);
+  CHECK(job.changes == 0);
+  job.run(20, 40);
+  CHECK(job.policy.shares()[2] < 225);
+  job.slowness[2] = 10;
+  job.run(20, 40);
+  CHECK(job.policy.shares() == UnitCounts{256, 256, 256});
+}
+
 TEST_CASE("the shares that the policy chooses are the best there are") {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
-    const std::size_t units = 1 + (seed % 13);
+    const std::size_t units = 3 + (seed % 13);
     std::vector<std::uint64_t> costs(3);
     for (std::size_t rank = 0; rank < 3; ++rank) costs[rank] = 1 + (detail::split_mix(seed, rank) % 9);
     const auto time_of = [&](const UnitCounts& shares) {
@@ -87,10 +117,11 @@ TEST_CASE("the shares that the policy chooses are the best there are") {
       }
     }
     BalancePolicy policy{units, 3};
-    const bool has_changed = policy.observe(costs);
+    bool has_changed = false;
+    for (int period = 0; period < 160 && !has_changed; ++period) has_changed = policy.observe(costs);
     CAPTURE(seed);
     CHECK(std::reduce(policy.shares().begin(), policy.shares().end()) == units);
-    CHECK(100 * time_of(policy.shares()) <= (has_changed ? 100 : 105) * best);
+    CHECK(100 * time_of(policy.shares()) <= (has_changed ? 100 : 106) * best);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -14,6 +15,7 @@
 #include <optional>
 #include <ranges>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "data/loops.hpp"
@@ -154,6 +156,75 @@ TEST_CASE("a balanced data set tells each step's owners of the logical shards, a
 TEST_CASE("between local steps a data set is balanced without a wait, and gives each example once") {
   const Scratch scratch;
   check_passes(Layout::tcp(3), [&](CpuReplica& replica) { balance_between_local_steps(replica, scratch); });
+}
+
+TEST_CASE("balancing adds no collective call") {
+  check_passes(Layout::threads(2), [](CpuReplica& replica) {
+    const auto calls_with = [&](bool balance) {
+      const std::uint64_t before = replica.context()->communicator->calls();
+      for (const auto& batch : numbered(replica, false, {.global_batch = 22, .balance = balance}))
+        pretend_work(replica, batch.valid * (replica.is_chief() ? 9 : 1));
+      return replica.context()->communicator->calls() - before;
+    };
+    expect(calls_with(true) == calls_with(false));
+  });
+}
+
+TEST_CASE("in islands of several replicas, each follows its own speed and counts by its examples") {
+  check_passes(Layout::threads(4), [](CpuReplica& replica) {
+    std::vector<float> weights(1);
+    LocalSteps outer{replica,
+                     TensorList{}.replicated("weights", weights),
+                     {.every = 4, .learning_rate = 1, .momentum = 0, .island = replica.rank() / 2}};
+    Numbered data = numbered(replica, false, {.global_batch = 18, .balance = true});
+    const auto rank = static_cast<std::size_t>(replica.rank());
+    for (const auto& batch : data | std::views::take(52)) {
+      pretend_work(replica, batch.valid * std::array{1U, 2U, 5U, 10U}.at(rank));
+      const std::size_t in_island = outer.island().all_reduce(batch.valid);
+      if (batch.step == 51) {
+        expect(batch.valid == std::array{10U, 5U, 2U, 1U}.at(rank) && in_island == (rank < 2 ? 15 : 3));
+        if (rank >= 2) weights[0] = 6;
+      }
+      outer.step(batch.valid);
+    }
+    outer.finish();
+    expect(std::abs(weights[0] - 1) < 1e-6F);
+  });
+}
+
+TEST_CASE("an island balances a data set of its own") {
+  check_passes(Layout::threads(4), [](CpuReplica& replica) {
+    std::vector<float> weights(1);
+    LocalSteps outer{replica, TensorList{}.replicated("weights", weights), {.island = replica.rank() / 2}};
+    for (const auto& batch :
+         distribute(outer.island(), std::views::iota(0, 400), {.global_batch = 20, .balance = true})) {
+      pretend_work(replica, batch.valid * (replica.rank() == 3 ? 9 : 1));
+      if (batch.step == 19)
+        expect(batch.valid == std::array{10U, 10U, 18U, 2U}.at(static_cast<std::size_t>(replica.rank())));
+      outer.step(batch.valid);
+    }
+    outer.finish();
+  });
+}
+
+TEST_CASE("where the host runs ahead of the work, islands are timed from one fragment to the next") {
+  check_passes(Layout::threads(3), [](CpuReplica& replica) {
+    std::vector<float> weights(9);
+    LocalSteps outer{replica,
+                     TensorList{}.replicated("weights", weights),
+                     {.every = 20, .fragments = 2, .island = replica.rank() / 2}};
+    std::size_t enqueued = 0;
+    for (const auto& batch :
+         detail::distribute_from(detail::ErasedReplica::of(replica), /*has_streams=*/true, std::views::iota(0, 2200),
+                                 {.global_batch = 22, .balance = true}, detail::Unmapped{})) {
+      // The chief seems fast, but shares its island's pace.
+      enqueued += batch.valid * std::array{1U, 2U, 10U}.at(static_cast<std::size_t>(replica.rank()));
+      if (batch.step % 10 == 9) pretend_work(replica, std::exchange(enqueued, 0));
+      if (batch.step >= 60) expect(batch.valid == (replica.rank() == 2 ? 2 : 10));
+      outer.step(batch.valid);
+    }
+    outer.finish();
+  });
 }
 
 TEST_CASE("a lone replica takes all of a balanced data set") {

@@ -58,7 +58,8 @@ struct DataOptions {
   Count map_threads = 1;
 
   /// Whether a replica's part of a batch, or its run of logical shards, follows its measured speed. The global batches
-  /// stay the same. It implies `Sharding::data`, and rules out a per-replica function and a replica on a GPU.
+  /// stay the same. It implies `Sharding::data`, and rules out a per-replica function. On a GPU it needs a
+  /// `LocalSteps`, made first.
   bool balance = false;
 };
 

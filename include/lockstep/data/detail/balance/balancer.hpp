@@ -12,11 +12,11 @@
 #include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/core/log.hpp>
-#include <lockstep/core/request.hpp>
 #include <lockstep/data/detail/balance/policy.hpp>
 #include <lockstep/data/detail/balance/shares.hpp>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -25,11 +25,15 @@ namespace lockstep::detail {
 /// The time that a replica takes for an example, without its waits in collectives.
 class CostMeter {
  public:
-  /// A step begins, with these `examples`, when the replica has been `busy` for so long in all.
-  void begin_step(Nanos busy, std::size_t examples) {
-    if (examples_ != 0) costs_.push_back(static_cast<std::uint64_t>(std::max<Nanos>(busy - busy_, 0)) / examples_);
-    busy_ = busy;
-    examples_ = examples;
+  /// A step begins, with these `examples`, when the replica has been `busy` for so long in all. Unless the work of the
+  /// steps before `is_done`, which on a GPU it need not be, this one is timed together with them.
+  void begin_step(Nanos busy, std::size_t examples, bool is_done) {
+    if (is_done) {
+      if (examples_ != 0) costs_.push_back(static_cast<std::uint64_t>(std::max<Nanos>(busy - busy_, 0)) / examples_);
+      busy_ = busy;
+      examples_ = 0;
+    }
+    examples_ += examples;
   }
 
   /// In nanoseconds, over the steps that have ended since the last call; 0 if none had examples. It is the median, so
@@ -53,11 +57,12 @@ class Balancer {
   static constexpr std::uint64_t kPeriod = 8;
 
   /// `replica` has a recorder. No replica asks for shares more than `lead` steps past its latest `begin_step`.
-  Balancer(const ErasedReplica& replica, const BatchShape& shape, std::size_t lead)
+  Balancer(const ErasedReplica& replica, const BatchShape& shape, std::size_t lead, bool is_on_gpu)
       : replica_{replica},
         recorder_{replica.context()->recorder},
         shape_{shape},
         lead_{lead},
+        is_on_gpu_{is_on_gpu},
         policy_{shape.units(), replica.size()} {
     recorder_->turn_on();
     schedule_from(0);
@@ -71,18 +76,25 @@ class Balancer {
     return change->shares;
   }
 
-  /// Collective: the loop takes the batch of `step`, with so many examples on this replica. Steps only rise, until
-  /// `rewind`.
-  void begin_step(std::uint64_t step, std::size_t examples) {
+  /// This replica's time for an example in the last period, or 0. It travels with the report on a batch, so balancing
+  /// adds no call.
+  [[nodiscard]] std::uint64_t cost() const noexcept { return cost_; }
+
+  /// All replicas call it when the loop takes the batch of `step`, with their own `examples`, and each one's `cost`
+  /// from its report on that batch. Steps only rise, until `rewind`.
+  void begin_step(std::uint64_t step, std::size_t examples, std::span<const std::uint64_t> reported) {
     const Nanos now = nanos_now();
-    meter_.begin_step(now - recorder_->blocked_until(now), examples);
-    if (const std::uint64_t ended = steps_++; ended == 0 || ended % kPeriod != 0) return;
     LocalStepsLink* const link = local_steps_under_way(replica_.context());
-    const std::vector<std::uint64_t> costs =
-        link != nullptr ? link->trade_costs(meter_.take()) : replica_.gather(meter_.take(), Purpose::next_batch);
-    if (!costs.empty() && policy_.observe(costs)) {
-      schedule_from(step + lead_ + 1);
-      if (std::has_single_bit(++changes_)) log_shares(step + lead_ + 1);
+    meter_.begin_step(now - recorder_->blocked_until(now), examples,
+                      !is_on_gpu_ || link == nullptr || link->has_synchronized());
+    const std::uint64_t ended = steps_++;
+    if (ended % kPeriod == 0) cost_ = meter_.take();
+    if (ended % kPeriod != 1 || ended == 1) return;
+    if (link != nullptr) {
+      const std::vector<std::uint64_t> costs = link->trade_costs(cost_);
+      if (!costs.empty()) observe(step, is_on_gpu_ ? by_island(costs, link->islands()) : costs);
+    } else if (!is_on_gpu_) {
+      observe(step, reported);
     }
     const std::scoped_lock lock{mutex_};
     while (schedule_.size() > 1 && schedule_[1].step <= step) schedule_.pop_front();
@@ -99,6 +111,21 @@ class Balancer {
     std::uint64_t step;
     std::shared_ptr<const Shares> shares;
   };
+
+  /// A GPU's time includes its waits for the others of its island, so all of those count as their slowest.
+  [[nodiscard]] static std::vector<std::uint64_t> by_island(std::vector<std::uint64_t> costs,
+                                                            std::span<const std::size_t> islands) {
+    for (std::size_t rank = 0; rank < costs.size(); ++rank)
+      costs[islands[rank]] = std::max(costs[islands[rank]], costs[rank]);
+    for (std::size_t rank = 0; rank < costs.size(); ++rank) costs[rank] = costs[islands[rank]];
+    return costs;
+  }
+
+  void observe(std::uint64_t step, std::span<const std::uint64_t> costs) {
+    if (!policy_.observe(costs)) return;
+    schedule_from(step + lead_ + 1);
+    if (std::has_single_bit(++changes_)) log_shares(step + lead_ + 1);
+  }
 
   void schedule_from(std::uint64_t step) {
     auto shares = std::make_shared<const Shares>(shape_, policy_.shares());
@@ -123,7 +150,9 @@ class Balancer {
   std::shared_ptr<Recorder> recorder_;
   BatchShape shape_;
   std::size_t lead_;
+  bool is_on_gpu_;
   CostMeter meter_;
+  std::uint64_t cost_ = 0;
   BalancePolicy policy_;
   std::uint64_t steps_ = 0;
   std::uint64_t changes_ = 0;

@@ -17,6 +17,9 @@ namespace lockstep::detail {
 /// the update, but each change is measured again, and they stop when the times are equal. A *starved* replica, with
 /// under half of an equal share, may have a cost that is out of date or is mostly that fixed work. So now and then it
 /// gets one more unit for a period, as a *probe*.
+///
+/// Equal machines often differ for a moment, and following that loses time. So equal shares have hysteresis: it leaves
+/// them only on *evidence*, a cumulative sum of what the best shares of each period would have gained in the next.
 class BalancePolicy {
  public:
   /// Times a step's units, and times 100, it fits in 64 bits.
@@ -24,10 +27,13 @@ class BalancePolicy {
   /// The periods from one probe to the next. Within these, probes are expected to take 3% of the time.
   static constexpr std::uint64_t kLeastProbeGap = 8, kMostProbeGap = 128;
 
+  /// What those gains must add up to, less 5 each, in percent of a period.
+  static constexpr std::int64_t kEnoughEvidence = 150;
+
   /// It begins with equal shares of `units`, 1 to 2^16.
   BalancePolicy(std::size_t units, std::size_t replicas) : units_{units}, costs_(replicas) {
-    for (std::size_t rank = 0; rank < replicas; ++rank) settled_.push_back(even_shard(units, replicas, rank).count);
-    shares_ = settled_;
+    for (std::size_t rank = 0; rank < replicas; ++rank) equal_.push_back(even_shard(units, replicas, rank).count);
+    shares_ = settled_ = best_ = equal_;
   }
 
   /// Each replica's units.
@@ -40,12 +46,9 @@ class BalancePolicy {
     worst_cost_ = std::ranges::max(costs_);
     if (worst_cost_ == 0) return false;
     ++since_probe_;
-    std::vector<std::size_t> next = best_shares();
-    if (is_worth_a_change(next)) {
-      settled_ = next;
-    } else {
-      next = with_any_probe();
-    }
+    const std::vector<std::size_t> before = settled_;
+    settle(measured);
+    const std::vector<std::size_t> next = settled_ != before ? settled_ : with_any_probe();
     return std::exchange(shares_, next) != next;
   }
 
@@ -98,6 +101,34 @@ class BalancePolicy {
     return shares;
   }
 
+  /// By how many percent more than 5 equal shares take longer than `shares`, at these costs or else the smoothed ones.
+  [[nodiscard]] std::int64_t gain_of(std::span<const std::size_t> shares, std::span<const std::uint64_t> costs) const {
+    std::uint64_t with_equal = 0;
+    std::uint64_t with_shares = 1;
+    for (std::size_t rank = 0; rank < costs.size(); ++rank) {
+      const std::uint64_t each = costs[rank] != 0 ? std::min(costs[rank], kMaxCost) : cost(rank);
+      with_equal = std::max(with_equal, equal_[rank] * each);
+      with_shares = std::max(with_shares, shares[rank] * each);
+    }
+    return static_cast<std::int64_t>(100 * with_equal / with_shares) - 105;
+  }
+
+  void settle(std::span<const std::uint64_t> measured) {
+    evidence_ = std::clamp<std::int64_t>(evidence_ + gain_of(best_, measured), 0, kEnoughEvidence);
+    best_ = best_shares();
+    const std::int64_t gain = gain_of(best_, costs_);
+    if (settled_ == equal_) {
+      if (gain <= 0 || evidence_ + gain < kEnoughEvidence) return;
+      settled_ = best_;
+      evidence_ = kEnoughEvidence;
+    } else if (gain <= 0 || evidence_ == 0) {
+      settled_ = equal_;
+      evidence_ = 0;
+    } else if (is_worth_a_change(best_)) {
+      settled_ = best_;
+    }
+  }
+
   /// Whether a replica is starved, and has a fifth of the step to spare.
   [[nodiscard]] bool is_underused(std::size_t rank, std::uint64_t step) const {
     return 2 * settled_[rank] * settled_.size() < units_ && 5 * settled_[rank] * cost(rank) < 4 * step;
@@ -134,6 +165,9 @@ class BalancePolicy {
   std::size_t units_;
   std::vector<std::uint64_t> costs_;  // 0 until measured
   std::uint64_t worst_cost_ = 0;
+  std::vector<std::size_t> equal_;
+  std::vector<std::size_t> best_;  // for the latest costs
+  std::int64_t evidence_ = 0;
   std::vector<std::size_t> settled_;
   std::vector<std::size_t> shares_;  // the same, or with a probe
   std::uint64_t since_probe_ = 0;    // in periods

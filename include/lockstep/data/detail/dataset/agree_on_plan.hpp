@@ -148,19 +148,22 @@ inline void require_same_source(const std::vector<SourceReport>& all, SourceKind
 }
 
 inline void require_measurable(const ErasedReplica& replica, bool has_streams) {
-  if (has_streams) {
+  if (has_streams && local_steps_of(replica.context()) == nullptr) {
     throw ConfigError{
-        "the data option balance times the loop on the host, and so cannot tell how fast a GPU is; leave it out"};
+        "the data option balance times the loop on the host, and so cannot tell how fast a GPU is that waits for the "
+        "others at each step; leave it out, or make the data set of the whole job after a LocalSteps"};
   }
   if (replica.size() > 1 && (replica.context() == nullptr || !replica.context()->recorder)) {
     throw ConfigError{
         "the data option balance needs a strategy's replica, which times its waits. A model of your own that wraps one "
         "can pass on its context()"};
   }
-  if (replica.size() > 1 && replica.context()->job != nullptr) {
+  if (replica.size() == 1 || replica.context()->job == nullptr) return;
+  if (const LocalStepsLink* const link = local_steps_of(replica.context()->job);
+      link == nullptr || link->island() != replica.context()) {
     throw ConfigError{
-        "the data option balance cannot take a group, since replicas that share a model across groups would get "
-        "different examples; leave it out, or distribute over the whole job"};
+        "the data option balance cannot take a group other than the island of a LocalSteps, since replicas that share "
+        "a model across groups would get different examples; leave it out, or distribute over the whole job"};
   }
 }
 
@@ -177,14 +180,14 @@ inline void require_measurable(const ErasedReplica& replica, bool has_streams) {
 }
 
 [[nodiscard]] inline std::shared_ptr<Balancer> make_balancer(const ErasedReplica& replica, const DataOptions& options,
-                                                             const std::vector<SourceReport>& all) {
+                                                             const std::vector<SourceReport>& all, bool has_streams) {
   if (!options.balance || replica.size() == 1) return nullptr;
   const BatchShape shape{.global_batch = options.global_batch,
                          .shards = options.reproducible ? +options.reproducible->count : 0,
                          .micro_batch = options.micro_batch};
-  std::uint64_t lead = 1;  // which `map_threads` implies
+  std::uint64_t lead = has_streams ? 2 : 1;  // which `prefetch_to_device` and `map_threads` imply
   for (const SourceReport& report : all) lead = std::max(lead, report.prefetch);
-  return std::make_shared<Balancer>(replica, shape, lead);
+  return std::make_shared<Balancer>(replica, shape, lead, has_streams);
 }
 
 [[nodiscard]] inline std::uint64_t digest_of_order(const DataPlan& plan, const SourceReport& chief) {
@@ -250,7 +253,7 @@ inline void list_files(const ErasedReplica& replica, SourceFacts& source) {
   plan.bounds.push_back(all.size());
   plan.order = digest_of_order(plan, all[0]);
   plan.split = split_of_new_epochs(plan, all, replica.context() != nullptr && replica.context()->elastic != nullptr);
-  plan.balancer = make_balancer(replica, options, all);
+  plan.balancer = make_balancer(replica, options, all, has_streams);
   return plan;
 }
 

@@ -68,7 +68,7 @@ class Cursor {
       std::optional<Step> step = next_in_epoch([this] { return prefetcher_.take(); }, is_repeating);
       if (!step) continue;
       if (counter_) counter_->count(step->start.global_step, step->global_size);
-      if (plan_->balancer) plan_->balancer->begin_step(step->start.global_step, step->round->indices.size());
+      if (plan_->balancer) plan_->balancer->begin_step(step->start.global_step, step->round->indices.size(), costs_);
       return step;
     }
     return std::nullopt;
@@ -188,6 +188,7 @@ class Cursor {
     }
     resuming_.reset();
     all.require_same_streams();
+    if (plan_->balancer) costs_ = all.costs();
     const RoundReports::Sum sum = all.sum();
     if (sum.before != position_.examples) {
       throw DataError{text("the position is after ", counted(position_.examples, "example"), " of epoch ",
@@ -212,7 +213,8 @@ class Cursor {
         .epoch = position_.epoch,
         .step = position_.step,
         .mark = combine_digest(position().order, {split_.layout, position_.examples, position_.global_step}),
-        .progress = round ? round->progress : RoundProgress{.before = prefetcher_.skipped(), .is_pending = 1}};
+        .progress = round ? round->progress : RoundProgress{.before = prefetcher_.skipped(), .is_pending = 1},
+        .cost = plan_->balancer ? plan_->balancer->cost() : 0};
     if (LocalStepsLink* const link = local_steps_under_way(replica_.context())) {
       if (split_.streams() == 1) return assume_same(own, round.get(), *link);
       if (!std::exchange(has_warned_of_streams_, true)) replica_.log(LogLevel::warning, kStreamsWarning);
@@ -254,6 +256,7 @@ class Cursor {
   // shares `order` with the plan's digest.
   std::uint32_t digest_ = 0;
   std::optional<Deadline> resuming_;  // until the first round from within an epoch
+  std::vector<std::uint64_t> costs_;  // for a balancer, from the last reports
   bool has_warned_ = false;
   bool has_warned_of_streams_ = false;
   bool is_restored_ = false;

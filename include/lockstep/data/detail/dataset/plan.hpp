@@ -61,6 +61,7 @@ struct DataPlan {
   [[nodiscard]] std::size_t micro_count() const { return micro_cut().numbers.count; }
   /// The most examples in any replica's padded batch.
   [[nodiscard]] std::size_t padded_size() const {
+    if (balancer) return options.reproducible ? options.reproducible->count * micro_cut().size : +options.global_batch;
     return (options.reproducible ? divide_up(options.reproducible->count, replicas()) : micro_count()) *
            micro_cut().size;
   }

@@ -19,6 +19,7 @@ struct RoundReport {
   std::uint64_t step;
   std::uint64_t mark;  ///< A digest of the data set and the rest of the position.
   RoundProgress progress;
+  std::uint64_t cost;  ///< That of a `Balancer`, or 0.
 };
 
 /// Every replica's report on one round. All replicas have the same, and so throw the same errors.
@@ -48,6 +49,12 @@ class RoundReports {
 
   [[nodiscard]] bool is_pending() const {
     return std::ranges::any_of(all_, [](const RoundReport& report) { return report.progress.is_pending != 0; });
+  }
+
+  [[nodiscard]] std::vector<std::uint64_t> costs() const {
+    std::vector<std::uint64_t> costs(all_.size());
+    std::ranges::transform(all_, costs.begin(), &RoundReport::cost);
+    return costs;
   }
 
   [[nodiscard]] Sum sum() const {
