@@ -11,7 +11,7 @@ endfunction()
 
 add_library(lockstep_launcher STATIC
   agent/agent.cpp agent/agent_socket.cpp agent/frame_stream.cpp agent/launcher_link.cpp agent/member_files.cpp
-  agent/ports.cpp agent/probe.cpp agent/session.cpp agent/worker_processes.cpp
+  agent/ports.cpp agent/probe.cpp agent/processor.cpp agent/session.cpp agent/worker_processes.cpp
   console/async_writer.cpp console/console.cpp console/lines.cpp console/table.cpp console/task_output.cpp
   doctor/doctor.cpp doctor/estimate.cpp
   job/evaluator_monitor.cpp job/policy.cpp job/replacement.cpp job/summary.cpp job/supervisor.cpp

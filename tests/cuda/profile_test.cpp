@@ -43,4 +43,17 @@ TEST_CASE("a replica whose GPU is late is the straggler, and the trace shows the
   }
 }
 
+TEST_CASE("between hosts, the summary weighs the GPUs' sums against the compute time") {
+  const Options options{.transport = Transport::tcp, .summary = true, .log = say_log};
+  Job job = start_gpu_job(GpuLayout::processes(2, options), [](GpuReplica& replica) {
+    auto values = allocate<float>(replica, 10'000);
+    replica.all_reduce(values, sum, cudaStreamPerThread);
+    replica.synchronize(cudaStreamPerThread);
+    return "ok";
+  });
+  const std::string output = joined(job.finish());
+  check_message(output, {"lockstep: ", "exact sums at every step would need the links for "});
+  CHECK(output.find("by speed") == std::string::npos);
+}
+
 }  // namespace lockstep::test

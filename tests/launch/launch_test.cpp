@@ -247,7 +247,26 @@ TEST_CASE("the advice is the least lossy wire that keeps the hosts busy, or else
   CHECK(slow.advice(20).ends_with("Wire::int4 at every step\n"));
   CHECK(slow.advice(std::nullopt).find("100 ms a step: LocalSteps with Wire::int4 and every = 30") !=
         std::string::npos);
-  CHECK(slow.advice(0.05).ends_with("every = 49\n"));
+  CHECK(slow.advice(0.05).ends_with("LocalSteps with sparsity = 13 and every = 30\n"));
+  CHECK(slow.advice(0.005).ends_with("LocalSteps with sparsity = 64 and every = 59\n"));
+  CHECK(AllReduceEstimate{40, 0.01, 10e6, 100e6}.advice(0.05).ends_with("Wire::int4 and every = 63\n"));
+}
+
+TEST_CASE("the doctor says what sharing work by speed would save") {
+  const Lines names{"ann", "bob", "cy"};
+  CHECK(advice_on_balance(names, std::vector{1.02, 1.0, 1.04}, 5).ends_with("would not pay."));
+  const std::string advice = advice_on_balance(names, std::vector{0.2, 1.0, 0.2}, 5);
+  CHECK(advice.starts_with("bob takes 5.00 times as long as ann"));
+  CHECK(advice.ends_with("could save up to 73% of the compute time."));
+
+  const auto times = [](const std::string& list) {
+    return parse_command_line({"doctor", "-H", "ann,bob", "--step-time", list}, {}).step_seconds;
+  };
+  CHECK(times("0.5") == std::vector{0.5});
+  CHECK(times("0.5, 2") == std::vector{0.5, 2.0});
+  CHECK_THROWS_WITH(times("1,2,3"), doctest::Contains("3 times for 2 hosts"));
+  for (const char* const list : {"", "1,", ",1", "1,,2", "0,5", "1,fast"})
+    CHECK_THROWS_WITH(times(list), doctest::Contains("must be a number of seconds"));
 }
 
 }  // namespace

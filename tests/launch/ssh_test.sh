@@ -101,6 +101,7 @@ cat out
 has_lines out 'round trip .* Mb/s' 6 || fail "not all pairs were measured"
 has out "An all-reduce of 100 MB"
 has out "Compression would pay"
+has out "By one core's arithmetic, "
 
 echo "== fashion_mnist survives a killed worker (at $SECONDS s)"
 # shellcheck source=tests/launch/training.sh

@@ -32,6 +32,7 @@
 #include "launcher/agent/member_files.hpp"
 #include "launcher/agent/ports.hpp"
 #include "launcher/agent/probe.hpp"
+#include "launcher/agent/processor.hpp"
 #include "launcher/agent/protocol.hpp"
 #include "launcher/agent/worker_processes.hpp"
 #include "launcher/library.hpp"
@@ -109,6 +110,7 @@ class Agent {
     if (const auto* const chunk = std::get_if<ProgramChunk>(&packet)) store(chunk->bytes);
     if (const auto* const request = std::get_if<Prepare>(&packet)) prepare(*request);
     if (const auto* const request = std::get_if<Probe>(&packet)) start_probe(*request);
+    if (std::holds_alternative<TimeProcessor>(packet)) send(ProcessorTimed{time_processor().count()});
     if (const auto* const request = std::get_if<StartWorker>(&packet)) start(*request);
     if (const auto* const signal = std::get_if<SignalWorkers>(&packet)) workers_.signal(signal->number);
     if (const auto* const request = std::get_if<KillWorker>(&packet)) workers_.kill_worker(request->rank);

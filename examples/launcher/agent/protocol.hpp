@@ -20,7 +20,7 @@ namespace launcher {
 using lockstep::detail::MemberPosition;
 
 /// An agent's first line on each connection. The number changes with anything in this file.
-inline constexpr std::string_view kGreeting = "lockstep-run agent, protocol 4\n";
+inline constexpr std::string_view kGreeting = "lockstep-run agent, protocol 5\n";
 
 /// How long either end may be silent before the job's own limit is known.
 inline constexpr std::chrono::seconds kSetUpTimeout{60};
@@ -64,6 +64,10 @@ struct Probe {
   bool measures = false;
 
   friend auto fields(Probe& self) { return std::tie(self.id, self.host, self.port, self.token, self.measures); }
+};
+
+struct TimeProcessor {
+  friend auto fields(TimeProcessor& /*self*/) { return std::tie(); }
 };
 
 struct Assignment {
@@ -149,6 +153,12 @@ struct Probed {
   }
 };
 
+struct ProcessorTimed {
+  std::int64_t nanoseconds = 0;  ///< As from `time_processor`.
+
+  friend auto fields(ProcessorTimed& self) { return std::tie(self.nanoseconds); }
+};
+
 struct Output {
   std::size_t rank = 0;
   Stream stream = Stream::out;
@@ -195,9 +205,9 @@ struct MemberDied {
 };
 
 /// A message that arrives once and in order, however often the connection is replaced.
-using Packet =
-    std::variant<ProgramChunk, Prepare, Probe, StartWorker, SignalWorkers, KillWorker, Credit, AgentAddress, HostInfo,
-                 Problem, Probed, Output, OutputDropped, WorkerEnded, WorkerClosed, MemberFound, MemberDied>;
+using Packet = std::variant<ProgramChunk, Prepare, Probe, StartWorker, SignalWorkers, KillWorker, Credit, AgentAddress,
+                            HostInfo, Problem, Probed, Output, OutputDropped, WorkerEnded, WorkerClosed, MemberFound,
+                            MemberDied, TimeProcessor, ProcessorTimed>;
 
 // What one connection carries. `Session` uses these.
 

@@ -60,6 +60,7 @@ class Doctor {
         if (agents_.is_ready(host)) ready_.push_back(host);
       }
       if (ready_.size() > 1) check_links();
+      if (estimate_ && options_->step_seconds.size() < 2) time_processors();
       examine_hosts();  // last, since starting anything closes the ports
       conclude();
     } catch (const Interrupted&) {
@@ -153,6 +154,37 @@ class Doctor {
           AllReduceEstimate{ready_.size(), slowest_trip_, std::min(shared, slowest_rate_), options_->model_bytes};
   }
 
+  /// A few hosts take turns, since they may be parts of one computer.
+  void time_processors() {
+    const std::size_t at_once = ready_.size() <= kMaxHostsPaired ? 1 : ready_.size();
+    const TimePoint deadline = Clock::now() + std::chrono::seconds{20};
+    for (std::size_t asked = 0; processor_times_.size() < ready_.size() && Clock::now() < deadline;) {
+      for (; asked < std::min(processor_times_.size() + at_once, ready_.size()); ++asked)
+        agents_.send(ready_[asked], TimeProcessor{});
+      for (const auto& [host, packet] : agents_.poll_idle()) {
+        if (const auto* const timed = std::get_if<ProcessorTimed>(&packet))
+          processor_times_[host] = std::max(static_cast<double>(timed->nanoseconds), 1.0);
+      }
+    }
+  }
+
+  void advise(const AllReduceEstimate& estimate) {
+    const std::vector<double>& steps = options_->step_seconds;
+    const auto slowest = steps.empty() ? std::nullopt : std::optional{std::ranges::max(steps)};
+    console_->print(STDOUT_FILENO, estimate.describe() + estimate.advice(slowest));
+    std::vector<std::string> names;
+    std::vector<double> times;
+    for (const std::size_t host : ready_) {
+      if (steps.size() < 2 && !processor_times_.contains(host)) continue;
+      names.push_back(name(host));
+      times.push_back(steps.size() < 2 ? processor_times_[host] : steps[host]);
+    }
+    if (times.size() < 2) return;
+    if (steps.size() > 1) return print("By --step-time, " + advice_on_balance(names, times, 5));
+    print("By one core's arithmetic, " + advice_on_balance(names, times, 20));  // so short a test is rough
+    print("For your own program, and for GPUs, give each host's step: --step-time S,S,...");
+  }
+
   [[nodiscard]] static Findings findings_in(const std::string& output) {
     Findings findings;
     for (const std::string& line : split(output, "\n")) {
@@ -224,8 +256,7 @@ class Doctor {
     print(problems_.empty() ? "No problem found." : counted(problems_.size(), "problem") + ":");
     for (const std::string& problem : problems_) print("- " + problem);
     print("");
-    if (estimate_)
-      return console_->print(STDOUT_FILENO, estimate_->describe() + estimate_->advice(options_->step_seconds));
+    if (estimate_) return advise(*estimate_);
     print(agents_.size() == 1
               ? "Workers on one host share memory, so no all-reduce crosses a link, and compression would not pay."
               : "The time of an all-reduce can be estimated once the links work.");
@@ -242,6 +273,7 @@ class Doctor {
   double slowest_trip_ = 0;
   double slowest_rate_ = std::numeric_limits<double>::max();
   std::optional<AllReduceEstimate> estimate_;
+  std::map<std::size_t, double> processor_times_;  ///< By host.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "launcher/doctor/estimate.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <lockstep/profile/link_advice.hpp>
 
 #include "launcher/console/lines.hpp"
@@ -37,11 +38,22 @@ std::string AllReduceEstimate::describe() const {
 
 std::string AllReduceEstimate::advice(std::optional<double> step_seconds) const {
   const auto line = [this](double step) {
-    const lockstep::detail::LinkLoad load{.compressible = (seconds() - round_trip) / step, .rest = round_trip / step};
+    const lockstep::detail::LinkLoad load{
+        .compressible = (seconds() - round_trip) / step, .rest = round_trip / step, .hosts = hosts};
     return text("  ", as_time(step), " a step: ", load.cure(), "\n");
   };
   if (step_seconds) return "What keeps the hosts busy:\n" + line(*step_seconds);
   return "What keeps the hosts busy (give your own step with --step-time):\n" + line(0.1) + line(1) + line(10);
+}
+
+std::string advice_on_balance(std::span<const std::string> names, std::span<const double> times, int least_percent) {
+  const auto [least, most] = std::ranges::minmax_element(times);
+  const auto name = [&](auto time) { return names[static_cast<std::size_t>(time - times.begin())]; };
+  const long saved = std::lround(100 * (1 - (lockstep::detail::balanced_time(times) / *most)));
+  if (saved < least_percent) return "the hosts are about as fast, so sharing work by speed would not pay.";
+  return text(name(most), " takes ", rounded(*most / *least), " times as long as ", name(least),
+              ", so sharing work by speed, with the data option balance, could save up to ", saved,
+              "% of the compute time.");
 }
 
 }  // namespace launcher

@@ -1,8 +1,9 @@
-// How long an all-reduce should take on links that have been measured.
+// How long an all-reduce should take on links that have been measured, and what would keep the hosts busy.
 #pragma once
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace launcher {
@@ -28,5 +29,10 @@ struct AllReduceEstimate {
   /// What keeps the hosts busy if a step computes for so long, or without that for three lengths of step.
   [[nodiscard]] std::string advice(std::optional<double> step_seconds) const;
 };
+
+/// Whether sharing work by speed would pay, where the hosts with these `names` take these `times` for the same work.
+/// A saving of less than `least_percent` does not count.
+[[nodiscard]] std::string advice_on_balance(std::span<const std::string> names, std::span<const double> times,
+                                            int least_percent);
 
 }  // namespace launcher

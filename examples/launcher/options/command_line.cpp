@@ -125,6 +125,10 @@ class CommandLine {
     if (is_doctor && line.options_.task == LaunchOptions::Task::dry_run) throw ConfigError{"doctor has no --dry-run"};
     if (is_doctor) line.options_.task = LaunchOptions::Task::doctor;
     line.finish();
+    if (const std::size_t times = line.options_.step_seconds.size(); times > 1 && times != line.options_.hosts.size()) {
+      throw ConfigError{text("--step-time has ", times, " times for ", counted(line.options_.hosts.size(), "host"),
+                             "; give one, or one for each, with a point and no comma in a number")};
+    }
     return std::move(line.options_);
   }
 
@@ -237,7 +241,7 @@ class CommandLine {
         options_.model_bytes = parse_model_size(value);
         break;
       case 'T':
-        options_.step_seconds = std::chrono::duration<double>{seconds("--step-time", value)}.count();
+        options_.step_seconds = step_times(value);
         break;
       default:
         wants_help_ = true;
@@ -253,6 +257,16 @@ class CommandLine {
   [[nodiscard]] static Duration seconds(std::string_view flag, const std::string& value) {
     if (const auto time = valid_timeout(parse_seconds(trimmed(value)).value_or(0))) return *time;
     throw ConfigError{text(flag, " is ", in_quotes(value), ", but must be a number of seconds, such as 30 or 0.5")};
+  }
+
+  [[nodiscard]] static std::vector<double> step_times(const std::string& list) {
+    std::vector<double> times;
+    for (std::size_t begin = 0; begin <= list.size();) {
+      const std::string one = list.substr(begin, list.find(',', begin) - begin);
+      times.push_back(std::chrono::duration<double>{seconds("--step-time", one)}.count());
+      begin += one.size() + 1;
+    }
+    return times;
   }
 
   void read_host_file(const std::string& path) {

@@ -35,7 +35,7 @@ inline constexpr std::string_view kUsage = R"(Starts the workers of a lockstep j
   --ssh COMMAND          what to run for ssh, such as "ssh -p 2222 -i key"
   --connect-timeout S    how long ssh may take to reach a host (default: 7)
   --model-size SIZE      for doctor: float32 parameters, as 25M or 7B, or bytes, as 100MB (default: 25M)
-  --step-time S          for doctor: how long a worker computes in a step
+  --step-time S[,S...]   for doctor: how long a worker computes in a step, on all hosts or on each
 
 Example: lockstep-run -H localhost,desk,attic --copy --watch ./trainer --epochs 5
 )";

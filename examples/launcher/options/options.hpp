@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,7 +39,7 @@ struct LaunchOptions {
   Duration join_timeout{};
   std::vector<std::string> ssh{"ssh"};
   double model_bytes = 100e6;
-  std::optional<double> step_seconds{};
+  std::vector<double> step_seconds{};  ///< None, one for all hosts, or one for each.
   /// The program that is started on each host as the agent.
   std::string agent = "/proc/self/exe";
 

@@ -60,15 +60,19 @@ class Summary {
  public:
   /// Collective. This replica's run took `wall`, and its thread was `blocked` in collectives for some of that.
   [[gnu::cold]] Summary(const Recorder::Times& times, Nanos wall, Nanos blocked, const ErasedReplica& replica) {
-    for (const CallTimes::Slot& slot : times.on_gpu.slots()) blocked += slot.length;
-    has_gpu_ = !times.on_gpu.slots().empty();
-    blocked = std::min(blocked, wall);  // a host and its GPU may have waited at the same time
+    Nanos on_gpu = 0;
+    for (const CallTimes::Slot& slot : times.on_gpu.slots()) on_gpu += slot.length;
+    blocked = std::min(blocked + on_gpu, wall);  // a host and its GPU may have waited at the same time
     const Nanos on_host = waiting_in(times.on_host, replica);
-    const Nanos waiting = std::min(blocked, on_host + waiting_in(times.on_gpu, replica));
+    const Nanos gpu_waiting = waiting_in(times.on_gpu, replica);
+    const Nanos waiting = std::min(blocked, on_host + gpu_waiting);
     parts_ = gather_times(replica, std::array{wall - blocked, blocked - waiting, waiting});
     // The replica that waited least for others saw the links' own time.
     compressible_ = std::ranges::min(replica.gather(times.compressible, Purpose::profile));
     gathering_ = std::ranges::min(replica.gather(times.gathering, Purpose::profile));
+    // A few calls on GPUs, such as those that make a `State`, come with local steps too.
+    sums_on_gpu_ = on_gpu - gpu_waiting > compressible_;
+    if (sums_on_gpu_) compressible_ = on_gpu - gpu_waiting;
     // Runs end together, so a shorter one began late, and its replica was busy with something else until then.
     for (std::size_t rank = 0; rank < replica.size(); ++rank) wall_ = std::max(wall_, total(rank));
     for (std::size_t rank = 0; rank < replica.size(); ++rank) parts_[rank * kParts.size()] += wall_ - total(rank);
@@ -88,14 +92,15 @@ class Summary {
       write_log(sink, LogLevel::info, row("  median, ", ranked[count / 2], topology));
       write_log(sink, LogLevel::info, row("  least, ", ranked[count - 1], topology));
     }
-    if (topology.hosts().size() > 1 && compressible_ != 0) write_log(sink, LogLevel::info, advice_on_links(slowest));
+    if (topology.hosts().size() > 1 && compressible_ != 0)
+      write_log(sink, LogLevel::info, advice_on_links(slowest, topology.hosts().size()));
     const Nanos lead = compute(slowest) - compute(ranked[count / 2]);
     std::string verdict = "no straggler: no replica computed for 5% of the run longer than the median one";
     if (lead >= std::max<Nanos>(wall_ / 20, 1'000'000)) {
       verdict = text("the straggler is ", topology.replica_name(static_cast<int>(slowest)), ": it computed for ",
                      std::chrono::nanoseconds{lead}, " longer than the median replica");
     }
-    write_log(sink, LogLevel::info, count > 1 && !has_gpu_ ? verdict + advice_on_balance(ranked) : verdict);
+    write_log(sink, LogLevel::info, count > 1 && !sums_on_gpu_ ? verdict + advice_on_balance(slowest) : verdict);
   }
 
  private:
@@ -114,19 +119,21 @@ class Summary {
     return ranks;
   }
 
-  /// If all had the same work, and all of it could move, each would compute for the harmonic mean of their times.
-  [[nodiscard, gnu::cold]] std::string advice_on_balance(const std::vector<std::size_t>& ranked) const {
-    double speed = 0;
-    for (const std::size_t rank : ranked) speed += 1 / static_cast<double>(std::max<Nanos>(compute(rank), 1));
-    const Nanos saved = compute(ranked[0]) - static_cast<Nanos>(static_cast<double>(ranked.size()) / speed);
+  /// It assumes that all had the same work, and that all of it could move.
+  [[nodiscard, gnu::cold]] std::string advice_on_balance(std::size_t slowest) const {
+    std::vector<double> times(parts_.size() / kParts.size());
+    for (std::size_t rank = 0; rank < times.size(); ++rank)
+      times[rank] = static_cast<double>(std::max<Nanos>(compute(rank), 1));
+    const Nanos saved = compute(slowest) - static_cast<Nanos>(balanced_time(times));
     if (saved < std::max<Nanos>(wall_ / 20, 1'000'000)) return ". Moving work between replicas would not pay";
     return text(". Sharing work by speed, with the data option balance, could save up to ", saved * 100 / wall_,
                 "% of the run");
   }
 
-  [[nodiscard, gnu::cold]] std::string advice_on_links(std::size_t slowest) const {
+  [[nodiscard, gnu::cold]] std::string advice_on_links(std::size_t slowest, std::size_t hosts) const {
     const auto busy = static_cast<double>(std::max<Nanos>(compute(slowest), 1));
-    const LinkLoad load{static_cast<double>(compressible_) / busy, static_cast<double>(gathering_) / busy};
+    const LinkLoad load{static_cast<double>(compressible_) / busy, static_cast<double>(gathering_) / busy, hosts,
+                        sums_on_gpu_};
     return text("exact sums at every step would need the links for ",
                 std::llround(std::min(100 * (load.compressible + load.rest), 1e15)),
                 "% of the compute time. What keeps the replicas busy is ", load.cure());
@@ -144,7 +151,7 @@ class Summary {
   Nanos wall_ = 1;
   Nanos compressible_ = 0;  // as in `Recorder::Times`, like the next
   Nanos gathering_ = 0;
-  bool has_gpu_ = false;      // which `balance` cannot time
+  bool sums_on_gpu_ = false;  // if so, their calls count as exact sums, and `balance` cannot time them
   std::vector<Nanos> parts_;  // for each replica, one for each of kParts
 };
 
