@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <lockstep/core/any_replica.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/train/local_steps.hpp>
 #include <optional>
@@ -14,21 +15,24 @@
 namespace common {
 
 /// The replicas that sum their gradients at each step: those of a host under `--local-steps`, and otherwise all.
+template <class Device = lockstep::Cpu>
 class Island {
  public:
-  using Replica = lockstep::AnyReplica<lockstep::Cpu>;
+  using Replica = lockstep::AnyReplica<Device>;
 
   Island(Replica& replica, const LocalStepsFlags& flags, lockstep::Wire wire)
       : job_{replica}, flags_{flags}, wire_{wire} {}
 
   /// Collective, and before all else. Returns `peers()`.
-  Replica& begin(lockstep::TensorList weights) {
+  Replica& begin(lockstep::TensorList weights, lockstep::StreamOf<Replica> stream = {}) {
     if (flags_.every == 0) return job_;
     outer_.emplace(job_, std::move(weights),
                    lockstep::LocalStepsOptions{.every = flags_.every,
                                                .wire = wire_,
+                                               .sparsity = flags_.sparsity,
                                                .learning_rate = static_cast<float>(flags_.rate),
-                                               .momentum = static_cast<float>(flags_.momentum)});
+                                               .momentum = static_cast<float>(flags_.momentum)},
+                   stream);
     return peers_.emplace(outer_->island());
   }
 
@@ -58,7 +62,7 @@ class Island {
   Replica& job_;
   LocalStepsFlags flags_;
   lockstep::Wire wire_;
-  std::optional<lockstep::LocalSteps<lockstep::Cpu>> outer_;
+  std::optional<lockstep::LocalSteps<Device>> outer_;
   std::optional<Replica> peers_;
 };
 

@@ -12,13 +12,14 @@ namespace common {
 
 struct LocalStepsFlags {
   std::size_t every = 0;  ///< With 0, all replicas are synchronous.
+  std::size_t sparsity = 1;
   double rate = static_cast<double>(lockstep::LocalStepsOptions{}.learning_rate);
   double momentum = static_cast<double>(lockstep::LocalStepsOptions{}.momentum);
 };
 
 void add_wire_flag(Flags& flags, lockstep::Wire& wire, const std::string& help);
 
-/// Adds `--local-steps`, `--outer-rate` and `--outer-momentum`.
+/// Adds `--local-steps`, `--sparsity`, `--outer-rate` and `--outer-momentum`.
 void add_local_steps_flags(Flags& flags, LocalStepsFlags& local);
 
 /// After parsing: local steps have a default of their own.

@@ -25,17 +25,14 @@ void add_choice(common::Flags& flags, const std::string& flag, Choice& target, c
 }
 
 void add_mode_flags(const Program& program, common::Flags& flags, Options& options) {
-  common::add_wire_flag(flags, options.wire,
-                        program.uses_gpus ? "What gradients are sent as; int8 and int4 are for CPUs only [exact]"
-                                          : "What is sent between hosts [exact; with --local-steps, int4]");
-  if (!program.uses_gpus) common::add_local_steps_flags(flags, options.local_steps);
+  common::add_wire_flag(flags, options.wire, "What is sent between hosts [exact; with --local-steps, int4]");
+  common::add_local_steps_flags(flags, options.local_steps);
   flags.add_switch("--reproducible", options.reproducible,
                    "Train with dropout, to the same bits on any number of replicas");
   flags.add_number("--shards", options.shards, 1, 4096, "Micro-batches that each global batch is cut into");
   flags.needs("--shards", "--reproducible");
-  if (!program.uses_gpus) {
-    flags.add_switch("--balance", options.balance, "Give each replica a part of the batch that suits its speed");
-  }
+  flags.add_switch("--balance", options.balance, "Give each replica a part of the batch that suits its speed");
+  if (program.uses_gpus) flags.needs("--balance", "--local-steps");
   common::add_elastic_flag(flags, options.layout);
   add_choice(flags, "--input", options.input, {"idx", "tfrecord", "generator"},
              "IDX files by index, TFRecord files, or IDX files as a stream");
@@ -93,9 +90,9 @@ std::optional<Options> parse_options(const Program& program, int argc, const cha
   add_mode_flags(program, flags, options);
   if (!flags.parse(argc, argv)) return std::nullopt;
 
-  if (program.uses_gpus && options.wire >= lockstep::Wire::int8) {
+  if (program.uses_gpus && options.local_steps.every == 0 && options.wire >= lockstep::Wire::int8) {
     throw common::UsageError{std::string{"--wire "} + (options.wire == lockstep::Wire::int8 ? "int8" : "int4") +
-                             " is for CPUs, since NCCL cannot sum such values; use --wire bf16"};
+                             " is for CPUs, since NCCL cannot sum such values; use --wire bf16, or --local-steps"};
   }
   if (options.reproducible && options.local_steps.every != 0) {
     throw common::UsageError{"--reproducible takes no --local-steps, whose result depends on the hosts"};

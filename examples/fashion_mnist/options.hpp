@@ -16,7 +16,7 @@ namespace fashion_mnist {
 /// What sets the two programs' command lines apart.
 struct Program {
   const char* name = "";
-  /// If so, it has `--devices`, but neither `--local-steps` nor a wire of integers.
+  /// If so, it has `--devices`, and needs `--local-steps` for `--balance` or a wire of integers.
   bool uses_gpus = false;
 };
 

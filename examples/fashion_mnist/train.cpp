@@ -41,7 +41,7 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   Sgd optimiser{kWeightCount};
 
   // The peers are all replicas. Under --local-steps they are those of this host, and hosts meet only now and then.
-  common::Island island{replica, options.local_steps, options.wire};
+  common::Island<> island{replica, options.local_steps, options.wire};
   Replica& peers = island.begin(name_weights(model.weights()));
 
   // Any contiguous range would do, but memory that peers can reach is summed without a copy.

@@ -9,19 +9,20 @@
 namespace fashion_mnist::gpu {
 
 Gradients::Gradients(Replica& replica, const Options& options, std::optional<lockstep::LogicalShards> shards,
-                     cudaStream_t stream)
+                     lockstep::Wire wire, cudaStream_t stream)
     : options_{&options}, stream_{stream} {
   if (shards) {
     by_shard_.emplace(replica, kWeightCount, *shards, stream);
     return;
   }
   // Unlike replica.all_reduce, buckets wait for the other hosts only in their first step.
-  plain_.emplace(replica, std::vector{kWeightCount}, lockstep::BucketOptions{.wire = options.wire}, stream);
+  plain_.emplace(replica, std::vector{kWeightCount}, lockstep::BucketOptions{.wire = wire}, stream);
 }
 
-lockstep::DeviceSpan<const float> Gradients::of(Model& model, const lockstep::DataBatch<Sample>& batch) {
+lockstep::DeviceSpan<const float> Gradients::of(Model& model, const lockstep::DataBatch<Sample>& batch,
+                                                std::size_t examples) {
   // Scaled by the size of the whole batch, the replicas' gradients sum to its mean, however it was split.
-  const float scale = 1.0F / static_cast<float>(batch.global_size);
+  const float scale = 1.0F / static_cast<float>(examples);
   if (by_shard_) {
     for (const auto& micro : batch.micro_batches()) {
       // The same numbers on whichever replica has this shard, and after a restart.

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstddef>
 #include <lockstep/data/data_batch.hpp>
 #include <lockstep/train/gradient_buckets.hpp>
 #include <lockstep/train/reproducible_sum.hpp>
@@ -19,10 +20,12 @@ namespace fashion_mnist::gpu {
 class Gradients {
  public:
   Gradients(Replica& replica, const Options& options, std::optional<lockstep::LogicalShards> shards,
-            cudaStream_t stream);
+            lockstep::Wire wire, cudaStream_t stream);
 
-  /// Enqueues the gradient of the whole batch's mean loss; with `shards`, with dropout. It lasts until the next call.
-  [[nodiscard]] lockstep::DeviceSpan<const float> of(Model& model, const lockstep::DataBatch<Sample>& batch);
+  /// Enqueues the gradient of the mean loss of all the replicas' `examples`; with `shards`, with dropout. It lasts
+  /// until the next call.
+  [[nodiscard]] lockstep::DeviceSpan<const float> of(Model& model, const lockstep::DataBatch<Sample>& batch,
+                                                     std::size_t examples);
 
  private:
   const Options* options_;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "common/island.hpp"
 #include "common/weights_hash.hpp"
 #include "gpu_array.hpp"
 #include "gpu_gradients.hpp"
@@ -55,44 +56,59 @@ Result train(Replica& replica, const Dataset& dataset, const Options& options) {
   const Stream stream;
   Model model{replica.device(), initial_weights(options.seed), stream};
   const Array<float> velocity{kWeightCount, stream};
-  warm_up(replica, model, options, stream);
+
+  // The peers are all replicas. Under --local-steps they are those of this host, and hosts meet only now and then.
+  common::Island<lockstep::Cuda> island{replica, options.local_steps, options.wire};
+  Replica& peers = island.begin(name_weights(model.weights()), stream);
+  warm_up(peers, model, options, stream);
 
   // With --reproducible, each batch is cut into the same shards for any number of replicas.
   const auto shards = options.reproducible ? std::optional{lockstep::LogicalShards{options.shards}} : std::nullopt;
-  Gradients gradients{replica, options, shards, stream};
+  Gradients gradients{peers, options, shards, island.gradients_wire(), stream};
 
   // Deals out each batch, and copies it to the GPU ahead of the loop. A replica's part may be short or empty, but all
   // take the same number of steps.
-  Batches training_set = distribute_split(
-      replica, Split::train, dataset, options,
-      {.global_batch = options.global_batch, .shuffle_seed = options.seed, .reproducible = shards}, sample_of);
+  Batches training_set = distribute_split(replica, Split::train, dataset, options,
+                                          {.global_batch = options.global_batch,
+                                           .shuffle_seed = options.seed,
+                                           .reproducible = shards,
+                                           .balance = options.balance},
+                                          sample_of);
   Batches test_set = distribute_split(replica, Split::test, dataset, options, {.global_batch = 1024}, sample_of);
   training_set.prefetch_to_device(replica, stream);
   test_set.prefetch_to_device(replica, stream);
 
   // Goes on from the last commit of an elastic job, or else from the newest checkpoint, or else from the chief's
   // weights. All replicas apply the same updates, so they stay equal.
-  lockstep::Recovery recovery{replica, name_tensors(model.weights(), velocity.span()), recovery_options(options),
-                              stream};
+  lockstep::Recovery recovery{replica, island.added_to(name_tensors(model.weights(), velocity.span())),
+                              recovery_options(options), stream};
   const lockstep::DataPosition start = recovery.start().position;
   training_set.restore(start);
 
   Progress progress{replica.is_chief(), options.epochs, training_set.steps_per_epoch(), start};
   for (auto epoch = start.epoch; std::cmp_less(epoch, options.epochs); ++epoch) {
-    for (const auto& batch : training_set) {           // each loop is the next epoch
-      const auto summed = gradients.of(model, batch);  // the backward pass, and the all-reduce
+    std::size_t of_all = 0;
+    std::size_t of_peers = 0;
+    for (const auto& batch : training_set) {  // each loop is the next epoch
+      const std::size_t examples = island.examples_in(batch);
+      of_all += batch.global_size;
+      of_peers += examples;
+      const auto summed = gradients.of(model, batch, examples);  // the backward pass, and the all-reduce
       update_weights(summed.data(), kWeightCount, velocity.data(), model.weights().data(), stream);
+      island.step(batch.valid);
       progress.end_step(batch.global_size);
       const lockstep::DataPosition position = training_set.position();
       if (recovery.stops_after(position.global_step, position))
         return {.steps = position.global_step, .was_preempted = true};
     }
     if (training_set.position().global_step == 0) throw lockstep::DataError{"the training set is empty"};
-    // Here the host waits for its GPU, and the sum waits for the other replicas: the epoch has really ended.
-    progress.end_epoch(replica.all_reduce(model.take_loss()));
+    // Here the host waits for its GPU, and the sum waits for its peers: the epoch has really ended.
+    const double scale = static_cast<double>(of_all) / static_cast<double>(std::max<std::size_t>(of_peers, 1));
+    progress.end_epoch(peers.all_reduce(model.take_loss()) * scale);
     recovery.save(training_set.position().global_step, training_set.position());
   }
 
+  island.finish();
   return {.score = evaluate(replica, model, test_set),
           .examples_per_second = progress.examples_per_second(),
           .weights_hash = common::hash_of(download(replica.device(), model.weights(), stream)),

@@ -22,7 +22,7 @@ class ShardedWeights {
  public:
   static constexpr bool kIsCollective = true;
 
-  ShardedWeights(Replica& replica, common::Island& /*island*/, const Options& options)
+  ShardedWeights(Replica& replica, common::Island<>& /*island*/, const Options& options)
       : parameters_{parameters_of(options.shape)},
         has_tied_embeddings_{options.shape.architecture == Architecture::gpt2},
         sharded_{replica,

@@ -36,7 +36,7 @@ struct Trainer {
   Replica& replica;
   const Options& options;
 
-  common::Island island{replica, options.local_steps, options.wire};
+  common::Island<> island{replica, options.local_steps, options.wire};
   Weights weights{replica, island, options};
   Replica& peers = island.peers();  // all replicas, or under --local-steps those of this host
   AdamW adam{options.adam, weights.shard_size()};

@@ -25,7 +25,7 @@ class WholeWeights {
   /// Whether a replica can run the model only together with the others.
   static constexpr bool kIsCollective = false;
 
-  WholeWeights(Replica& replica, common::Island& island, const Options& options)
+  WholeWeights(Replica& replica, common::Island<>& island, const Options& options)
       : parameters_{parameters_of(options.shape)},
         weights_{lockstep::allocate<float>(replica, total_size(parameters_))},
         gradients_{island.begin(listed()),

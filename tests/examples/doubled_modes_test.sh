@@ -41,6 +41,19 @@ alone "${short[@]}" "${data[@]}" --distribute mirror --replicas 2 --wire bf16
 [[ $(field weights_hash) != "$exact" ]] || fail "--wire bf16 changes nothing"
 expect_close "the loss with --wire bf16" "$(loss)" "$exact_loss" 0.002
 
+# Two hosts take local steps, as those of the CPU's program do.
+cut_dataset "$scratch/even" 100 100
+local_steps=(--distribute multi --data "$scratch/even" --epochs 1 --global-batch 20 --json --local-steps 2 --sparsity 4
+  --balance)
+losses=()
+for each in "$cpu_program" "$program"; do
+  LOCKSTEP_TRANSPORT=tcp start_local_workers 2 "$scratch" "$each" "${local_steps[@]}" 2>"$scratch/error"
+  wait_for_workers || fail "local steps ended with status $?: $(<"$scratch/error")"
+  expect_hash "of the second host" "$(field weights_hash "$scratch/0.out")" "$scratch/1.out"
+  losses+=("$(loss)")
+done
+expect_close "the loss with local steps" "${losses[@]}" 0.002
+
 # One worker takes the steps of one process. Its ps task and its evaluator see no GPU.
 alone "${short[@]}" "${data[@]}"
 expected=$(field weights_hash)
@@ -78,4 +91,5 @@ for worker in 1 2; do
 done
 
 refused 2 "--wire int8 is for CPUs" --wire int8
+refused 2 "--balance requires --local-steps" --balance
 refused 2 "--distribute ps takes one GPU" --distribute ps --devices 0,1

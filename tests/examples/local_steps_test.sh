@@ -20,6 +20,8 @@ learns --local-steps 10
 first=$hash
 learns --local-steps 10 --wire int4
 expect_equal "the hash of a second run" "$hash" "$first"
+learns --local-steps 10 --sparsity 16
+[[ $hash != "$first" ]] || fail "--sparsity changed nothing"
 learns --wire int4
 [[ $hash != "$first" ]] || fail "--local-steps changed nothing"
 
