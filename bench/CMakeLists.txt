@@ -42,6 +42,7 @@ else()
   target_link_libraries(all_reduce_bench PRIVATE lockstep_bench_without_cuda)
 endif()
 
+add_subdirectory(balance_bench)
 add_subdirectory(checkpoint_bench)
 add_subdirectory(cluster_bench)
 add_subdirectory(compile_bench)

@@ -63,7 +63,11 @@ if(TARGET reproducible_bench_worker)
   set_tests_properties(reproducible_bench PROPERTIES LABELS bench ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin;WORKERS=3"
                        PASS_REGULAR_EXPRESSION "3 shared +[0-9.]+ +[0-9.]+ .*3 tcp +[0-9.]+ +[0-9.]+ +[-+][0-9.]+%")
 
-  # It asks every benchmark for its flags, and this one is the only one that a build can lack.
+  add_test(NAME balance_bench COMMAND "${PROJECT_SOURCE_DIR}/bench/run" balance --seconds 0 --steps 3 --global-batch 4)
+  set_tests_properties(balance_bench PROPERTIES LABELS bench ENVIRONMENT "BIN=${PROJECT_BINARY_DIR}/bin"
+                       PASS_REGULAR_EXPRESSION "2 pairs of 3 steps.*speed with balance: [0-9.]+x")
+
+  # It asks every benchmark for its flags, and these two are the only ones that a build can lack.
   add_test(NAME bench_run COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run_test.sh" "${PROJECT_BINARY_DIR}/bin")
   set_tests_properties(bench_run PROPERTIES LABELS bench)
 endif()
