@@ -120,7 +120,7 @@ std::vector<std::size_t> ErasedReplica::gather_bounds(std::size_t count, std::si
 
 void ErasedReplica::gather_between(std::span<const std::size_t> bounds, std::span<const std::byte> own, void* all,
                                    Purpose purpose) const {
-  std::ranges::copy(own, static_cast<std::byte*>(all) + bounds[rank_]);
+  std::copy_n(own.data(), own.size(), static_cast<std::byte*>(all) + bounds[rank_]);
   execute({.kind = Collective::all_gather, .data = all, .count = bounds.back(), .bounds = bounds, .purpose = purpose});
 }
 

@@ -114,7 +114,7 @@ class PsClient final : public ServerSession {
       if (rest.size() != request.values) throw MalformedMessage{};
       for (const auto& [part, span] : request.ranges) {
         float* const into = parts[part].values.is_on_device ? staged[part].data() : parts[part].values.writable;
-        std::ranges::copy(rest.first(span.count), into + span.offset);
+        std::copy_n(rest.data(), span.count, into + span.offset);
         rest = rest.subspan(span.count);
       }
     }

@@ -108,7 +108,7 @@ inline void scatter_own_bytes(const StateCore& state, const TensorSet* saved, st
                                                                     : transfer.everyone();
       transfer.send(root, to, sizes.by_rank[rank], source, [&](std::span<const std::byte> bytes) {
         if (rest.empty()) return;
-        std::ranges::copy(bytes, rest.begin());
+        std::copy_n(bytes.data(), bytes.size(), rest.data());
         rest = rest.subspan(bytes.size());
       });
     }

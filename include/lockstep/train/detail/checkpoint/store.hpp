@@ -108,7 +108,7 @@ class CheckpointStore {
 
   void append(std::span<const std::byte> bytes) {
     if (!policy_.in_background) return writer_->append(bytes);
-    std::ranges::copy(bytes, copy_.get() + copied_);
+    std::copy_n(bytes.data(), bytes.size(), copy_.get() + copied_);
     copied_ += bytes.size();
   }
 

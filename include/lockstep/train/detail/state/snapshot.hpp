@@ -133,7 +133,8 @@ inline void write_snapshot(const StateCore& state, std::string_view head, std::v
     Shard rest = sections[index++];
     transfer.send(root, lacking, rest.count, replica.rank() == root ? own.subspan(rest.offset) : own.first(0),
                   [&](std::span<const std::byte> window) {
-                    std::ranges::copy(window, &received[std::exchange(rest.offset, rest.offset + window.size())]);
+                    std::copy_n(window.data(), window.size(), received.data() + rest.offset);
+                    rest.offset += window.size();
                   });
   }
   return received;

@@ -45,7 +45,8 @@ class TensorMemory {
 
   void write(const ListedTensor& tensor, std::size_t offset, std::span<const std::byte> from) const {
     if (tensor.is_on_device) return device_->upload(from, DeviceSpan{tensor.data() + offset, from.size()});
-    std::ranges::copy(from, tensor.data() + offset);
+    // libstdc++ 12's ranges::copy would move constant bytes one at a time.
+    std::copy_n(from.data(), from.size(), tensor.data() + offset);
   }
 
   /// Collective: gives all replicas the chief's values.
