@@ -15,6 +15,8 @@ import sys
 from pathlib import Path
 
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
+# The analyzer spends its default of 75,000 steps a function on the combinations of a test case's loops and branches.
+TEST_BUDGET = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=15000"]
 
 
 def sources_of(entry):
@@ -69,6 +71,8 @@ def main(build, output, pattern):
             sys.exit(f"{entry['file']} is not in its own command")
         if file.endswith(".cu") and file != entry["file"]:
             arguments[1:1] = ["-x", "c++"]
+        if all(source.is_relative_to(Path("tests").resolve()) for source in sources):
+            arguments += TEST_BUDGET
         commands.append({"directory": entry["directory"], "file": file, "arguments": arguments})
     (output / "compile_commands.json").write_text(json.dumps(commands, indent=1))
 

@@ -3,7 +3,12 @@
 # shellcheck source=tests/support/helpers.sh
 source "$(dirname "$0")/../support/helpers.sh"
 here=$root/tests/build
-compile=("$1" -std=c++20 -fsyntax-only -DLOCKSTEP_SEPARATE_COMPILATION -Werror=unused-result -I"$root/include" "$here/misuse.cpp")
+compiler=("$1" -std=c++20 -DLOCKSTEP_SEPARATE_COMPILATION -Werror=unused-result -I"$root/include")
+
+# The headers are most of each case's time, so they are parsed once.
+grep '^#include' "$here/misuse.cpp" >"$scratch/headers.hpp"
+"${compiler[@]}" "$scratch/headers.hpp" -o "$scratch/headers.hpp.gch"
+compile=("${compiler[@]}" -fsyntax-only -include "$scratch/headers.hpp" "$here/misuse.cpp")
 
 "${compile[@]}"
 cases=0
