@@ -25,8 +25,15 @@ add_library(lockstep_test_support STATIC support/job.cpp support/network.cpp sup
 lockstep_own_target(lockstep_test_support)
 target_include_directories(lockstep_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 
+# Under a sanitizer the library is too slow unless optimised, but its networking takes longer to optimise than to run.
+# That part goes last, since a linker keeps the first copy of an inline function.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  target_compile_options(lockstep_compiled PRIVATE -O1)  # the collectives are too slow without
+  get_target_property(optimised lockstep_compiled SOURCES)
+  set(networking ${optimised})
+  list(FILTER networking INCLUDE REGEX "/network\\.cpp$")
+  list(REMOVE_ITEM optimised ${networking})
+  set_property(TARGET lockstep_compiled PROPERTY SOURCES ${optimised} ${networking})
+  set_source_files_properties(${optimised} TARGET_DIRECTORY lockstep_compiled PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 
 add_test(NAME free_ports COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/free_ports_test.sh")
@@ -59,13 +66,16 @@ target_link_libraries(records_test PRIVATE lockstep::records)
 if(TARGET large_test)
   target_link_libraries(large_test PRIVATE lockstep::records)
 endif()
-lockstep_leave_unoptimised(lockstep_test_main strategy_test cluster_test net_test data_test train_test roles_test)
+lockstep_leave_unoptimised(lockstep_test_main strategy_test cluster_test net_test data_test records_test train_test
+                           roles_test)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_compile_options(conformance_test PRIVATE -O1)  # or it spends its time working out what to expect
 endif()
 
 if(CMAKE_CXX_FLAGS MATCHES "-Ofast")
   target_sources(core_test PRIVATE train/numerics_test.cpp train/reproducible_sum_test.cpp)  # that build has no train_test
+else()
+  lockstep_leave_unoptimised(core_test)
 endif()
 
 add_subdirectory(build)
