@@ -42,7 +42,7 @@ def parse_flags() -> argparse.Namespace:
         "--variant",
         action="append",
         metavar="FLAGS",
-        help='to compare with synchronous training; may be repeated ("--local-steps 30")',
+        help='to compare with synchronous training; may be repeated ("--local-steps 32")',
     )
     group.add_argument("--seeds", type=number_from(1, 1000), default=3, metavar="N", help="runs of each (3)")
     group.add_argument("--epochs", type=number_from(1, 1000), default=5, metavar="N", help="of fashion_mnist (5)")

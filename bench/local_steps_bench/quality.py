@@ -28,7 +28,7 @@ def _compare(
     seeds = range(flags.seeds)
     synchronous = [run([Command([*command, "--seed", seed])]).result(measure) for seed in seeds]
     yield f"  synchronous: {_line(synchronous)}; {exact:.0f} bytes a step"
-    for variant in flags.variant or ["--local-steps 30"]:
+    for variant in flags.variant or ["--local-steps 32"]:
         before = link.bytes_so_far()
         runs = [
             run(link.workers([*command, *variant.split(), "--seed", seed])).require_same_weights() for seed in seeds
