@@ -31,7 +31,7 @@ class CpuContestant final : public ReplicaContestant<CpuReplica> {
   }
 
   void all_gather(Bytes buffer) override { replica().all_gather_in_place(buffer); }
-  void broadcast(Bytes buffer) override { replica().broadcast(buffer); }
+  void broadcast(Bytes buffer, int root) override { replica().broadcast(buffer, root); }
   void all_to_all(Bytes source, Bytes result) override { replica().all_to_all(source, result); }
   void send(Bytes source, int to) override { replica().send(source, to); }
   void receive(Bytes result, int from) override { replica().receive(result, from); }

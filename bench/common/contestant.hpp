@@ -32,8 +32,7 @@ class Contestant {
   /// @{
   virtual void all_reduce(Bytes buffer) = 0;
   virtual void all_gather(Bytes /*buffer*/) { lacks("all-gather"); }
-  /// From rank 0.
-  virtual void broadcast(Bytes /*buffer*/) { lacks("broadcast"); }
+  virtual void broadcast(Bytes /*buffer*/, int /*root*/) { lacks("broadcast"); }
   /// Returns this rank's part, which it may leave in `buffer` or in `spare`.
   virtual Bytes reduce_scatter(Bytes /*buffer*/, Bytes /*spare*/) { lacks("reduce-scatter"); }
   virtual void all_to_all(Bytes /*source*/, Bytes /*result*/) { lacks("all-to-all"); }
@@ -43,14 +42,14 @@ class Contestant {
   /// @}
 
   /// Makes `call` on `memory`, which has `call.memory_bytes()`, and returns where the result is.
-  Bytes make(const Call& call, Bytes memory) {
+  Bytes make(const Call& call, Bytes memory, int root = 0) {
     const Bytes buffer = memory.first(call.bytes);
     const Bytes rest = memory.subspan(call.bytes);
     // clang-format off
     switch (call.collective.kind) {
       case Kind::all_reduce:     all_reduce(buffer);       break;
       case Kind::all_gather:     all_gather(buffer);       break;
-      case Kind::broadcast:      broadcast(buffer);        break;
+      case Kind::broadcast:      broadcast(buffer, root);  break;
       case Kind::all_to_all:     all_to_all(buffer, rest); return rest;
       case Kind::reduce_scatter: return reduce_scatter(buffer, rest);
       case Kind::send_receive:   return round_trip(buffer, rest);

@@ -63,15 +63,16 @@ Timing time_call(Contestant& contestant, const Call& call, Bytes memory, const R
   int batch_count = repetitions.batches.value_or(default_batches(call.bytes));
   if (call.bytes > 4096 * kKiB) batch_count = repetitions.large_batches.value_or(batch_count);
   const int warmup_count = repetitions.warmup_batches(calls);
+  const int ranks = contestant.size();
   const Line ones = line_of_ones(call.reduction.datatype);
 
   const auto run = [&](bool with_calls) {
     rewrite(memory, ones);  // both runs start with the memory in this core's hands
     contestant.barrier();
     const auto start = std::chrono::steady_clock::now();
-    for (int turn = 0; turn < calls; ++turn) {
+    for (int turn = 0, root = 0; turn < calls; ++turn, root = root + 1 == ranks ? 0 : root + 1) {
       rewrite(memory, ones);
-      if (with_calls) contestant.make(call, memory);
+      if (with_calls) contestant.make(call, memory, root);
     }
     if (call.collective.kind == Kind::broadcast) contestant.barrier();  // a root may return before its data has come
     return std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now() - start}.count() / calls;

@@ -73,10 +73,10 @@ class GlooContestant final : public bench::Peer {
     gloo::allgather(options);
   }
 
-  void broadcast(Bytes buffer) override {
+  void broadcast(Bytes buffer, int root) override {
     gloo::BroadcastOptions options{context_};
     options.setOutput(buffer.data(), buffer.size());
-    options.setRoot(0);
+    options.setRoot(root);
     gloo::broadcast(options);
   }
 

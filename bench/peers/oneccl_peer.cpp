@@ -61,8 +61,8 @@ class OneCclContestant final : public bench::Peer {
     ccl::allgather(own_part_of(buffer).data(), buffer.data(), part_count_of(buffer), type(), communicator_).wait();
   }
 
-  void broadcast(Bytes buffer) override {
-    ccl::broadcast(static_cast<void*>(buffer.data()), count_of(buffer), type(), 0, communicator_).wait();
+  void broadcast(Bytes buffer, int root) override {
+    ccl::broadcast(static_cast<void*>(buffer.data()), count_of(buffer), type(), root, communicator_).wait();
   }
 
   Bytes reduce_scatter(Bytes buffer, Bytes spare) override {

@@ -57,7 +57,7 @@ struct IdleContestant final : bench::ReplicaContestant<bench::CpuReplica> {
 
   void all_reduce(Bytes /*buffer*/) override {}
   void all_gather(Bytes /*buffer*/) override {}
-  void broadcast(Bytes /*buffer*/) override {}
+  void broadcast(Bytes /*buffer*/, int /*root*/) override {}
   Bytes reduce_scatter(Bytes /*buffer*/, Bytes spare) override { return spare; }
   void all_to_all(Bytes /*source*/, Bytes /*result*/) override {}
   void send(Bytes /*source*/, int /*to*/) override {}
