@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <limits>
+#include <filesystem>
 #include <lockstep/base/cores.hpp>
 #include <lockstep/collectives/regions.hpp>
 #include <lockstep/collectives/shared_workspace.hpp>
@@ -18,6 +19,7 @@
 #include <vector>
 
 #include "support/process.hpp"
+#include "support/scratch.hpp"
 
 namespace lockstep::detail {
 
@@ -114,11 +116,36 @@ TEST_CASE("a replica's share of the workspace and of the TCP scratch is under 16
   }
 }
 
-TEST_CASE("the usable cores follow the affinity mask and the container's quota") {
-  CHECK(cores_in_quota("150000 100000") == 2);
-  CHECK(cores_in_quota("50000 100000") == 1);
-  CHECK(cores_in_quota("max 100000") == std::numeric_limits<int>::max());
-  CHECK(cores_in_quota("") == std::numeric_limits<int>::max());
+TEST_CASE("the quota is the tightest of a process's cgroups and their parents, in both versions") {
+  const test::Scratch root;
+  const auto write = [&](const std::string& name, std::string_view content) {
+    std::filesystem::create_directories(std::filesystem::path{root.path(name)}.parent_path());
+    root.write(name, content);
+  };
+  const auto cores = [&] { return cpu_quota(root.folder()).cores; };
+  CHECK(cores() == std::numeric_limits<int>::max());
+
+  write("proc/self/mountinfo",
+        "30 22 0:26 / /sys/fs/cgroup/unified rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
+        "31 22 0:27 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n"
+        "32 22 0:28 /docker/ab /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct\n");
+  write("proc/self/cgroup", "3:cpuset:/other\n2:cpu,cpuacct:/docker/ab/task\n0::/job/step\n");
+  write("sys/fs/cgroup/unified/job/step/cpu.max", "max 100000\n");
+  write("sys/fs/cgroup/cpu,cpuacct/task/cpu.cfs_quota_us", "-1\n");
+  write("sys/fs/cgroup/cpu,cpuacct/task/cpu.cfs_period_us", "50000\n");
+  CHECK(cpu_quota(root.folder()).cgroup == 0);
+  write("sys/fs/cgroup/unified/job/cpu.max", "750000 100000\n");
+  CHECK(cores() == 8);
+  write("sys/fs/cgroup/unified/job/step/cpu.max", "600000 100000\n");
+  CHECK(cores() == 6);
+  write("sys/fs/cgroup/cpu,cpuacct/task/cpu.cfs_quota_us", "200000\n");
+  CHECK(cores() == 4);
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  CHECK(cores() == 1);
+}
+
+TEST_CASE("the usable cores follow the affinity mask") {
   test::Process bound{[] {
     cpu_set_t one{};
     CPU_SET(static_cast<std::size_t>(allowed_cores().back()), &one);

@@ -199,7 +199,7 @@ TEST_CASE("an answered keep-alive connection counts as hearing from the other en
 }
 
 TEST_CASE("frames carry every message whole, and bad ones are refused") {
-  const WorkerInfo info{~0ULL, 3, 64, 5, {1, ~0ULL}, true, 2, "quote \" and \xff", {"::1", 9}};
+  const WorkerInfo info{~0ULL, 3, 64, 5, {1, ~0ULL}, 4, 77, 2, "quote \" and \xff", {"::1", 9}};
   const Hello hello{Intent::data, 6, 1, 2, 3, ~0ULL, 4, "job", 7, 5, {"a", 65'535}, 8, 9};
   const Gossip gossip{.from = {1, {"b", 2}}, .group = {3, 4, 5, {{6, {"c", 7}}}}, .suspects = {8, 9}};
   for (const Message& message : std::vector<Message>{

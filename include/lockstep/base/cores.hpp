@@ -6,13 +6,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstddef>
+#include <cstdint>
 #include <fstream>
 #include <limits>
 #include <lockstep/base/config.hpp>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace lockstep::detail {
@@ -43,21 +42,20 @@ namespace lockstep::detail {
   return cores;
 }
 
-/// Whole cores' worth of time in a cgroup's `cpu.max` line: "150000 100000" is 2, and "max 100000" is no limit.
-[[nodiscard]] inline int cores_in_quota(std::string_view cpu_max) {
-  const char* const last = cpu_max.data() + cpu_max.size();
-  long quota = 0;
-  long period = 0;
-  const char* const gap = std::from_chars(cpu_max.data(), last, quota).ptr;
-  if (gap != last) std::from_chars(gap + 1, last, period);
-  if (quota <= 0 || period <= 0) return std::numeric_limits<int>::max();
-  return static_cast<int>((quota + period - 1) / period);
-}
+/// The tightest limit that a process's control groups put on its processor time.
+struct CpuQuota {
+  int cores = std::numeric_limits<int>::max();  ///< Rounded up.
+  std::uint64_t cgroup = 0;                     ///< Equal for processes that share it; zero if there is none.
+};
 
-/// The limit that this process's container sets.
-[[nodiscard]] inline int core_quota() { return cores_in_quota(first_line_of("/sys/fs/cgroup/cpu.max")); }
+/// This process's, by cgroups of either version. `root` stands for `/`.
+[[nodiscard]] LOCKSTEP_DECL CpuQuota cpu_quota(const std::string& root = "");
 
 /// How many threads of this process can run at once.
-[[nodiscard]] inline int usable_cores() { return std::min(static_cast<int>(allowed_cores().size()), core_quota()); }
+[[nodiscard]] inline int usable_cores() { return std::min(static_cast<int>(allowed_cores().size()), cpu_quota().cores); }
 
 }  // namespace lockstep::detail
+
+#ifndef LOCKSTEP_SEPARATE_COMPILATION
+#include <lockstep/base/impl/cores.ipp>
+#endif

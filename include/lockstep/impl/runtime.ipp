@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lockstep/base/config.hpp>
+#include <lockstep/base/impl/cores.ipp>
 #include <lockstep/base/impl/text.ipp>
 #include <lockstep/core/impl/arguments.ipp>
 #include <lockstep/core/impl/call_group.ipp>

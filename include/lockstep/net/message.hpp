@@ -70,7 +70,8 @@ struct WorkerInfo {
   std::size_t segment_bytes = 0;
   std::uint64_t machine = 0;           ///< Equal for workers under one kernel, which compete for its cores.
   std::vector<std::uint64_t> cores{};  ///< A bit for each core that it may run on.
-  bool over_quota = false;             ///< Its container has less processor time than it has replicas.
+  int quota_cores = 0;                 ///< As in its `CpuQuota`.
+  std::uint64_t quota_cgroup = 0;
   std::size_t first_on_host = 0;
   std::string trouble{};        ///< Why it cannot share memory with its host; empty if it can.
   Address address = Address();  ///< Where it can be reached. An empty host is wherever the chief is reached.
@@ -134,7 +135,7 @@ inline auto fields(Welcome& m) { return std::tie(m.note); }
 inline auto fields(Refusal& m) { return std::tie(m.why, m.other_job); }
 inline auto fields(Ack& /*m*/) { return std::tie(); }
 inline auto fields(WorkerInfo& m) {
-  return std::tie(m.token, m.replicas, m.segment_bytes, m.machine, m.cores, m.over_quota, m.first_on_host, m.trouble,
+  return std::tie(m.token, m.replicas, m.segment_bytes, m.machine, m.cores, m.quota_cores, m.quota_cgroup, m.first_on_host, m.trouble,
                   m.address, m.algorithm, m.sockets, m.wants_trace, m.wants_summary, m.host);
 }
 inline auto fields(WorkerInfos& m) { return std::tie(m.of_workers); }

@@ -46,12 +46,13 @@ namespace lockstep::detail {
   return std::max<std::size_t>(count, 1);
 }
 
-/// Whether the job has more replicas on `machine` than cores to run them.
+/// Whether the job has more replicas on `machine` than cores, or than a cgroup has time, to run them.
 [[nodiscard]] inline bool is_crowded(std::span<const WorkerInfo> infos, std::uint64_t machine) {
   std::size_t replicas = 0;
+  std::map<std::uint64_t, int> under_quota;
   for (const WorkerInfo& info : infos) {
     if (info.machine != machine) continue;
-    if (info.over_quota) return true;
+    if (info.quota_cgroup != 0 && (under_quota[info.quota_cgroup] += info.replicas) > info.quota_cores) return true;
     replicas += static_cast<std::size_t>(info.replicas);
   }
   return replicas > cores_on(infos, machine);
@@ -111,10 +112,12 @@ class Rendezvous {
   }
 
   void introduce() {
+    const CpuQuota quota = cpu_quota();
     mine_ = {.token = random_token() | 1U,
              .replicas = settings().replicas,
              .segment_bytes = settings().segment_bytes,
-             .over_quota = settings().replicas > core_quota(),
+             .quota_cores = quota.cores,
+             .quota_cgroup = quota.cgroup,
              .first_on_host = plan_->self,
              .algorithm = settings().algorithm,
              .sockets = settings().sockets,
