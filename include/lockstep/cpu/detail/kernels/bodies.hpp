@@ -90,6 +90,72 @@ class FloatSteps {
   bool divides_;
 };
 
+/// The same from bf16 to bf16. A word's two elements become floats by a shift and a mask, so no lane has to move.
+template <class Isa, Op Operation>
+class Bf16PairSteps {
+  static constexpr std::size_t kWords = Isa::kBytes / sizeof(float);
+  using Floats = Lanes<float, kWords>;
+  using Words = Lanes<std::uint32_t, kWords>;
+  using Arithmetic = FloatLanes<Isa, float, kWords>;
+
+ public:
+  static constexpr std::size_t kLanes = 2 * kWords;
+
+  struct Values {
+    Floats low;
+    Floats high;
+  };
+
+  [[gnu::always_inline]] explicit Bf16PairSteps(const Scaling& scaling)
+      : divisors_{Floats{} + static_cast<float>(scaling.divisor)},
+        headroom_{scaling.headroom},
+        divides_{scaling.divides} {}
+
+  [[gnu::always_inline]] void load(Values& values, const std::byte* input, std::size_t index) const {
+    Words pairs{};
+    std::memcpy(&pairs, input + (index * sizeof(bf16)), sizeof pairs);
+    widen(values.low, pairs << 16U);
+    widen(values.high, pairs & kHighHalf);
+  }
+
+  [[gnu::always_inline]] static void combine(Values& total, const Values& next) {
+    Arithmetic::template combine<Operation>(total.low, next.low);
+    Arithmetic::template combine<Operation>(total.high, next.high);
+  }
+
+  [[gnu::always_inline]] void store(Values& total, std::span<std::byte* const> outputs, std::size_t index) const {
+    Words low{};
+    Words high{};
+    round(low, total.low);
+    round(high, total.high);
+    const Words pairs = (low >> 16U) | (high & kHighHalf);
+    for (std::byte* const output : outputs) std::memcpy(output + (index * sizeof(bf16)), &pairs, sizeof pairs);
+  }
+
+ private:
+  static constexpr std::uint32_t kHighHalf = 0xffff'0000U;
+
+  [[gnu::always_inline]] void widen(Floats& values, const Words& bits) const {
+    copy_bits(values, bits);
+    if constexpr (Operation == Op::sum) {
+      values *= headroom_;
+      Isa::pin(values);
+    }
+  }
+
+  /// Into the high halves, to nearest with ties to even.
+  [[gnu::always_inline]] void round(Words& bits, Floats& total) const {
+    if (Operation == Op::sum && divides_) Isa::divide(total, divisors_);
+    Arithmetic::canonicalise(total);
+    copy_bits(bits, total);
+    bits += 0x7fffU + ((bits >> 16U) & 1U);
+  }
+
+  Floats divisors_;
+  float headroom_;
+  bool divides_;
+};
+
 /// The same for integers, for all operations but the mean.
 template <class Isa, class T, Op Operation>
 struct IntegerSteps {

@@ -51,7 +51,9 @@ class KernelsOf {
  private:
   template <class In, class Out, Op Operation>
   static KernelChoice floating() {
-    using Loop = FoldLoop<FloatSteps<Isa, In, Out, Operation>, Operation == sum && Isa::kBytes != 0>;
+    constexpr bool kHasPairs = std::is_same_v<In, bf16> && std::is_same_v<Out, bf16> && Isa::kBytes != 0;
+    using Steps = std::conditional_t<kHasPairs, Bf16PairSteps<Isa, Operation>, FloatSteps<Isa, In, Out, Operation>>;
+    using Loop = FoldLoop<Steps, Operation == sum && Isa::kBytes != 0>;
     return {&Isa::template run<Loop>, sizeof(In), sizeof(Out)};
   }
 
