@@ -324,7 +324,7 @@ class ReplicaInterface : public MessageInterface<Derived> {
     constexpr std::size_t units = detail::kUnitsPer<Plain>;
     // Rounded up: if the replicas' types differ, the bounds need not be whole objects. The call below reports that.
     std::vector<Plain> all(detail::divide_up(bounds.back(), units), this->template blank<Plain>());
-    std::ranges::copy(mine, all.data() + (bounds[own_index()] / units));
+    std::copy_n(mine.data(), mine.size(), all.data() + (bounds[own_index()] / units));
     Request request = detail::request_on(std::span{all}, Collective::all_gather);
     request.bounds = bounds;
     submit<void>(request);

@@ -85,7 +85,8 @@ class Cpu {
     requires std::is_same_v<std::ranges::range_value_t<From>, std::ranges::range_value_t<To>>
   static void copy(const From& from, To&& to, Stream /*stream*/ = {}) {
     detail::require_matching_sides("copy", from, to);
-    std::ranges::copy(from, std::ranges::begin(to));
+    // libstdc++ 12's ranges::copy would move constant values one at a time.
+    std::copy_n(std::ranges::data(from), std::ranges::size(from), std::ranges::data(to));
   }
 
   /// Multiplies each of `values` by `factor`: in double for doubles, otherwise in float.

@@ -24,9 +24,9 @@ inline void convert_floats(std::string_view from_type, std::span<const std::byte
     with_float_type(to_type, [&]<class To>(To /*type*/) {
       std::vector<From> from(bytes.size() / sizeof(From));
       std::vector<To> to(from.size());
-      std::ranges::copy(bytes, std::as_writable_bytes(std::span{from}).begin());
+      std::copy_n(bytes.data(), bytes.size(), std::as_writable_bytes(std::span{from}).data());
       Cpu::cast(from, to);
-      std::ranges::copy(std::as_bytes(std::span{to}), into.begin());
+      std::copy_n(std::as_bytes(std::span{to}).data(), to.size() * sizeof(To), into.data());
     });
   });
 }
