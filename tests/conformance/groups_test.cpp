@@ -3,7 +3,10 @@
 
 #include <doctest/doctest.h>
 
+#include <array>
 #include <deque>
+#include <numeric>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,6 +43,29 @@ TEST_CASE("messages and all_to_all conform, in small segments and past the stagi
                 "ok");
     }
   }
+}
+
+TEST_CASE("all_to_all is right whichever of its buffers come from allocate") {
+  const auto body = [](CpuReplica& replica) {
+    constexpr std::size_t kPart = 5000;
+    const std::size_t count = kPart * static_cast<std::size_t>(replica.size());
+    std::array<std::vector<int>, 2> own{std::vector<int>(count), std::vector<int>(count)};
+    std::array shared{allocate<int>(replica, count), allocate<int>(replica, count)};
+    bool is_right = true;
+    for (const int choice : {0, 1, 2, 3, 4}) {
+      const bool shares_result = choice == 4 ? replica.rank() == 0 : choice / 2 == 1;
+      const std::span<int> source = choice % 2 == 1 ? std::span<int>{shared[0]} : own[0];
+      const std::span<int> result = shares_result ? std::span<int>{shared[1]} : own[1];
+      std::iota(source.begin(), source.end(), choice + (replica.rank() * 100'000));
+      replica.all_to_all(source, result);
+      for (std::size_t at = 0; at < count; ++at) {
+        const std::size_t sent_at = (static_cast<std::size_t>(replica.rank()) * kPart) + (at % kPart);
+        is_right &= result[at] == choice + static_cast<int>((at / kPart * 100'000) + sent_at);
+      }
+    }
+    return is_right ? "ok" : "wrong";
+  };
+  check_all(Job{Layout::processes(3), body}.finish(), 3, "ok");
 }
 
 TEST_CASE("groups conform where they overlap and nest") {

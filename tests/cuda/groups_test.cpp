@@ -204,6 +204,17 @@ TEST_CASE("messages on GPU memory that differ are named before NCCL gets them") 
   }
 }
 
+TEST_CASE("an all_to_all of host memory does not meet one of GPU memory") {
+  const auto body = [](GpuReplica& replica) {
+    auto values = allocate<float>(replica, 4);
+    auto results = allocate<float>(replica, 4);
+    std::vector<float> on_host(4);
+    replica.is_chief() ? replica.all_to_all(values, results) : replica.all_to_all(std::vector<float>(4), on_host);
+    return "ended";
+  };
+  FailingJob{GpuLayout::processes(2), body}.check({"Mismatch", "all_to_all(float x 4) on GPU memory"});
+}
+
 TEST_CASE("without the check, the end of run finds that a group's calls or messages differed") {
   const GpuLayout layout = GpuLayout::processes(2, {.gpu = {.check_calls = false}});
   const DeviceSpan<float> none;  // so that NCCL sees no difference

@@ -1,6 +1,7 @@
 // What the algorithms between hosts ask of a transport, and the header that starts each of their messages.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/clock.hpp>
@@ -49,11 +50,16 @@ class Channel {
 };
 
 /// The start of each message between hosts, by which the receiver checks that both are in the same call.
+///
+/// It fills a cache line, and so sets where the kernel puts the payload in a page. The kernel's copies have the fault
+/// that `copy_bytes` avoids, and a shorter header would be just past the 16 bytes at which `malloc` starts a large
+/// block.
 struct InterHostHeader {
   std::uint64_t generation = 0;
   Descriptor call;
+  std::array<std::uint64_t, 4> unused{};
 };
-static_assert(sizeof(InterHostHeader) == 32 && std::has_unique_object_representations_v<InterHostHeader>);
+static_assert(sizeof(InterHostHeader) == 64 && std::has_unique_object_representations_v<InterHostHeader>);
 
 /// A leader's place among the hosts.
 struct InterHostContext {

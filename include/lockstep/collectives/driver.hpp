@@ -20,12 +20,15 @@ namespace lockstep::detail {
 
 /// The waiting loop of an `Operation` or a `MessageExchange`. It spins, then yields, then sleeps under a `CallWatch`,
 /// and throws when the job has failed.
+///
+/// If a whole spin was in vain and yielding helped at once, a peer needed this core. Waits then skip the spin for a
+/// while, after which one tries it again.
 class Driver {
  public:
   Driver(const Waiter& waiter, const Tuning& tuning, const Background& background)
       : waiter_{waiter}, tuning_{&tuning}, health_{waiter.health}, background_{&background} {}
 
-  void finish(auto& operation) const {
+  void finish(auto& operation) try {
     Progress progress = operation.advance();
     while (progress != Progress::done) {
       if (health_->failed()) {
@@ -34,6 +37,9 @@ class Driver {
       }
       progress = progress == Progress::moved ? operation.advance() : wait(operation);
     }
+  } catch (...) {
+    operation.abandon();
+    throw;
   }
 
   /// Drives `operation` for a few turns, without reading the clock. If it returns false, `finish` does the rest.
@@ -42,7 +48,7 @@ class Driver {
       const Progress progress = operation.advance();
       if (progress == Progress::done) return true;
       if (progress == Progress::moved) continue;
-      if (tuning_->spin == Duration::zero()) break;
+      if (!spins_first()) break;
       relax();
     }
     return false;
@@ -54,6 +60,9 @@ class Driver {
   static constexpr auto kTick = 5 * kLongestSleep;
   static constexpr std::chrono::microseconds kBackgroundSpin{20};
   static constexpr int kSpinsPerClockReading = 32;
+  /// The scheduler may pick the same thread again a few times.
+  static constexpr int kYieldsForATurn = 16;
+  static constexpr std::chrono::milliseconds kSharedCoreTrial{10};
 
   /// A worker may call `exit` the moment its `run` returns, and then looks lost to those that are a step behind.
   /// It has sent all that they need, so they give the end of their own `run` a second to come about.
@@ -71,22 +80,33 @@ class Driver {
   }
 
   /// Returns once the operation is no longer blocked, or the job has failed.
-  Progress wait(auto& operation) const {
-    const bool spins = tuning_->spin != Duration::zero();
+  Progress wait(auto& operation) {
     if (background_->is_unattended()) return wait_in_background(operation);
-    Progress progress = spins ? spin(operation) : Progress::blocked;
+    Progress progress = spins_first() ? spin(operation) : Progress::blocked;
     if (progress != Progress::blocked) return progress;
     const TimePoint since = Clock::now();
-    for (Duration waited{}; waited < tuning_->yield; waited = Clock::now() - since) {
-      if (waited < tuning_->spin) {
-        progress = spin(operation);
-      } else {
-        ::sched_yield();
-        progress = operation.advance();
-      }
-      if (progress != Progress::blocked) return progress;
+    if (since >= shares_core_until_) shares_core_until_ = {};
+    const bool spins = spins_first();
+    for (TimePoint now = since; spins && now - since < tuning_->spin; now = Clock::now()) {
+      if (progress = spin(operation); progress != Progress::blocked) return progress;
     }
-    return sleep(operation);
+    for (int yields = 1; progress == Progress::blocked; ++yields) {
+      ::sched_yield();
+      progress = operation.advance();
+      if (tuning_->spin == Duration::zero() && progress != Progress::blocked) break;
+      const TimePoint now = Clock::now();
+      if (spins && progress != Progress::blocked && yields <= kYieldsForATurn) {
+        shares_core_until_ = now + kSharedCoreTrial;
+      } else if (now - since >= tuning_->yield / 2) {
+        shares_core_until_ = {};  // an unrelated thread may be taking whole time slices
+      }
+      if (progress == Progress::blocked && now - since >= tuning_->yield) return sleep(operation);
+    }
+    return progress;
+  }
+
+  [[nodiscard]] bool spins_first() const noexcept {
+    return tuning_->spin != Duration::zero() && shares_core_until_ == TimePoint{};
   }
 
   /// On the background thread, while the replica's own wants the core. A peer that is under way answers before a sleep
@@ -124,6 +144,7 @@ class Driver {
   const Tuning* tuning_;
   Health* health_;
   const Background* background_;
+  TimePoint shares_core_until_{};  // zero while it seems to have a core to itself
 };
 
 }  // namespace lockstep::detail

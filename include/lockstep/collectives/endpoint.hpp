@@ -12,6 +12,7 @@
 #include <lockstep/collectives/message_exchange.hpp>
 #include <lockstep/collectives/operation.hpp>
 #include <lockstep/collectives/regions.hpp>
+#include <lockstep/collectives/transposition.hpp>
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/background.hpp>
 #include <lockstep/core/detail/communicator.hpp>
@@ -108,15 +109,28 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
     health_->raise();
   }
 
+  [[nodiscard]] bool all_to_all(const AllToAll& call) override {
+    const CallGuard guard = size() == 1 ? CallGuard{} : CallGuard{*context_};
+    const bool is_one_exchange = Transposition::suits(call, group_->topology);
+    background_.drain();  // a job may be using the transposition
+    run(is_one_exchange ? transposition_.request_for(call) : call.opening(), {});
+    return is_one_exchange;
+  }
+
   [[nodiscard]] std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) override {
     require_memory(bytes);
     const CallGuard guard = size() == 1 ? CallGuard{} : CallGuard{*context_};
-    if (!group_->allocator) {
+    // A direct sum walks through all members' buffers at once. At equal offsets in their pages they would compete for
+    // one set of the level-1 cache, which made it up to five times slower.
+    const std::size_t stagger = bytes < kSmallPage ? 0 : group_->topology.place(rank_).member * kStagger % kSmallPage;
+    std::shared_ptr<std::byte> memory;
+    if (group_->allocator) {
+      memory = group_->allocator->allocate(*this, stagger + bytes);
+    } else {
       run({.purpose = Purpose::allocate}, {});  // so that a program that works here also works across processes
-    } else if (auto shared = group_->allocator->allocate(*this, bytes)) {
-      return shared;
     }
-    return allocate_private(bytes);
+    if (!memory) memory = allocate_private(stagger + bytes);
+    return {memory, memory.get() + stagger};
   }
 
  private:
@@ -179,6 +193,7 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
   }
 
   static constexpr std::size_t kBriefCount = 1024;
+  static constexpr std::size_t kStagger = 5 * kCacheLine;
 
   const GroupResources* group_;
   int local_rank_;
@@ -192,6 +207,7 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
   CallCounters counters_;
   Regions regions_;
   Operation operation_;
+  Transposition transposition_;
   std::unique_ptr<MessageExchange> messages_;  // from the first message on
   Driver driver_;
   Background background_;  // last, so that its thread ends first

@@ -4,15 +4,26 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <lockstep/collectives/cost_model.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/core/wire.hpp>
+#include <lockstep/cpu/detail/kernels/copies.hpp>
 #include <lockstep/cpu/detail/kernels/reducer.hpp>
 #include <span>
 
 namespace lockstep::detail {
+
+[[nodiscard]] constexpr Shard overlap(Shard one, Shard other) noexcept {
+  const std::size_t begin = std::max(one.offset, other.offset);
+  const std::size_t end = std::min(one.offset + one.count, other.offset + other.count);
+  return begin < end ? Shard{.offset = begin, .count = end - begin} : Shard{};
+}
+
+/// Piece `index` of `whole` when it is cut every `length` elements; empty past the end.
+[[nodiscard]] constexpr Shard piece(Shard whole, std::size_t index, std::size_t length) noexcept {
+  return overlap(whole, {.offset = whole.offset + (index * length), .count = length});
+}
 
 /// One party's role in an exchange.
 struct Part {
@@ -34,6 +45,9 @@ struct Exchange {
   std::size_t output_size = 0;
   std::span<const Part> parts;  ///< One for each party, the same on all of them.
   bool spreads = true;          ///< False if every party owns just what it wants.
+  /// An all-to-all, which has no reducer. Each party's input goes to the elements' owner, who keeps it in that party's
+  /// own range of `output`. Nothing is moved from a party to itself.
+  bool transposes = false;
   // The rest is for the inter-host level.
   Route route = Route::pairwise;
   Coding coding{};
@@ -43,25 +57,20 @@ struct Exchange {
     for (const Part& part : parts) longest = std::max(longest, part.owns.count);
     return longest;
   }
+
+  /// Without a reducer: the elements of one party's `input` that go to another.
+  [[nodiscard]] constexpr Shard copied(std::size_t from, std::size_t to) const noexcept {
+    return transposes ? parts[to].owns : overlap(parts[from].owns, parts[to].wants);
+  }
+
+  /// Where `shard`, a part of those, ends up in the receiver's `output`, in bytes.
+  [[nodiscard]] constexpr std::size_t destination(std::size_t from, std::size_t to, Shard shard) const noexcept {
+    const bool moves = transposes && shard.count != 0;
+    return (moves ? shard.offset - parts[to].owns.offset + parts[from].owns.offset : shard.offset) * output_size;
+  }
 };
 
 /// What one step of a resumable operation came to. A step never waits.
 enum class Progress : std::uint8_t { blocked, moved, done };
-
-[[nodiscard]] constexpr Shard overlap(Shard one, Shard other) noexcept {
-  const std::size_t begin = std::max(one.offset, other.offset);
-  const std::size_t end = std::min(one.offset + one.count, other.offset + other.count);
-  return begin < end ? Shard{.offset = begin, .count = end - begin} : Shard{};
-}
-
-/// Piece `index` of `whole` when it is cut every `length` elements; empty past the end.
-[[nodiscard]] constexpr Shard piece(Shard whole, std::size_t index, std::size_t length) noexcept {
-  return overlap(whole, {.offset = whole.offset + (index * length), .count = length});
-}
-
-/// `memcpy`, which does not allow null pointers even for no bytes.
-inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
-  if (bytes != 0) std::memcpy(to, from, bytes);
-}
 
 }  // namespace lockstep::detail

@@ -11,8 +11,9 @@
 #include <lockstep/collectives/channel.hpp>
 #include <lockstep/collectives/exchange.hpp>
 #include <lockstep/collectives/group_resources.hpp>
+#include <lockstep/collectives/mailbox_lanes.hpp>
 #include <lockstep/collectives/mailboxes.hpp>
-#include <lockstep/collectives/message_lanes.hpp>
+#include <lockstep/collectives/message_transfer.hpp>
 #include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/detail/wait_graph.hpp>
 #include <memory>
@@ -53,7 +54,7 @@ class MessageExchange {
     transfers_.clear();
     active_.clear();
     is_inter_host_ = false;
-    std::size_t staged = 0;
+    std::size_t rings = 0;
     for (const PointToPoint& message : messages) {
       if (message.peer == nobody || message.peer == ends_.rank) continue;
       auto& entered = message.is_send() ? counters_->sends : counters_->receives;
@@ -63,7 +64,7 @@ class MessageExchange {
       std::size_t& last = lane_of_[transfer.lane()];
       if (last == kNone) {
         active_.push_back(transfers_.size() - 1);
-        if (!is_remote(transfer) && local_.is_staged(transfer)) transfer.ring = staged++;
+        if (!is_remote(transfer) && message.is_send()) transfer.ring = rings++;
       } else {
         transfers_[last].next = transfers_.size() - 1;
         transfer.ring = transfers_[last].ring;
@@ -71,7 +72,7 @@ class MessageExchange {
       last = transfers_.size() - 1;
     }
     for (const std::size_t first : active_) lane_of_[transfers_[first].lane()] = kNone;
-    local_.begin(staged);
+    local_.begin(rings);
     if (is_inter_host_) channel_->begin();
   }
 
@@ -102,6 +103,9 @@ class MessageExchange {
     mailboxes_.wake_word(ends_.topology->place(ends_.rank).member)
         .sleep_unless([this] { return advance() != Progress::blocked; }, remote == 0 ? limit : kShortTurn);
   }
+
+  /// No other process reaches its buffers.
+  static void abandon() noexcept {}
 
   [[nodiscard]] Purpose purpose() const noexcept { return purpose_; }
   [[nodiscard]] bool is_inter_host() const noexcept { return is_inter_host_; }

@@ -1,6 +1,7 @@
 // One replica's collective as a resumable operation.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <lockstep/base/clock.hpp>
 #include <lockstep/collectives/custom_schedule.hpp>
@@ -33,7 +34,7 @@ class Operation {
         topology_{&topology},
         tuning_{&tuning},
         rank_{rank},
-        posts_below_{topology.hosts().size() == 1 ? tuning.intra_one_shot + 1 : 0} {}
+        is_one_host_{topology.hosts().size() == 1} {}
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   ~Operation() = default;
@@ -45,11 +46,8 @@ class Operation {
     custom_ =
         request.script != nullptr && request.script->start(*topology_, *tuning_, rank_) ? request.script : nullptr;
     if (custom_ != nullptr) return static_cast<void>(start_next());
-    const std::size_t bytes = request.count * size_of(request.type);
-    if (request.kind == Collective::all_reduce && request.purpose != Purpose::on_device && bytes < posts_below_) {
-      intra_host_.post(call_, request.data, bytes);
-    }
     const bool moves_nothing = request.kind == Collective::barrier || request.purpose == Purpose::on_device;
+    post_early(moves_nothing ? kBarrier : request);
     schedule_.start(moves_nothing ? kBarrier : request, kernels);
     start_next();
   }
@@ -64,6 +62,9 @@ class Operation {
   /// Returns when `advance` may get further, and after `limit` at the latest.
   void sleep(Duration limit) { is_inter_host_ ? inter_host_->sleep(limit) : intra_host_.sleep(limit); }
 
+  /// Before its failure is thrown.
+  void abandon() noexcept { workspace_.abandon(); }
+
   [[nodiscard]] Descriptor call() const noexcept { return without_flag(call_); }
   [[nodiscard]] Purpose purpose() const noexcept { return call_.purpose; }
   /// Once it is done: whether any replica gave `kNewsFlag`.
@@ -76,6 +77,23 @@ class Operation {
 
  private:
   static constexpr Request kBarrier{};
+
+  /// A small call on one host is a single one-shot, which needs no schedule to begin.
+  void post_early(const Request& request) {
+    const std::size_t size = size_of(request.type);
+    Shard given{.offset = 0, .count = request.count};
+    std::size_t longest = request.count;
+    if (request.kind == Collective::all_gather) {
+      if (!request.bounds.empty()) return;
+      given = request.shard(rank_, topology_->size());
+      longest = request.shard(0, topology_->size()).count;
+    } else if (request.kind == Collective::broadcast && request.root != rank_) {
+      given = {};
+    }
+    if (!is_one_host_ || longest * size > tuning_->one_shot_limit(request.kind == Collective::reduce_scatter)) return;
+    const auto* const data = static_cast<const std::byte*>(request.data);
+    intra_host_.post(call_, {data + (given.offset * size), given.count * size}, longest * size);
+  }
 
   bool start_next() {
     const Exchange* const exchange = custom_ != nullptr ? custom_->next() : schedule_.next();
@@ -96,7 +114,7 @@ class Operation {
   const Topology* topology_;
   const Tuning* tuning_;
   int rank_;
-  std::size_t posts_below_;  // an all-reduce of fewer bytes is a single one-shot
+  bool is_one_host_;
   Descriptor call_;
   const void* buffer_ = nullptr;
   CustomSchedule* custom_ = nullptr;

@@ -52,7 +52,8 @@ class PairwiseExchange {
     max_ahead_ = format_ != nullptr ? tuning_->coded_lag : tuning_->inter_lag;
     const bool reduces = exchange.reducer != nullptr;
     const std::size_t longest = exchange.longest_owned();
-    chunk_length_ = reduces ? tuning_->inter_chunk / exchange.input_size : std::max<std::size_t>(longest, 1);
+    // Sending a long copy whole would keep this thread from receiving, until both have left the cache.
+    chunk_length_ = (reduces ? 1 : 2) * tuning_->inter_chunk / exchange.input_size;
     sums_in_slots_ = reduces && format_ == nullptr && slot_bytes_ != 0;
     if (sums_in_slots_) {
       chunk_length_ = std::min(chunk_length_, slot_bytes_ / exchange.input_size);
@@ -94,6 +95,7 @@ class PairwiseExchange {
  private:
   /// Slots are few, so no more can be in flight.
   static constexpr std::size_t kLagInSlots = 2;
+  static constexpr std::size_t kLeastShifted = 16 * kKiB;
 
   /// How far one direction of a stream has come.
   struct Cursor {
@@ -102,6 +104,7 @@ class PairwiseExchange {
     Shard shard{};           ///< Its elements.
     std::size_t bytes = 0;   ///< Bytes of it.
     bool is_encoded = false;
+    bool repeats_header = false;
 
     [[nodiscard]] bool at_input() const { return item % 2 == 0; }
   };
@@ -128,6 +131,7 @@ class PairwiseExchange {
     const std::size_t step = item / 2;
     if (item % 2 == 0) return exchange_->reducer != nullptr ? piece(parts[to].owns, step, chunk_length_) : Shard{};
     if (!exchange_->spreads || step < lag_) return {};
+    if (exchange_->reducer == nullptr) return piece(exchange_->copied(from, to), step, chunk_length_);
     const Shard chunk = piece(parts[from].owns, step - lag_, chunk_length_);
     const Shard wanted = overlap(chunk, parts[to].wants);
     if (format_ == nullptr || wanted.count == 0) return wanted;
@@ -154,6 +158,10 @@ class PairwiseExchange {
     if (body != 0 && moved - of_header == body) {
       ++cursor.item;
       seek(cursor, from, to);
+      // The header also keeps the start of the results from the start of the kernel's page.
+      cursor.repeats_header = cursor.item == (2 * lag_) + 1 && cursor.item < items_ && format_ == nullptr &&
+                              slot_bytes_ == 0 && cursor.shard.count * exchange_->output_size >= kLeastShifted;
+      if (cursor.repeats_header) cursor.header = 0;
     }
   }
 
@@ -173,6 +181,7 @@ class PairwiseExchange {
       const bool too_early = ready_ < chunks_ && out.item / 2 > ready_ + max_ahead_;
       return too_early ? std::span<const std::byte>{} : own_inputs(out.shard);
     }
+    if (exchange_->reducer == nullptr) return own_inputs(out.shard);
     return (out.item / 2) - lag_ < ready_ ? results(out.shard) : std::span<std::byte>{};
   }
 
@@ -180,7 +189,9 @@ class PairwiseExchange {
   [[nodiscard]] std::span<std::byte> receivable(const Peer& peer) const {
     const Cursor& in = peer.in;
     if (in.item == items_) return {};
-    if (!in.at_input()) return results(in.shard);
+    if (!in.at_input()) {
+      return {exchange_->output + exchange_->destination(peer.host, self_, in.shard), results(in.shard).size()};
+    }
     if (in.item / 2 != ready_) return {};
     return {cell(peer.host), in.shard.count * exchange_->input_size};
   }
@@ -195,7 +206,8 @@ class PairwiseExchange {
     Cursor& out = peer.out;
     const auto head = std::as_bytes(std::span{&header_, 1}).subspan(out.header);
     auto body = sendable(out);
-    if (body.empty() && (head.empty() || (is_hub_ && (missing_headers_ != 0 || out.item != items_)))) return false;
+    const bool header_waits = out.repeats_header || (is_hub_ && (missing_headers_ != 0 || out.item != items_));
+    if (body.empty() && (head.empty() || header_waits)) return false;
     if (format_ != nullptr && !body.empty()) {
       if (!std::exchange(out.is_encoded, true)) encode(body.data(), out.shard, out.at_input(), outbox(peer.host));
       body = {outbox(peer.host), format_->bytes_for(out.shard.count)};
@@ -226,7 +238,7 @@ class PairwiseExchange {
     body = body.subspan(body.empty() ? 0 : in.bytes);
     if (may_stay && !head.empty()) body = {};
     const std::size_t moved = channel_->receive(peer.host, head, body);
-    if (!head.empty() && moved >= head.size()) {
+    if (!head.empty() && moved >= head.size() && !in.repeats_header) {
       context_.require_same(header_, peer.host, peer.header);
       --missing_headers_;
     }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/base/clock.hpp>
 #include <lockstep/collectives/mailboxes.hpp>
 #include <lockstep/collectives/tuning.hpp>
@@ -38,8 +39,8 @@ class SharedWorkspace {
 
   /// Where the host's `Mailboxes` start, which come last.
   [[nodiscard]] static std::size_t mailboxes_offset(std::size_t members, const Tuning& tuning, bool with_relay) {
-    const std::size_t slots = ((2 * members) + 1) * members * tuning.intra_cell;
-    return round_up(slots_offset(members) + slots + (with_relay ? 2 * tuning.window : 0), 4 * kKiB);
+    const std::size_t slots = ((3 * members) + 1) * members * tuning.intra_cell;
+    return mid_page(slots_offset(members) + slots + (with_relay ? 2 * tuning.window : 0));
   }
 
   SharedWorkspace(std::byte* memory, std::size_t members, std::size_t self, const Tuning& tuning)
@@ -65,9 +66,14 @@ class SharedWorkspace {
     return slots_ + (index(member, round_) * slot_bytes_);
   }
 
+  /// One more slot for each member, which does not take turns. `Staging` alone uses these.
+  [[nodiscard]] std::byte* swap_slot(std::size_t member) const noexcept {
+    return slots_ + (((2 * members_) + member) * slot_bytes_);
+  }
+
   /// Room for a result that all members want. In each round the first to `claim_result` may write it, and from
   /// `publish_result` on the others may read it.
-  [[nodiscard]] std::byte* common_result() const noexcept { return slots_ + (2 * members_ * slot_bytes_); }
+  [[nodiscard]] std::byte* common_result() const noexcept { return slots_ + (3 * members_ * slot_bytes_); }
   [[nodiscard]] bool claim_result() noexcept { return common_->claimed.exchange(round_) != round_; }
   void publish_result() noexcept { common_->published.store(round_, std::memory_order_release); }
   [[nodiscard]] bool has_result() const noexcept {
@@ -98,6 +104,16 @@ class SharedWorkspace {
     common_->wake_word.sleep_unless([this] { return poll(); }, limit);
   }
 
+  /// Before a failed call throws. Its caller may then reuse a buffer that a member in another process is reading.
+  void abandon() noexcept { common_->abandoned_by.store(self_ + 1); }
+
+  /// After `all_arrived`: whether what has been read of the members' buffers may be wrong. `awaited` then says whose.
+  [[nodiscard]] bool is_abandoned() noexcept {
+    const std::size_t by = common_->abandoned_by.load();
+    if (by != 0) awaited_ = by - 1;
+    return by != 0;
+  }
+
   /// The leader counts up while data moves between hosts, so that the members waiting for it can tell slow from stuck.
   void count_progress() noexcept { common_->progress_counter.store(progress_counter() + 1, std::memory_order_relaxed); }
   [[nodiscard]] std::uint64_t progress_counter() const noexcept {
@@ -108,13 +124,19 @@ class SharedWorkspace {
   /// The words that all members write.
   struct Common {
     alignas(2 * kCacheLine) WakeWord wake_word;
+    std::atomic<std::size_t> abandoned_by;  ///< One more than that member, or zero.
     alignas(2 * kCacheLine) std::atomic<std::uint64_t> progress_counter;
     alignas(2 * kCacheLine) std::atomic<std::uint64_t> claimed;
     std::atomic<std::uint64_t> published;
   };
 
+  /// Large buffers start near the start of a page, and copies between like offsets are slower.
+  [[nodiscard]] static std::size_t mid_page(std::size_t offset) {
+    return round_up(offset, kSmallPage) + (kSmallPage / 2);
+  }
+
   [[nodiscard]] static std::size_t slots_offset(std::size_t members) {
-    return round_up(sizeof(Common) + (2 * members * sizeof(Flag)), 4 * kKiB);
+    return mid_page(sizeof(Common) + (2 * members * sizeof(Flag)));
   }
 
   [[nodiscard]] static std::size_t index(std::size_t member, std::uint64_t round) { return (2 * member) + (round % 2); }

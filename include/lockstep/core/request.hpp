@@ -75,7 +75,7 @@ enum class Purpose : std::uint8_t {
   require_same,
   compare_samplers,
   split,
-  all_to_all
+  all_to_all  ///< Its `root` has 1 for uneven parts, and 2 for GPU memory.
 };
 
 /// That of a reduction that is sent as `wire`.

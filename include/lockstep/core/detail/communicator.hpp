@@ -14,6 +14,7 @@ class Context;
 
 namespace detail {
 
+struct AllToAll;
 struct KernelSet;
 struct PointToPoint;
 
@@ -47,6 +48,10 @@ class Communicator {
   /// Moves a batch that has passed `local_copies`, less the messages to this replica and to `nobody`. With
   /// `Purpose::on_device`, it only has both ends of each compare it.
   virtual void exchange(std::span<const PointToPoint> messages, Purpose purpose) = 0;
+
+  /// Collective: moves the parts of a checked `call`, less the one to this replica. If it returns false, it has only
+  /// compared the call with the others', and the parts must follow as messages.
+  [[nodiscard]] virtual bool all_to_all(const AllToAll& call) = 0;
 
   /// Collective: host memory.
   [[nodiscard]] virtual std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) = 0;

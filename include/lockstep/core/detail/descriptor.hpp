@@ -175,7 +175,8 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
     case Purpose::split:
       return "split()";
     case Purpose::all_to_all:
-      return text("all_to_all(", name_of(call.type), call.root == 0 ? text(" x ", call.count) : ", uneven", ")");
+      return text("all_to_all(", name_of(call.type), call.root % 2 == 0 ? text(" x ", call.count) : ", uneven",
+                  call.root < 2 ? ")" : ") on GPU memory");
   }
   return describe_arguments(call);
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/element.hpp>
 #include <lockstep/core/request.hpp>
@@ -37,7 +38,8 @@ inline void run_fused(std::span<const Request> calls, const ErasedReplica& repli
   const std::size_t size = size_of(calls[0].type);
   std::vector<std::byte> packed(bounds.back() * size);
   for (std::size_t index = 0; index < calls.size(); ++index) {
-    if (calls[index].count != 0) std::memcpy(&packed[bounds[index] * size], calls[index].data, bytes_of(calls[index]));
+    copy_bytes(packed.data() + (bounds[index] * size), static_cast<const std::byte*>(calls[index].data),
+               bytes_of(calls[index]));
   }
   Request whole = calls[0];
   whole.data = packed.data();
@@ -45,7 +47,8 @@ inline void run_fused(std::span<const Request> calls, const ErasedReplica& repli
   whole.bounds = bounds;
   replica.execute(whole);
   for (std::size_t index = 0; index < calls.size(); ++index) {
-    if (calls[index].count != 0) std::memcpy(calls[index].data, &packed[bounds[index] * size], bytes_of(calls[index]));
+    copy_bytes(static_cast<std::byte*>(calls[index].data), packed.data() + (bounds[index] * size),
+               bytes_of(calls[index]));
   }
 }
 

@@ -81,9 +81,9 @@ struct AllToAll {
   }
 
   /// The collective that opens it. That moves no data, and so only has the replicas compare their calls.
-  [[nodiscard]] Request opening() const noexcept {
+  [[nodiscard]] Request opening(bool is_on_device = false) const noexcept {
     return {.type = source.whole.type,
-            .root = is_even ? 0 : 1,
+            .root = (is_even ? 0 : 1) + (is_on_device ? 2 : 0),
             .count = is_even ? source.whole.count : 0,
             .purpose = Purpose::all_to_all};
   }
@@ -91,8 +91,10 @@ struct AllToAll {
   /// @throws ConfigError if the source's parts do not fill it.
   LOCKSTEP_DECL void require_source(std::size_t replicas) const;
 
-  /// The messages that follow, with two to the replica itself.
   /// @throws ConfigError if the parts do not fill the buffers, or those overlap.
+  LOCKSTEP_DECL void require_valid(std::size_t replicas) const;
+
+  /// The messages that follow, with two to the replica itself. It throws as `require_valid` does.
   [[nodiscard]] LOCKSTEP_DECL std::vector<PointToPoint> messages(std::size_t replicas) const;
 };
 

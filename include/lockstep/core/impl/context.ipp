@@ -52,11 +52,12 @@ detail::CallGuard::CallGuard(const Context& context) {
   }
   if (context.queue != nullptr && context.queue->is_in_job()) return;
   const pthread_t self = ::pthread_self();
+  if (context.caller->thread.load(std::memory_order_relaxed) == self) return;
   pthread_t inside{};
   if (context.caller->thread.compare_exchange_strong(inside, self, std::memory_order_acquire)) [[likely]] {
     caller_ = context.caller.get();
     caller_->entries.store(caller_->entries.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  } else if (inside != self) {
+  } else {
     refuse_second_thread(*context.health);
   }
 }

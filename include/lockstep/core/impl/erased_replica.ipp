@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
@@ -79,9 +80,14 @@ void ErasedReplica::exchange(std::span<const PointToPoint> messages, Purpose pur
 
 void ErasedReplica::all_to_all(const AllToAll& call) const {
   CallbackScope::require_none();
-  const std::vector<PointToPoint> messages = call.messages(size_);
-  if (Communicator* const communicator = communicator_for("all_to_all")) communicator->execute(call.opening());
-  exchange(messages, Purpose::all_to_all);
+  call.require_valid(size_);
+  Communicator* const communicator = communicator_for("all_to_all");
+  if (communicator == nullptr || !communicator->all_to_all(call)) {
+    return exchange(call.messages(size_), Purpose::all_to_all);
+  }
+  const std::size_t bytes = call.source.whole.bytes() / size_;
+  copy_bytes(static_cast<std::byte*>(call.result.whole.data) + (rank_ * bytes),
+             static_cast<const std::byte*>(call.source.whole.data) + (rank_ * bytes), bytes);
 }
 
 std::shared_ptr<const ReplicaSlot> ErasedReplica::split(int color, std::string_view name, void* device) const {

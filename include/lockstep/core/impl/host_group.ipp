@@ -38,7 +38,7 @@ PendingHostGroup detail::start_on_host(const ErasedReplica& replica, const CallG
   for (const Request& call : group.requests()) require_root(call.root, static_cast<int>(replica.size()));
   // So that a mistake is thrown here, and leaves the queue usable.
   static_cast<void>(local_copies(group.messages(), static_cast<int>(replica.rank()), static_cast<int>(replica.size())));
-  for (const AllToAll& call : group.all_to_alls()) static_cast<void>(call.messages(replica.size()));
+  for (const AllToAll& call : group.all_to_alls()) call.require_valid(replica.size());
   return run_in_background(replica, [replica, group] {
     if (!group.messages().empty()) replica.exchange(group.messages(), Purpose::as_named);
     for (const AllToAll& call : group.all_to_alls()) replica.all_to_all(call);

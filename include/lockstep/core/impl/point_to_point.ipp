@@ -9,44 +9,51 @@
 
 namespace lockstep::detail {
 
-inline void append_parts(std::vector<PointToPoint>& messages, const AllToAll& call, const AllToAll::Side& side,
-                         std::string_view name, std::size_t replicas) {
+inline void require_parts(const AllToAll& call, const AllToAll::Side& side, std::string_view name,
+                          std::size_t replicas) {
   const std::size_t objects = side.whole.count / call.units;
-  if (call.is_even && objects % replicas != 0) {
+  if (call.is_even) {
+    if (objects % replicas == 0) return;
     throw ConfigError{text("all_to_all cannot cut a ", name, " of ", counted(objects, "element"), " into ", replicas,
                            " equal parts; give it the counts, or use all_to_all_uneven")};
   }
-  if (!call.is_even && side.counts.size() != replicas) {
+  if (side.counts.size() != replicas) {
     throw ConfigError{text("all_to_all needs a count for each of ", counted(replicas, "replica"), ", but has ",
                            side.counts.size(), " for its ", name)};
   }
-  std::size_t taken = 0;
+  std::size_t left = objects;
   for (std::size_t peer = 0; peer < replicas; ++peer) {
-    const std::size_t count = call.is_even ? objects / replicas : side.counts[peer];
-    if (count > objects - taken || (peer + 1 == replicas && count != objects - taken)) {
+    if (side.counts[peer] > left || (peer + 1 == replicas && side.counts[peer] != left)) {
       throw ConfigError{
           text("the counts of all_to_all do not add up to the ", counted(objects, "element"), " of its ", name)};
     }
-    PointToPoint& part = messages.emplace_back(side.whole);
-    part.peer = static_cast<int>(peer);
-    part.data = static_cast<std::byte*>(part.data) + (taken * call.units * size_of(part.type));
-    part.count = count * call.units;
-    taken += count;
+    left -= side.counts[peer];
   }
 }
 
-void AllToAll::require_source(std::size_t replicas) const {
-  std::vector<PointToPoint> parts;
-  append_parts(parts, *this, source, "source", replicas);
+void AllToAll::require_source(std::size_t replicas) const { require_parts(*this, source, "source", replicas); }
+
+void AllToAll::require_valid(std::size_t replicas) const {
+  require_separate(source.whole, result.whole, "all_to_all");
+  if (is_even) require_same_length("all_to_all", source.whole.count / units, result.whole.count / units);
+  require_source(replicas);
+  require_parts(*this, result, "result", replicas);
 }
 
 std::vector<PointToPoint> AllToAll::messages(std::size_t replicas) const {
-  require_separate(source.whole, result.whole, "all_to_all");
-  if (is_even) require_same_length("all_to_all", source.whole.count / units, result.whole.count / units);
+  require_valid(replicas);
   std::vector<PointToPoint> parts;
   parts.reserve(2 * replicas);
-  append_parts(parts, *this, source, "source", replicas);
-  append_parts(parts, *this, result, "result", replicas);
+  for (const Side* const side : {&source, &result}) {
+    auto* next = static_cast<std::byte*>(side->whole.data);
+    for (std::size_t peer = 0; peer < replicas; ++peer) {
+      PointToPoint& part = parts.emplace_back(side->whole);
+      part.peer = static_cast<int>(peer);
+      part.data = next;
+      part.count = is_even ? side->whole.count / replicas : side->counts[peer] * units;
+      next += part.bytes();
+    }
+  }
   return parts;
 }
 

@@ -3,14 +3,11 @@
 
 #include <cstddef>
 #include <lockstep/base/arithmetic.hpp>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/base/config.hpp>
 #include <memory>
 
 namespace lockstep::detail {
-
-inline constexpr std::size_t kCacheLine = 64;
-inline constexpr std::size_t kKiB = 1024;
-inline constexpr std::size_t kMiB = kKiB * kKiB;
 
 /// Refuses what can never fit. Linux might grant it, and kill some process once the pages are touched.
 LOCKSTEP_DECL void require_memory(std::size_t bytes);

@@ -27,7 +27,8 @@ struct MessageBatch {
     std::vector<MessageBatch> batches;
     if (!calls.messages().empty()) batches.emplace_back(calls.messages(), std::nullopt, replica, ordinal);
     for (const AllToAll& call : calls.all_to_alls()) {
-      batches.emplace_back(call.messages(static_cast<std::size_t>(replica.size())), call.opening(), replica, ordinal);
+      batches.emplace_back(call.messages(static_cast<std::size_t>(replica.size())), call.opening(true), replica,
+                           ordinal);
     }
     return batches;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/cpu/detail/kernels/reducer.hpp>
 #include <lockstep/cpu/detail/private_memory.hpp>
 #include <lockstep/train/detail/erased_device.hpp>
@@ -35,9 +36,7 @@ class ErasedHostDevice final : public ErasedDevice {
     return bits == std::byte{};
   }
 
-  void copy(RawSpan from, RawSpan to) override {
-    if (from.count != 0) std::memcpy(to.data, from.data, from.count * element_size());
-  }
+  void copy(RawSpan from, RawSpan to) override { copy_bytes(to.data, from.data, from.count * element_size()); }
 
   void add(std::span<std::byte* const> terms, RawSpan total) override {
     Reducer{*kernels_, type(), sum, ReduceStage::whole, 1}({terms.data(), terms.size()}, {&total.data, 1}, total.count);

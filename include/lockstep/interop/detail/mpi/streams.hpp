@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <lockstep/base/arithmetic.hpp>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/collectives/inter_host_transport.hpp>
 #include <lockstep/core/detail/failure.hpp>
@@ -66,7 +67,8 @@ class MpiStreams {
     const Frame frame{.slots = peer.outgoing.name(), .shared_bytes = is_shared ? bytes : 0};
     std::memcpy(slot, &frame, sizeof frame);
     std::byte* const payload = is_shared ? peer.outgoing.data(index) : slot + sizeof frame;
-    std::copy(body.begin(), body.end(), std::copy(head.begin(), head.end(), payload));
+    copy_bytes(payload, head.data(), head.size());
+    copy_bytes(payload + head.size(), body.data(), body.size());
     if (is_shared) peer.outgoing.set_full(index, true);
     require(MPI_Isend(slot, static_cast<int>(sizeof frame + bytes - frame.shared_bytes), MPI_BYTE, peer.rank, peer.tag,
                       communicator_, &peer.sends[index]),
@@ -197,7 +199,7 @@ class MpiStreams {
     if (into.empty()) return 0;
     const std::span<const std::byte> unread = peek(stream);
     const std::size_t taken = std::min(into.size(), unread.size());
-    std::copy_n(unread.data(), taken, into.data());
+    copy_bytes(into.data(), unread.data(), taken);
     skip(stream, taken);
     return taken;
   }

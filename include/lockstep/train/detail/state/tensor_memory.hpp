@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/device_span.hpp>
@@ -40,13 +41,12 @@ class TensorMemory {
   /// `offset` counts bytes of what this replica holds.
   void read(const ListedTensor& tensor, std::size_t offset, std::span<std::byte> into) const {
     if (tensor.is_on_device) return device_->download(DeviceSpan{tensor.data() + offset, into.size()}, into);
-    std::copy_n(tensor.data() + offset, into.size(), into.data());
+    copy_bytes(into.data(), tensor.data() + offset, into.size());
   }
 
   void write(const ListedTensor& tensor, std::size_t offset, std::span<const std::byte> from) const {
     if (tensor.is_on_device) return device_->upload(from, DeviceSpan{tensor.data() + offset, from.size()});
-    // libstdc++ 12's ranges::copy would move constant bytes one at a time.
-    std::copy_n(from.data(), from.size(), tensor.data() + offset);
+    copy_bytes(tensor.data() + offset, from.data(), from.size());
   }
 
   /// Collective: gives all replicas the chief's values.
