@@ -9,6 +9,7 @@
 #include <functional>
 #include <lockstep/base/clock.hpp>
 #include <lockstep/base/signals.hpp>
+#include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/failure_state.hpp>
 #include <lockstep/core/detail/library_thread.hpp>
 #include <lockstep/core/detail/recorder.hpp>
@@ -128,6 +129,7 @@ class Background {
     runner_.store(std::this_thread::get_id());
     lock.unlock();
     try {
+      const CallbackScope outside{nullptr};  // its waiter may be in a callback, but the job's calls are in order
       if (!error) job();
     } catch (...) {
       error = current_error();

@@ -10,7 +10,7 @@ namespace lockstep::detail {
 /// collective. A collective from there could meet another replica's of the same size, and give a wrong sum.
 class [[nodiscard]] CallbackScope {
  public:
-  /// `name` is a literal, for the error.
+  /// `name` is a literal, for the error; null suspends the check.
   explicit CallbackScope(const char* name) noexcept : outer_{std::exchange(current, name)} {}
   CallbackScope(const CallbackScope&) = delete;
   CallbackScope& operator=(const CallbackScope&) = delete;
