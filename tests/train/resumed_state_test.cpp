@@ -95,18 +95,18 @@ struct TwoTensors {
 /// Saves, or else restores and steps with, the optimiser state of four unlisted tensors of one size, in that `order`.
 /// Each weight is off by `change`. The first `equal` tensors are all ones, and the others random.
 Trial with_changed_weights(const Scratch& scratch, std::array<std::size_t, 4> order, float change, std::size_t equal,
-                           bool loads_weights_first = true) {
+                           bool loads_weights_first = true, bool starts_in_first_order = false) {
   return [=, &scratch](CpuReplica& replica) {
     constexpr std::size_t kCount = 200;
     Floats weights(order.size() * kCount);
-    const auto load_weights = [&] {
+    const auto load_weights = [&](bool is_in_first_order = false) {
       for (std::size_t at = 0; at < weights.size(); ++at) {
-        const std::size_t tensor = order.at(at / kCount);
+        const std::size_t tensor = is_in_first_order ? at / kCount : order.at(at / kCount);
         const auto random = static_cast<float>(detail::split_mix(tensor, at % kCount) % 1000) - 499.5F;
         weights[at] = change + (tensor < equal ? 1 : random);
       }
     };
-    if (loads_weights_first) load_weights();
+    if (loads_weights_first || starts_in_first_order) load_weights(starts_in_first_order);
     GradientBuckets<float> buckets{replica, std::vector(order.size(), kCount), {.allow_unused = true}};
     ShardedUpdate<float> update{replica, weights, buckets};
     Floats expected(update.shard_size());
@@ -245,6 +245,8 @@ TEST_CASE("optimiser state follows unlisted weights that have changed a little s
   check_passes(Layout::threads(3), with_changed_weights(scratch, {2, 0, 3, 1}, 20, 0));
   check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 20, 0, false));
   check_refused(Layout::threads(2), with_changed_weights(scratch, {1, 0, 2, 3}, 20, 0, false),
+                {"DataError", "Load the weights first"});
+  check_refused(Layout::threads(2), with_changed_weights(scratch, {1, 0, 2, 3}, 20, 0, false, true),
                 {"DataError", "Load the weights first"});
 }
 

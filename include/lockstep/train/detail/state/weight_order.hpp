@@ -141,7 +141,8 @@ struct MovedRun {
 /// Which stored run each wanted one is.
 struct RunPairing {
   std::vector<std::size_t> partners;
-  bool is_guess = false;  ///< Some of one size could not be told apart, and keep their order.
+  bool is_guess = false;     ///< Some of one size could not be told apart, and keep their order.
+  bool is_by_signs = false;  ///< Some were only alike, as first weights are to those of an early checkpoint.
 
   [[nodiscard]] std::vector<MovedRun> moves(const std::vector<WeightRun>& stored) const {
     std::vector<std::size_t> starts{0};
@@ -192,7 +193,9 @@ inline void pair_by_signs(const std::vector<WeightRun>& wanted, const std::vecto
     if (pairing.partners[index] != SIZE_MAX || !tells(wanted[index])) continue;
     const std::size_t partner = only_alike(stored, wanted[index]);
     if (partner == SIZE_MAX || taken.contains(partner) || distance(wanted[index], stored[partner]) > kSame) continue;
-    if (only_alike(wanted, stored[partner]) == index) pairing.partners[index] = partner;
+    if (only_alike(wanted, stored[partner]) != index) continue;
+    pairing.partners[index] = partner;
+    pairing.is_by_signs = true;
   }
 }
 
