@@ -28,6 +28,19 @@ TEST_CASE("a step of 53 batch norms is three calls, of which one has all buffers
   });
 }
 
+TEST_CASE("wrapping sends the chief's parameters only if another replica's differ") {
+  check_passes(Layout::processes(2), [](CpuReplica& replica) {
+    for (const bool differs : {false, true}) {
+      CountingReplica counting{replica};
+      nn::Linear layer = linear(0);
+      if (differs) layer->bias.detach().add_(replica.rank());
+      const TorchDataParallel parallel{counting, layer};
+      expect(counting.broadcasts == (differs ? 2U : 0U));
+      expect(is_same_everywhere(replica, layer->bias));
+    }
+  });
+}
+
 TEST_CASE("a buffer may grow on all replicas, and is named if it grows on one") {
   const auto grow = [](int on_chief, int elsewhere) {
     return [=](CpuReplica& replica) {

@@ -50,8 +50,10 @@ class TorchReducer {
         buffers_{options.broadcast_buffers ? module_.tensors().buffers : std::vector<ModuleTensor>{}},
         has_other_calls_{number_sync_batch_norms(module) != 0 || replica_.context() == nullptr} {
     const ModuleTensors& tensors = module_.tensors();
-    for (const auto* list : {&tensors.trained, &tensors.frozen})
-      broadcast_tensors(replica_, *list | std::views::transform(&ModuleTensor::tensor));
+    if (!module_.is_alike_on_all(replica_)) {
+      for (const auto* list : {&tensors.trained, &tensors.frozen})
+        broadcast_tensors(replica_, *list | std::views::transform(&ModuleTensor::tensor));
+    }
     SharedBuffers{tensors.buffers}.broadcast(replica_);
     for (std::size_t index = 0; index < tensors.trained.size(); ++index) {
       hooks_.add(tensors.trained[index].tensor, [this, index] { on_gradient(index); });

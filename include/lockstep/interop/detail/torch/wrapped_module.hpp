@@ -4,12 +4,15 @@
 #include <torch/nn/module.h>
 #include <torch/types.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/any_replica.hpp>
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/interop/detail/torch/elements.hpp>
 #include <lockstep/interop/detail/torch/inventory.hpp>
 #include <lockstep/interop/torch/options.hpp>
@@ -71,6 +74,22 @@ class WrappedModule {
       for (const ModuleTensor& parameter : *list) all.push_back(checksum_of(parameter.tensor));
     }
     return all;
+  }
+
+  /// Collective: whether all replicas have the same parameters, as when they were seeded alike. It goes by CRC-32C,
+  /// since masks and the like may have equal `checksums`.
+  template <Device D>
+  [[nodiscard]] bool is_alike_on_all(AnyReplica<D>& replica) const {
+    if (replica.size() == 1) return true;
+    std::vector<std::uint32_t> crcs;
+    for (const auto* list : {&tensors_.trained, &tensors_.frozen}) {
+      for (const ModuleTensor& parameter : *list) {
+        const torch::Tensor values = distinct_elements(parameter.tensor).cpu().contiguous();
+        crcs.push_back(crc32c({static_cast<const std::byte*>(values.const_data_ptr()), values.nbytes()}));
+      }
+    }
+    const std::vector<std::uint64_t> all = replica.all_gather(digest_of(crcs));
+    return std::ranges::adjacent_find(all, std::ranges::not_equal_to{}) == all.end();
   }
 
   /// Collective: the error that names the parameters whose `checksums` are not the chief's.
