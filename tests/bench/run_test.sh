@@ -7,7 +7,7 @@ export BIN=$1
 
 expect_equal "the output without a name" "$("$root/bench/run")" "$("$root/bench/run" --help)"
 mapfile -t names < <("$root/bench/run" | awk '/^  / { print $1 }')
-expect_equal "the number of benchmarks" "${#names[@]}" 16
+expect_equal "the number of benchmarks" "${#names[@]}" 17
 for name in "${names[@]}"; do
   "$root/bench/run" "$name" --help >"$scratch/help" || fail "$name --help ended with status $?"
   grep -qi usage "$scratch/help" || fail "$name --help says: $(<"$scratch/help")"

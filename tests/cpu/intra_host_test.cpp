@@ -29,7 +29,8 @@ struct DrivenMember {
         health{group.topology.size()},
         regions{is_mapped},
         operation{group.topology, rank, group.tuning, group.workspace.get(), nullptr, regions, health},
-        messages{group, rank, counters, health} {}
+        messages{group, rank, counters, health},
+        transposition{group.topology} {}
 
   int rank;
   Health health;

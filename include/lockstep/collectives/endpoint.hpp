@@ -50,6 +50,7 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
         regions_{group.host().workers.size() == 1},
         operation_{group.topology,         rank_,    group.tuning, group.workspace.get(),
                    group.inter_host.get(), regions_, *health_},
+        transposition_{group.topology},
         driver_{{&group.topology, rank_, &settings, health_, &counters_, &ledger}, group.tuning, background_},
         background_{*health_, recorder_} {
     ledger.groups.push_back(&counters_);

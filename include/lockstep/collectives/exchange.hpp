@@ -32,7 +32,7 @@ struct Part {
 };
 
 /// One step of a collective. Each party's input goes to the elements' owner, who reduces it; then each result goes to
-/// those who want it. Without a reducer only the second half happens, from `output` to `output`.
+/// those who want it. Without a reducer only the second half happens, from `input` to `output`.
 struct Exchange {
   enum class Level : std::uint8_t { intra_host, inter_host };
 

@@ -87,7 +87,8 @@ class PairwiseExchange {
 
   [[nodiscard]] std::size_t awaited_host() const {
     const auto slowest = std::ranges::min_element(peers_, {}, [this](const Peer& peer) {
-      return std::pair{finished(peer), std::pair{peer.in.header, peer.in.item}};
+      return std::pair{finished(peer),
+                       std::pair{peer.in.repeats_header ? sizeof(InterHostHeader) : peer.in.header, peer.in.item}};
     });
     return slowest->host;
   }

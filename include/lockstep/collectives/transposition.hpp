@@ -14,6 +14,8 @@ namespace lockstep::detail {
 /// The schedule of an `all_to_all` on one host, or among hosts of one replica each.
 class Transposition final : public CustomSchedule {
  public:
+  explicit Transposition(const Topology& topology) : parts_(static_cast<std::size_t>(topology.size())) {}
+
   [[nodiscard]] static bool suits(const AllToAll& call, const Topology& topology) {
     const std::size_t hosts = topology.hosts().size();
     return call.is_even && (hosts == 1 || std::cmp_equal(hosts, topology.size()));
@@ -34,7 +36,6 @@ class Transposition final : public CustomSchedule {
 
   bool start(const Topology& topology, const Tuning& /*tuning*/, int /*rank*/) override {
     const bool is_one_host = topology.hosts().size() == 1;
-    parts_.resize(static_cast<std::size_t>(topology.size()));
     const std::size_t length = exchange_.count / parts_.size();
     for (std::size_t rank = 0; rank < parts_.size(); ++rank) {
       const Topology::Place& place = topology.place(static_cast<int>(rank));

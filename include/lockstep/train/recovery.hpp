@@ -64,7 +64,7 @@ class Recovery {
   /// The same for a trainer that needs the chief's first weights even when it resumes, and so has made the `State`.
   LOCKSTEP_DECL explicit Recovery(const State& state, const RecoveryOptions& options = {});
 
-  /// For `load_tensors`, `save_tensors` and `check_drift`.
+  /// For `save_tensors` and `check_drift`; and, unless it `has_resumed`, for `load_tensors`.
   [[nodiscard]] const State& state() const noexcept { return state_; }
 
   /// Where training goes on: step 0 and the start of the data, unless it has resumed.
