@@ -40,7 +40,9 @@ class MpiContestant final : public Peer {
     MPI_Allgather(MPI_IN_PLACE, part(buffer), type(), buffer.data(), part(buffer), type(), MPI_COMM_WORLD);
   }
 
-  void broadcast(Bytes buffer, int root) override { MPI_Bcast(buffer.data(), whole(buffer), type(), root, MPI_COMM_WORLD); }
+  void broadcast(Bytes buffer, int root) override {
+    MPI_Bcast(buffer.data(), whole(buffer), type(), root, MPI_COMM_WORLD);
+  }
 
   /// Not in place, where MPI would have to move the part to the buffer's start.
   Bytes reduce_scatter(Bytes buffer, Bytes spare) override {

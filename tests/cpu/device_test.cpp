@@ -4,8 +4,8 @@
 
 #include <array>
 #include <cstddef>
-#include <limits>
 #include <filesystem>
+#include <limits>
 #include <lockstep/base/cores.hpp>
 #include <lockstep/collectives/regions.hpp>
 #include <lockstep/collectives/shared_workspace.hpp>

@@ -52,7 +52,9 @@ struct CpuQuota {
 [[nodiscard]] LOCKSTEP_DECL CpuQuota cpu_quota(const std::string& root = "");
 
 /// How many threads of this process can run at once.
-[[nodiscard]] inline int usable_cores() { return std::min(static_cast<int>(allowed_cores().size()), cpu_quota().cores); }
+[[nodiscard]] inline int usable_cores() {
+  return std::min(static_cast<int>(allowed_cores().size()), cpu_quota().cores);
+}
 
 }  // namespace lockstep::detail
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/stat.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
@@ -44,7 +45,8 @@ CpuQuota cpu_quota(const std::string& root) {
   std::ifstream mounts{root + "/proc/self/mountinfo"};
   for (std::string line; std::getline(mounts, line);) {
     const bool is_version_2 = line.find(" - cgroup2 ") != std::string::npos;
-    if (!is_version_2 && (line.find(" - cgroup ") == std::string::npos || !lists_cpu(line.substr(line.rfind(' ') + 1)))) {
+    if (!is_version_2 &&
+        (line.find(" - cgroup ") == std::string::npos || !lists_cpu(line.substr(line.rfind(' ') + 1)))) {
       continue;
     }
     std::string skipped;
