@@ -82,7 +82,7 @@ TEST_CASE("equal machines that are now and then twice as slow lose under 3% to b
         for (std::size_t rank = 0; rank < machines; ++rank)
           job.slowness[rank] = detail::split_mix(period / length, rank) % (2 * machines) == 0 ? 2 : 1;
         balanced += job.run(1, 50);
-        equal += static_cast<double>((30 + (768 / machines)) * std::ranges::max(job.slowness));
+        equal += (30 + (768 / static_cast<double>(machines))) * static_cast<double>(std::ranges::max(job.slowness));
       }
       CAPTURE(machines);
       CAPTURE(length);

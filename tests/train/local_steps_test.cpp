@@ -196,18 +196,20 @@ TEST_CASE("with sparsity, the largest changes go first, weighted by examples, an
     LocalSteps outer{
         replica, model.listed(), {.every = 1, .wire = Wire::exact, .sparsity = 16, .learning_rate = 1, .momentum = 0}};
     const bool is_alone = outer.island().size() == 1;  // and has half of the examples
-    for (float& weight : model.weights) weight += is_alone ? 0.25F : -0.125F;
-    model.weights[is_alone ? 100 : 4'200] += is_alone ? 7.75F : -3.875F;
-    for (int step = 0; step < 2; ++step) outer.step(is_alone ? 3 : 1);
+    const auto own = [is_alone](auto alone, auto together) { return is_alone ? alone : together; };
+    for (float& weight : model.weights) weight += own(0.25F, -0.125F);
+    model.weights[own(100U, 4'200U)] += own(7.75F, -3.875F);
+    for (int step = 0; step < 2; ++step) outer.step(own(3, 1));
     // An island has half of the other's largest change, and of its own only what has not been sent.
-    expect(std::abs(model.weights[is_alone ? 4'200 : 100] - (is_alone ? -0.75F : 4.875F)) < 1e-5F);
-    expect(model.weights[50] == (is_alone ? 1.25F : 0.875F));
-    for (int step = 0; step < 5; ++step) outer.step(is_alone ? 3 : 1);
+    expect(std::abs(model.weights[own(4'200U, 100U)] - own(-0.75F, 4.875F)) < 1e-5F);
+    expect(model.weights[50] == own(1.25F, 0.875F));
+    for (int step = 0; step < 5; ++step) outer.step(own(3, 1));
     outer.finish();
-    for (std::size_t index = 0; index < model.weights.size(); ++index) {
-      const float expected = index == 100 ? 4.9375F : index == 4'200 ? -0.875F : 1.0625F;
-      expect(std::abs(model.weights[index] - expected) < 1e-5F);
-    }
+    std::vector<float> expected(model.weights.size(), 1.0625F);
+    expected[100] = 4.9375F;
+    expected[4'200] = -0.875F;
+    for (std::size_t index = 0; index < expected.size(); ++index)
+      expect(std::abs(model.weights[index] - expected[index]) < 1e-5F);
     return detail::text("ends with ", model.checksum());
   });
 }
