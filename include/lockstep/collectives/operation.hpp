@@ -47,7 +47,7 @@ class Operation {
         request.script != nullptr && request.script->start(*topology_, *tuning_, rank_) ? request.script : nullptr;
     if (custom_ != nullptr) return static_cast<void>(start_next());
     const bool moves_nothing = request.kind == Collective::barrier || request.purpose == Purpose::on_device;
-    post_early(moves_nothing ? kBarrier : request);
+    if (is_one_host_) post_early(moves_nothing ? kBarrier : request);
     schedule_.start(moves_nothing ? kBarrier : request, kernels);
     start_next();
   }
@@ -90,7 +90,7 @@ class Operation {
     } else if (request.kind == Collective::broadcast && request.root != rank_) {
       given = {};
     }
-    if (!is_one_host_ || longest * size > tuning_->one_shot_limit(request.kind == Collective::reduce_scatter)) return;
+    if (longest * size > tuning_->one_shot_limit(request.kind == Collective::reduce_scatter)) return;
     const auto* const data = static_cast<const std::byte*>(request.data);
     intra_host_.post(call_, {data + (given.offset * size), given.count * size}, longest * size);
   }

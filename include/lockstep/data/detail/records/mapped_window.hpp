@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <lockstep/base/bytes.hpp>
 #include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/data/detail/records/input_file.hpp>
 #include <lockstep/data/detail/records/mapping.hpp>
@@ -53,9 +54,8 @@ class MappedWindow {
  private:
   static constexpr std::size_t kLeastBytes = std::size_t{4} << 20U;
   static constexpr std::size_t kLargestPage = std::size_t{64} << 10U;
-  static constexpr std::size_t kPage = 4096;
   static constexpr std::size_t kStreams = 4;
-  static constexpr std::size_t kBlock = kStreams * kPage;
+  static constexpr std::size_t kBlock = kStreams * kSmallPage;
   static constexpr std::size_t kPiece = 2048;
 
   /// The processor's own prefetcher starts anew in each page. For each piece that is read, this asks for as many bytes
@@ -67,7 +67,7 @@ class MappedWindow {
     if (next_block + kBlock > size_) return;
     for (std::size_t stream = 0; stream < kStreams; ++stream) {
       for (std::size_t line = 0; line < kPiece / kStreams; line += 64) {
-        __builtin_prefetch(mapping_.get() + first + (stream * kPage) + line, 0, 2);
+        __builtin_prefetch(mapping_.get() + first + (stream * kSmallPage) + line, 0, 2);
       }
     }
   }
