@@ -62,10 +62,10 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return group_->topology.size(); }
   [[nodiscard]] std::uint64_t calls() const noexcept override { return published_calls_->load(); }
-  [[nodiscard]] std::size_t host_of(std::size_t rank) const override {
+  [[nodiscard]] std::size_t computer_of(std::size_t rank) const override {
     return group_->topology.computer(static_cast<int>(rank));
   }
-  [[nodiscard]] std::size_t memory_of(std::size_t rank) const override {
+  [[nodiscard]] std::size_t host_of(std::size_t rank) const override {
     return group_->topology.place(static_cast<int>(rank)).host;
   }
 

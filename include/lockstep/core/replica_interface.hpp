@@ -83,7 +83,7 @@ class ReplicaInterface : public MessageInterface<Derived> {
   /// `split` into the replicas of each computer, which `host_rank()` counts.
   template <class R = Derived>
   [[nodiscard]] Group<typename R::device_type> split_by_host() {
-    return split(static_cast<int>(detail::ErasedReplica::of(self()).host_of(own_index())), "host");
+    return split(static_cast<int>(detail::ErasedReplica::of(self()).computer_of(own_index())), "host");
   }
 
   /// Returns once every replica has called it.

@@ -31,10 +31,10 @@ class Communicator {
   [[nodiscard]] virtual int size() const noexcept = 0;
 
   /// Equal for replicas on one computer.
-  [[nodiscard]] virtual std::size_t host_of(std::size_t rank) const = 0;
+  [[nodiscard]] virtual std::size_t computer_of(std::size_t rank) const = 0;
 
   /// Equal for replicas that share memory, and so have no link between them.
-  [[nodiscard]] virtual std::size_t memory_of(std::size_t rank) const = 0;
+  [[nodiscard]] virtual std::size_t host_of(std::size_t rank) const = 0;
 
   /// How many collectives it has begun. Any thread may ask.
   [[nodiscard]] virtual std::uint64_t calls() const noexcept = 0;

@@ -77,7 +77,7 @@ class ErasedReplica {
                                                                        void* device) const;
 
   /// As in `Communicator`. @throws ConfigError unless `can_exchange`.
-  [[nodiscard]] LOCKSTEP_DECL std::size_t host_of(std::size_t rank) const;
+  [[nodiscard]] LOCKSTEP_DECL std::size_t computer_of(std::size_t rank) const;
 
   void barrier(Purpose purpose) const { execute({.purpose = purpose}); }
 

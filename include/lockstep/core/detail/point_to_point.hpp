@@ -94,7 +94,7 @@ struct AllToAll {
   /// @throws ConfigError if the parts do not fill the buffers, or those overlap.
   LOCKSTEP_DECL void require_valid(std::size_t replicas) const;
 
-  /// The messages that follow, with two to the replica itself. It throws as `require_valid` does.
+  /// The messages that follow, with two to the replica itself. The call must be valid.
   [[nodiscard]] LOCKSTEP_DECL std::vector<PointToPoint> messages(std::size_t replicas) const;
 };
 

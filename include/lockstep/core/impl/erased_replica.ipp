@@ -97,9 +97,9 @@ std::shared_ptr<const ReplicaSlot> ErasedReplica::split(int color, std::string_v
   return std::make_shared<const ReplicaSlot>(ReplicaSlot{.device = device, .context = context_});
 }
 
-std::size_t ErasedReplica::host_of(std::size_t rank) const {
+std::size_t ErasedReplica::computer_of(std::size_t rank) const {
   const Communicator* const communicator = communicator_for("split_by_host");
-  return communicator != nullptr ? communicator->host_of(rank) : 0;
+  return communicator != nullptr ? communicator->computer_of(rank) : 0;
 }
 
 void ErasedReplica::together(Purpose purpose, FunctionRef<void()> work) const {

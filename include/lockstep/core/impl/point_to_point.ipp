@@ -41,7 +41,6 @@ void AllToAll::require_valid(std::size_t replicas) const {
 }
 
 std::vector<PointToPoint> AllToAll::messages(std::size_t replicas) const {
-  require_valid(replicas);
   std::vector<PointToPoint> parts;
   parts.reserve(2 * replicas);
   for (const Side* const side : {&source, &result}) {

@@ -27,8 +27,9 @@ struct MessageBatch {
     std::vector<MessageBatch> batches;
     if (!calls.messages().empty()) batches.emplace_back(calls.messages(), std::nullopt, replica, ordinal);
     for (const AllToAll& call : calls.all_to_alls()) {
-      batches.emplace_back(call.messages(static_cast<std::size_t>(replica.size())), call.opening(true), replica,
-                           ordinal);
+      const auto replicas = static_cast<std::size_t>(replica.size());
+      call.require_valid(replicas);
+      batches.emplace_back(call.messages(replicas), call.opening(true), replica, ordinal);
     }
     return batches;
   }

@@ -52,7 +52,9 @@ class LocalReplicas {
 
  private:
   /// For calls that reduce nothing.
-  [[nodiscard]] ErasedReplica host_of(std::size_t local_rank) { return ErasedReplica::of(groups_[local_rank].job()); }
+  [[nodiscard]] ErasedReplica erased_replica(std::size_t local_rank) {
+    return ErasedReplica::of(groups_[local_rank].job());
+  }
 
   std::unique_ptr<GroupResources> group_;
   WorkerContext worker_;

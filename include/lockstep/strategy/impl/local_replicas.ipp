@@ -21,9 +21,10 @@ LocalReplicas::LocalReplicas(std::unique_ptr<GroupResources> group, const Settin
     slots_.push_back(ReplicaGroups::slot_of(groups.job(), devices_->device(slots_.size()), context));
   }
   if (devices_->needs_connecting()) {
-    threads_.run([this](std::size_t index) { devices_->connect(host_of(index), contexts_.of[index]); });
+    threads_.run([this](std::size_t index) { devices_->connect(erased_replica(index), contexts_.of[index]); });
   }
-  if (contexts_.profiler) threads_.run([this](std::size_t index) { contexts_.profiler->start(index, host_of(index)); });
+  if (contexts_.profiler)
+    threads_.run([this](std::size_t index) { contexts_.profiler->start(index, erased_replica(index)); });
 }
 
 LocalReplicas::~LocalReplicas() {
@@ -39,8 +40,8 @@ void LocalReplicas::run(Worker::Task task) {
       task(index);
       devices_->end_run(index);
       // A call like any other, so a replica that returns early is a mismatch and not a hang.
-      host_of(index).barrier(Purpose::end_of_run);
-      if (profiler != nullptr) profiler->collect(index, host_of(index));
+      erased_replica(index).barrier(Purpose::end_of_run);
+      if (profiler != nullptr) profiler->collect(index, erased_replica(index));
     });
   } catch (...) {
     // Now, because an exception that nobody catches runs no destructor.

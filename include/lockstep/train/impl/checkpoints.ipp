@@ -8,6 +8,7 @@
 #include <lockstep/base/codec.hpp>
 #include <lockstep/base/fork.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/train/checkpoints.hpp>

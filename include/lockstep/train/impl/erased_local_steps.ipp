@@ -39,7 +39,7 @@ int island_of(const ErasedReplica& replica, const LocalStepsOptions& options) {
   if (local_steps_of(replica.context()) != nullptr)
     throw ConfigError{"this replica has a LocalSteps already; list all the weights in one"};
   if (options.island) return *options.island;
-  return replica.can_exchange() ? static_cast<int>(replica.context()->communicator->memory_of(replica.rank())) : 0;
+  return replica.can_exchange() ? static_cast<int>(replica.context()->communicator->host_of(replica.rank())) : 0;
 }
 
 ErasedLocalSteps::ErasedLocalSteps(const State& weights, const ErasedReplica& island, const LocalStepsOptions& options,

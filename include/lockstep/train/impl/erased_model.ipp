@@ -22,8 +22,8 @@ namespace lockstep::detail {
 /// The replica's place when all are listed host by host, in the order of the hosts' first ranks.
 [[nodiscard]] inline std::size_t place_by_host(const ErasedReplica& replica) {
   std::map<std::size_t, std::size_t> first_ranks;
-  for (std::size_t rank = 0; rank < replica.size(); ++rank) first_ranks.try_emplace(replica.host_of(rank), rank);
-  const auto key_of = [&](std::size_t rank) { return std::pair{first_ranks.at(replica.host_of(rank)), rank}; };
+  for (std::size_t rank = 0; rank < replica.size(); ++rank) first_ranks.try_emplace(replica.computer_of(rank), rank);
+  const auto key_of = [&](std::size_t rank) { return std::pair{first_ranks.at(replica.computer_of(rank)), rank}; };
   std::size_t place = 0;
   for (std::size_t rank = 0; rank < replica.size(); ++rank) place += key_of(rank) < key_of(replica.rank()) ? 1U : 0U;
   return place;

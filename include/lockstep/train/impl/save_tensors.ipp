@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/data/detail/records/folders.hpp>
 #include <lockstep/train/detail/checkpoint/model_plan.hpp>

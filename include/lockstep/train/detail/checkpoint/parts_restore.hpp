@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <exception>
 #include <lockstep/base/function_ref.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/train/detail/checkpoint/local_search.hpp>
 #include <lockstep/train/detail/checkpoint/scatter.hpp>
 #include <lockstep/train/detail/checkpoint/selection.hpp>

@@ -6,6 +6,7 @@
 #include <exception>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/differences.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
 #include <lockstep/train/detail/checkpoint/parts_restore.hpp>

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <exception>
 #include <lockstep/base/out_of_memory.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/request.hpp>
 #include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/train/detail/checkpoint/conversion.hpp>

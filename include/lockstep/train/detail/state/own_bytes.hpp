@@ -10,6 +10,7 @@
 #include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/differences.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/layout_check.hpp>
@@ -22,14 +23,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-/// Collective: the `value` of `root`, which is anything that the codec takes.
-template <class T>
-[[nodiscard]] T share_encoded(const ErasedReplica& replica, const T& value, std::size_t root, Purpose purpose) {
-  std::string bytes = encode(value);
-  replica.share(bytes, root, purpose);
-  return decode<T>(bytes).value();
-}
 
 /// One replica's own bytes under one name, or the residuals of its buckets.
 struct OwnValue {

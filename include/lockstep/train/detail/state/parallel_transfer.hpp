@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <deque>
 #include <lockstep/base/function_ref.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/listing.hpp>

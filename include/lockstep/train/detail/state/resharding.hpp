@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/core/detail/elastic_state.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/slice_copies.hpp>

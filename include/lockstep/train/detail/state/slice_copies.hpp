@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <lockstep/base/codec.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/cpu/detail/private_memory.hpp>
 #include <lockstep/train/detail/state/core.hpp>
@@ -77,7 +78,7 @@ class SliceCopier {
   /// Collective.
   explicit SliceCopier(const StateCore& state) : state_{&state}, tensors_{sliced_tensors(state.listing)} {
     const ErasedReplica& replica = state.replica;
-    ReplicaSlices own{.place = {replica.local_rank(), replica.host_of(replica.rank())}};
+    ReplicaSlices own{.place = {replica.local_rank(), replica.computer_of(replica.rank())}};
     for (const ListedTensor* const tensor : tensors_) {
       const bool keeps = tensor->first_holder == replica.rank();
       own.held.push_back(tensor->layout.bounds());

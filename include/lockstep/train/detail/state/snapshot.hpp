@@ -7,6 +7,7 @@
 #include <lockstep/base/codec.hpp>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/descriptor.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/data/detail/position_fields.hpp>
 #include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/train/detail/state/core.hpp>

@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/arithmetic.hpp>
-#include <lockstep/base/codec.hpp>
 #include <lockstep/base/function_ref.hpp>
 #include <lockstep/core/detail/arguments.hpp>
+#include <lockstep/core/detail/encoded_calls.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/request.hpp>
@@ -23,16 +23,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-/// Collective: every replica's `own`, which is anything that the codec takes.
-template <class T>
-[[nodiscard]] std::vector<T> gather_encoded(const ErasedReplica& replica, const T& own, Purpose purpose) {
-  std::vector<T> all;
-  all.reserve(replica.size());
-  for (const std::string& bytes : replica.gather_uneven(encode(own), SIZE_MAX, "bytes", purpose))
-    all.push_back(decode<T>(bytes).value());
-  return all;
-}
 
 /// In ascending order.
 using Ranks = std::vector<std::size_t>;
@@ -167,7 +157,7 @@ class WindowedTransfer {
     if (!is_wanted && replica_->rank() != root)
       return for_each_window(count, [&](Shard window) { meet_if_due(window); });
     std::ranges::sort(chain, {}, [&](std::size_t rank) {
-      return std::tuple{replica_->host_of(rank) != replica_->host_of(root), replica_->host_of(rank), rank};
+      return std::tuple{replica_->computer_of(rank) != replica_->computer_of(root), replica_->computer_of(rank), rank};
     });
     chain.insert(chain.begin(), root);
     relay(chain, count, source, deliver);
