@@ -6,6 +6,7 @@
 #include <string>
 
 #include "libtorch/resumed_training.hpp"
+#include "libtorch/sharded_network.hpp"
 #include "libtorch/trials.hpp"
 #include "support/scratch.hpp"
 // After LibTorch, which has a CHECK of its own.
@@ -44,6 +45,15 @@ TEST_CASE("training on GPUs matches one process on the same global batches withi
   check_ok(GpuLayout::single(), 1, body);
   check_ok(GpuLayout::processes(2), 2, body);
   if (has_gpus(2, "LibTorch on threads")) check_ok(GpuLayout::mirror({.replicas = 2}), 2, body);
+}
+
+TEST_CASE("a sharded module on GPUs matches one process within 1e-5") {
+  check_ok(GpuLayout::processes(2), 2, [](GpuReplica& replica) {
+    must(sharded_distance_from_one_process(replica, {}) <= 1e-5);
+    const c10::StreamGuard guard{side_stream(replica)};
+    must(sharded_distance_from_one_process(replica, {.keep_weights = true}) <= 1e-5);
+    return "ok";
+  });
 }
 
 TEST_CASE("accumulation") { check_passes_on_two(accumulate_micro_batches<Cuda>); }

@@ -3,4 +3,5 @@
 
 #include <lockstep/interop/torch/data_parallel.hpp>
 #include <lockstep/interop/torch/sampler.hpp>
+#include <lockstep/interop/torch/sharded_model.hpp>
 #include <lockstep/interop/torch/sync_batch_norm.hpp>

@@ -195,6 +195,9 @@ class ShardedModel {
             .copy = model.erased_.copy()};
   }
 
+  /// For an adapter whose tensors have their element type only at run time.
+  friend detail::ErasedModel& erased_model_of(ShardedModel& model) noexcept { return model.erased_; }
+
   Stream stream_;
   detail::ErasedModel erased_;
 };

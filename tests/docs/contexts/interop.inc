@@ -11,6 +11,10 @@ void resume(lockstep::TorchDataParallel<>& parallel, torch::optim::Adam& optimiz
   // block: batch-norm-over-all-replicas
   // block: checkpoints-and-elastic-jobs
 }
+
+void shard(lockstep::TorchSampler& sampler, Loader* loader) {
+  // block: a-sharded-module
+}
 }
 
 // needs: mpi

@@ -64,7 +64,8 @@ class TorchDataParallel {
   /// Buffers that are not broadcast are kept for each replica. Not collective.
   /// @throws ConfigError if a name is taken, a tensor has been added or replaced, or a parameter has gaps in memory.
   [[nodiscard]] TensorList tensors(const std::string& prefix = {}, TensorList others = {}) const {
-    detail::list_module(others, prefix, reducer_->module(), reducer_->rank());
+    const detail::WrappedModule& module = reducer_->module();
+    detail::list_module(others, prefix, module, detail::whole_parameters(module.tensors_now()), reducer_->rank());
     return others;
   }
 
@@ -77,7 +78,8 @@ class TorchDataParallel {
   [[nodiscard]] TensorList tensors(torch::optim::Optimizer& optimizer, const std::string& prefix = {},
                                    TensorList others = {}) const {
     TensorList all = tensors(prefix, std::move(others));
-    detail::list_optimizer(all, prefix, optimizer, reducer_->module(), reducer_->rank());
+    detail::list_optimizer(all, prefix, optimizer, detail::whole_parameters(reducer_->module().tensors()),
+                           reducer_->rank());
     return all;
   }
 

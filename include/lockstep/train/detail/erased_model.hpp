@@ -86,6 +86,10 @@ class ErasedModel {
     return add_state(tensors, prefix, TensorList::erased<M>(values));
   }
 
+  /// For an adapter that keeps its own views of the parts, and of their optimiser state.
+  LOCKSTEP_DECL static void list_part(TensorList& tensors, std::string_view name, const ErasedTensor& part,
+                                      Slice slice);
+
  private:
   LOCKSTEP_DECL void require_agreement(const ShardOptions& options) const;
   LOCKSTEP_DECL void form_groups(Count shards, Split split);

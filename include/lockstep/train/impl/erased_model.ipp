@@ -180,6 +180,10 @@ Slice ErasedModel::slice() const {
   return slice;
 }
 
+void ErasedModel::list_part(TensorList& tensors, std::string_view name, const ErasedTensor& part, Slice slice) {
+  tensors.add(name, part, std::move(slice), true).listing().has_sharded_model = true;
+}
+
 TensorList& ErasedModel::add_weights(TensorList& tensors, ErasedTensor sample) {
   const UnitMemory& memory = weights_->memory();
   for (std::size_t unit = 0; unit < units_.size(); ++unit) {

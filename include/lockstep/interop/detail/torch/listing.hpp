@@ -12,6 +12,7 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/interop/detail/torch/elements.hpp>
 #include <lockstep/interop/detail/torch/wrapped_module.hpp>
+#include <lockstep/train/detail/erased_model.hpp>
 #include <lockstep/train/tensor_list.hpp>
 #include <memory>
 #include <optional>
@@ -49,8 +50,10 @@ namespace lockstep::detail {
 /// Lists the tensor that `find` returns at each use of the state, since LibTorch may give it other memory.
 ///
 /// A state's tensors are row-major and real. So one that is dense in another order is listed in that order, which its
-/// name then tells, and a complex one has a last axis of 2. @throws ConfigError if it has gaps.
-inline void list_tensor(TensorList& list, std::string name, std::function<torch::Tensor()> find) {
+/// name then tells, and a complex one has a last axis of 2. With a `slice`, it is that part of a sharded model's
+/// tensor. @throws ConfigError if it has gaps.
+inline void list_tensor(TensorList& list, std::string name, std::function<torch::Tensor()> find,
+                        const Slice* slice = nullptr) {
   struct Source {
     std::function<torch::Tensor()> find;
     std::uint64_t layout;
@@ -76,10 +79,9 @@ inline void list_tensor(TensorList& list, std::string name, std::function<torch:
     if (!now.defined() || layout_digest_of(now) != listed.layout) return RawSpan{};  // which the state refuses
     return RawSpan{static_cast<std::byte*>(now.mutable_data_ptr()), listed.count};
   };
-  add_replicated(
-      list, name,
-      ErasedTensor{stored_type_of(values.scalar_type(), name), WatchedSpan{source, locate}, !values.is_cpu()},
-      Axes{values.sizes().vec()});
+  const ErasedTensor erased{stored_type_of(values.scalar_type(), name), WatchedSpan{source, locate}, !values.is_cpu()};
+  slice != nullptr ? ErasedModel::list_part(list, name, erased, *slice)
+                   : add_replicated(list, name, erased, Axes{values.sizes().vec()});
 }
 
 /// Own bytes for which a replica of another job size takes those of one earlier replica.
@@ -136,19 +138,37 @@ inline void restore_buffers(const std::vector<ModuleTensor>& buffers, const std:
   }
 }
 
-/// Lists the parameters and the shared buffers by their names, and the other buffers as own bytes.
-inline void list_module(TensorList& list, const std::string& prefix, const WrappedModule& module, std::size_t rank) {
+/// What a replica has of a parameter: all of it, or with a `slice` that part.
+struct HeldParameter {
+  std::string name;
+  torch::Tensor tensor;
+  bool is_trained = false;
+  std::optional<Slice> slice{};
+
+  [[nodiscard]] const Slice* slice_or_null() const noexcept { return slice ? &*slice : nullptr; }
+};
+
+[[nodiscard]] inline std::vector<HeldParameter> whole_parameters(const ModuleTensors& tensors) {
+  std::vector<HeldParameter> all;
+  for (const auto* list : {&tensors.trained, &tensors.frozen}) {
+    for (const auto& [name, tensor] : *list) all.push_back({name, tensor, list == &tensors.trained});
+  }
+  return all;
+}
+
+/// Lists `parameters` and the shared buffers by their names, and the other buffers as own bytes.
+inline void list_module(TensorList& list, const std::string& prefix, const WrappedModule& module,
+                        const std::vector<HeldParameter>& parameters, std::size_t rank) {
   module.require_nothing_new();
   const ModuleTensors tensors = module.tensors_now();
-  const auto add = [&](const ModuleTensor& each) {
-    list_tensor(list, prefix + each.name, [tensor = each.tensor] { return tensor; });
+  const auto add = [&](const auto& each, const Slice* slice) {
+    list_tensor(list, prefix + each.name, [tensor = each.tensor] { return tensor; }, slice);
   };
-  for (const ModuleTensor& parameter : tensors.trained) add(parameter);
-  for (const ModuleTensor& parameter : tensors.frozen) add(parameter);
+  for (const HeldParameter& parameter : parameters) add(parameter, parameter.slice_or_null());
   std::vector<ModuleTensor> own = tensors.local_buffers;
   for (const ModuleTensor& buffer : tensors.buffers) {
     const bool is_dense = distinct_elements(buffer.tensor).is_non_overlapping_and_dense();
-    module.options().broadcast_buffers&& is_dense ? add(buffer) : own.push_back(buffer);
+    module.options().broadcast_buffers&& is_dense ? add(buffer, nullptr) : own.push_back(buffer);
   }
   if (own.empty()) return;
   list.own(prefix + "local_buffers", inherited_bytes(

@@ -15,7 +15,6 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/interop/detail/torch/listing.hpp>
-#include <lockstep/interop/detail/torch/wrapped_module.hpp>
 #include <lockstep/train/tensor_list.hpp>
 #include <map>
 #include <memory>
@@ -93,20 +92,21 @@ class KnownOptimizer : public std::enable_shared_from_this<KnownOptimizer> {
   explicit KnownOptimizer(torch::optim::Optimizer& optimizer) : optimizer_{&optimizer}, outline_{outline()} {}
 
   /// Lists the tensors of a parameter of `group`, each under `name` and its field.
-  void list(TensorList& tensors, const std::string& name, const torch::Tensor& parameter, std::size_t group) {
-    Entry entry{parameter, group, new_state_for(*optimizer_)};
+  void list(TensorList& tensors, const std::string& name, const HeldParameter& parameter, std::size_t group) {
+    Entry entry{parameter.tensor, group, new_state_for(*optimizer_)};
     const OptimizerFields fields = fields_of(entry);
     if (fields.tensors.empty()) return;
     for (const auto& [field, tensor] : fields.tensors) {
-      if (!tensor->defined()) *tensor = torch::zeros_like(parameter.detach());
+      if (!tensor->defined()) *tensor = torch::zeros_like(parameter.tensor.detach());
     }
     if (fields.starts_from_zeroes) install(entry);
     Entry& listed = entries_[name] = std::move(entry);
     for (const auto& each : fields.tensors) {
-      list_tensor(tensors, text(name, ".", each.first), [self = shared_from_this(), &listed, field = each.first] {
+      const auto find = [self = shared_from_this(), &listed, field = each.first] {
         torch::Tensor* const now = self->fields_of(listed).tensors[field];
         return now != nullptr ? *now : torch::Tensor{};
-      });
+      };
+      list_tensor(tensors, text(name, ".", each.first), find, parameter.slice_or_null());
     }
   }
 
@@ -213,20 +213,23 @@ class KnownOptimizer : public std::enable_shared_from_this<KnownOptimizer> {
 
 /// @throws ConfigError if the optimiser trains a tensor that the wrapper does not average.
 inline void list_optimizer(TensorList& list, const std::string& prefix, torch::optim::Optimizer& optimizer,
-                           const WrappedModule& module, std::size_t rank) {
-  std::map<const void*, std::string> names;
-  for (const auto& [name, tensor] : module.tensors().trained) names[tensor.unsafeGetTensorImpl()] = name;
+                           const std::vector<HeldParameter>& parameters, std::size_t rank) {
+  std::map<const void*, const HeldParameter*> trained;
+  for (const HeldParameter& each : parameters) {
+    if (each.is_trained) trained[each.tensor.unsafeGetTensorImpl()] = &each;
+  }
   const std::string own_name = prefix + "optimizer";
   const auto known = new_state_for(optimizer) ? std::make_shared<KnownOptimizer>(optimizer) : nullptr;
   torch::Device device = torch::kCPU;
   for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
     for (const torch::Tensor& parameter : optimizer.param_groups()[group].params()) {
-      if (const auto found = names.find(parameter.unsafeGetTensorImpl()); found != names.end()) {
+      if (const auto found = trained.find(parameter.unsafeGetTensorImpl()); found != trained.end()) {
         device = parameter.device();
-        if (known) known->list(list, text(own_name, ".", found->second), parameter, group);
+        if (known) known->list(list, text(own_name, ".", found->second->name), *found->second, group);
       } else if (parameter.requires_grad()) {
         throw ConfigError{text("the optimiser trains a tensor of shape ", c10::str(parameter.sizes()),
-                               " that is not in the wrapped module; register it there, and wrap that")};
+                               " that is not in the wrapped module; register it there, and wrap that. For a sharded "
+                               "module, give it parameters() of the wrapper")};
       }
     }
   }
