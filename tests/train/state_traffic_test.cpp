@@ -51,6 +51,7 @@ TEST_CASE("a State sends the chief's tensor only to the replicas that have anoth
 
 TEST_CASE("restore sends each replica its own slice and bytes, and a replicated tensor only if it has another") {
   const Scratch scratch;
+  bool in_parts = false;
   const Body body = [&](CpuReplica& replica) {
     const Shard shard = replica.shard_of(kTrafficFloats);
     const auto rank = static_cast<std::size_t>(replica.rank());
@@ -61,7 +62,8 @@ TEST_CASE("restore sends each replica its own slice and bytes, and a replicated 
                                           .replicated("whole", whole)
                                           .sliced("slice", slice, Slice::runs({kTrafficFloats}, {shard}))
                                           .own("own", own)},
-                            scratch.folder()};
+                            scratch.path(in_parts ? "parts" : "whole"),
+                            {.in_parts = in_parts}};
     checkpoints.save(1);
     std::ranges::fill(slice, 0.0F);
     std::ranges::fill(own, 0.0F);
@@ -72,6 +74,8 @@ TEST_CASE("restore sends each replica its own slice and bytes, and a replicated 
     return percent;
   };
   CHECK(Job{Layout::tcp(4), body}.finish() == std::vector<std::string>{"0", "35", "135", "35"});
+  in_parts = true;  // replica 0 reads the slices and own bytes, and replica 1 the replicated tensor
+  CHECK(Job{Layout::tcp(4), body}.finish() == std::vector<std::string>{"100", "35", "135", "35"});
 }
 
 TEST_CASE("replicas with different first weights get one copy from Recovery, at a first start and at a restart") {
@@ -122,6 +126,26 @@ TEST_CASE("a replica that gets nothing of a long transfer keeps making calls, an
     return std::to_string(more);
   };
   check_all(Job{Layout::tcp(3), body}.finish(), 3, "2");
+}
+
+TEST_CASE("a replica that lacks nothing of a long checkpoint in parts keeps making calls too") {
+  const Scratch scratch;
+  check_passes(Layout::processes(3), [&](CpuReplica& replica) {
+    const auto calls_for = [&](std::size_t count) {
+      std::vector<float> values(count, 1);
+      float other = 0;
+      Checkpoints checkpoints{{replica, TensorList{}.replicated("values", values).replicated("other", other)},
+                              scratch.path(std::to_string(count)),
+                              {.in_parts = true}};
+      checkpoints.save(1);
+      if (replica.rank() == 1) values.back() = 0;
+      const std::uint64_t before = replica.context()->communicator->calls();
+      expect(checkpoints.restore() && values.back() == 1);
+      return replica.context()->communicator->calls() - before;
+    };
+    const std::uint64_t few = calls_for(2);
+    expect(calls_for(4'300'000) > few);  // 17 windows
+  });
 }
 
 TEST_CASE("after a loss the survivors are sent nothing of an unsharded commit, and a new worker what it lacks") {

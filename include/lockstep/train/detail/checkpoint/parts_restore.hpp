@@ -56,7 +56,7 @@ class PartReaders {
   [[nodiscard]] bool empty() const noexcept { return ranks_.empty(); }
   [[nodiscard]] bool contains(std::size_t rank) const { return std::ranges::count(ranks_, rank) != 0; }
 
-  /// Collective: sets the state's tensors, but for those that every replica has already. Each reader has the checkpoint
+  /// Collective: sets the state's tensors, on the replicas that lack them. Each reader has the checkpoint
   /// as `saved`, and `sources` for them all.
   void scatter(const StateCore& state, const TensorSet* saved, const TensorSources& sources) const {
     const ErasedReplica& replica = state.replica;
@@ -65,15 +65,15 @@ class PartReaders {
     for (const auto& entry : state.listing.tensors) names.push_back(entry.first);
     state.memory.synchronize();
     const std::vector<Ranks> lacking = find_lacking(state, names, sources, ranks_.front(), Purpose::restore);
-    const auto is_lacked = [&](const std::string& name) {
-      return !lacking[static_cast<std::size_t>(std::ranges::lower_bound(names, name) - names.begin())].empty();
+    const auto who_lacks = [&](const std::string& name) -> const Ranks& {
+      return lacking[static_cast<std::size_t>(std::ranges::lower_bound(names, name) - names.begin())];
     };
 
     std::vector<std::string> own;
     if (saved != nullptr) {
       for (const TensorFile* const file : files_of(replica.rank(), *saved)) {
         for (const NamedTensor* const entry : in_file_order(file->header())) {
-          if (sources.contains(entry->first) && is_lacked(entry->first)) own.push_back(entry->first);
+          if (sources.contains(entry->first) && !who_lacks(entry->first).empty()) own.push_back(entry->first);
         }
       }
     }
@@ -83,8 +83,11 @@ class PartReaders {
     for (const std::size_t rank : ranks_) assigned.push_back({rank, all[rank]});
 
     std::exception_ptr error;
+    const auto is_wanted = [&](const std::string& name) {
+      return std::ranges::binary_search(who_lacks(name), replica.rank());
+    };
     ParallelTransfer::scatter(
-        state, assigned, [&](const std::string& name, std::size_t offset, std::span<std::byte> into) {
+        state, assigned, is_wanted, [&](const std::string& name, std::size_t offset, std::span<std::byte> into) {
           const TensorSource& source = sources.at(name);
           attempt(error, [&] {
             reading(*source.file, [&] { read_source(source, state.listing.tensors.at(name), offset, into); });

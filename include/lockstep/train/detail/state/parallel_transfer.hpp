@@ -36,17 +36,32 @@ class ParallelTransfer {
   /// Collective: gives each assigned replica's `sink` the bytes of its global tensors. Replicated ones are its own, or
   /// with local steps the chief's.
   static void gather(const StateCore& state, std::span<const AssignedTensors> assigned, WindowedTransfer::Sink sink) {
-    ParallelTransfer transfer{state, assigned, true};
+    // Several replicas may hold the same elements, and only one gives them.
+    const auto gives = [&](const std::string& name, std::size_t assignee) {
+      const ListedTensor& tensor = state.listing.tensors.at(name);
+      return state.replica.rank() ==
+             (tensor.is_sliced || !state.listing.islands.empty() ? tensor.first_holder : assignee);
+    };
+    ParallelTransfer transfer{state, assigned, true, gives};
     while (transfer.next_round()) transfer.gather_round(sink);
   }
 
-  /// Collective: sets every replica's part of each tensor from the `source` of the replica that it is assigned to.
-  static void scatter(const StateCore& state, std::span<const AssignedTensors> assigned, Source source) {
-    ParallelTransfer transfer{state, assigned, false};
+  /// Collective: sets this replica's part of each tensor that `is_wanted` here, from the `source` of the replica that
+  /// it is assigned to.
+  static void scatter(const StateCore& state, std::span<const AssignedTensors> assigned,
+                      FunctionRef<bool(const std::string&)> is_wanted, Source source) {
+    const auto gets = [&](const std::string& name, std::size_t /*assignee*/) { return is_wanted(name); };
+    ParallelTransfer transfer{state, assigned, false, gets};
     while (transfer.next_round()) transfer.scatter_round(source);
   }
 
  private:
+  /// Whether this replica gives or gets its elements of a tensor, by its name and the rank that it is assigned to.
+  using Filter = FunctionRef<bool(const std::string&, std::size_t)>;
+
+  /// Replicas that have no part in a long transfer would otherwise take it for a stall.
+  static constexpr std::size_t kRoundsBetweenMeetings = 16;
+
   /// How far one assigned replica has come.
   struct Stream {
     const AssignedTensors* assigned;
@@ -70,9 +85,10 @@ class ParallelTransfer {
     const ListedTensor* tensor = nullptr;  ///< If null, the offset is in the window.
   };
 
-  ParallelTransfer(const StateCore& state, std::span<const AssignedTensors> assigned, bool is_gather)
+  ParallelTransfer(const StateCore& state, std::span<const AssignedTensors> assigned, bool is_gather, Filter takes_part)
       : state_{&state},
         is_gather_{is_gather},
+        takes_part_{takes_part},
         // A round may stage a window for each stream.
         window_bytes_{std::clamp(std::bit_floor(4 * WindowedTransfer::kBytes / assigned.size()),
                                  WindowedTransfer::kBytes / 16, WindowedTransfer::kBytes)} {
@@ -86,18 +102,12 @@ class ParallelTransfer {
   [[nodiscard]] std::size_t rank() const noexcept { return state_->replica.rank(); }
   [[nodiscard]] const ListedTensor& listed(const std::string& name) const { return state_->listing.tensors.at(name); }
 
-  /// All that hold elements get them, but only one gives them.
-  [[nodiscard]] bool takes_part(const ListedTensor& tensor, std::size_t assignee) const noexcept {
-    return !is_gather_ ||
-           rank() == (tensor.is_sliced || !state_->listing.islands.empty() ? tensor.first_holder : assignee);
-  }
-
   /// Collective.
   void find_holders(const AssignedTensors& tensors) {
     std::vector<std::vector<std::size_t>> own;
     own.reserve(tensors.names.size());
     for (const std::string& name : tensors.names)
-      own.push_back(takes_part(listed(name), tensors.rank) ? listed(name).layout.bounds() : std::vector<std::size_t>{});
+      own.push_back(takes_part_(name, tensors.rank) ? listed(name).layout.bounds() : std::vector<std::size_t>{});
     const auto all = gather_encoded(state_->replica, own, purpose());
     if (tensors.rank != rank()) return;
     for (std::size_t index = 0; index < own.size(); ++index) {
@@ -109,8 +119,9 @@ class ParallelTransfer {
     }
   }
 
-  /// Whether any stream has another window.
+  /// Collective: whether any stream has another window.
   [[nodiscard]] bool next_round() {
+    if (++rounds_ % kRoundsBetweenMeetings == 0) state_->replica.barrier(purpose());
     messages_.clear();
     staged_.clear();
     runs_.clear();
@@ -131,8 +142,9 @@ class ParallelTransfer {
     stream.tensor = nullptr;
     stream.own.reset();
     if (stream.begun == stream.assigned->names.size()) return false;
-    stream.tensor = &listed(stream.assigned->names[stream.begun]);
-    if (takes_part(*stream.tensor, stream.assigned->rank)) stream.own.emplace(*stream.tensor);
+    const std::string& name = stream.assigned->names[stream.begun];
+    stream.tensor = &listed(name);
+    if (takes_part_(name, stream.assigned->rank)) stream.own.emplace(*stream.tensor);
     if (stream.assigned->rank == rank()) {
       for (Holder& holder : holders_[stream.begun])
         holder.cursor.emplace(holder.layout, stream.tensor->element_bytes());
@@ -209,7 +221,9 @@ class ParallelTransfer {
 
   const StateCore* state_;
   bool is_gather_;
+  Filter takes_part_;
   std::size_t window_bytes_;
+  std::size_t rounds_ = 0;
   std::vector<Stream> streams_;
   std::vector<std::vector<Holder>> holders_;  // for each tensor that is assigned to this replica
   std::vector<std::byte> window_;
