@@ -1,4 +1,5 @@
-// Seeded histories of jobs on three disks: saves, kills, damage, replaced folders, swapped hosts and two live runs.
+// Seeded histories of jobs on three disks: saves of each kind, kills, damage, replaced folders, swapped hosts and two
+// live runs.
 #include <doctest/doctest.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -16,6 +17,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -50,22 +52,40 @@ struct Disk {
   std::map<std::string, Stamp> sound;
 };
 
+/// Its words are own bytes, which end a checkpoint's first or only file. Two tensors repeat them, for parts to hold.
 struct HistoryTrainer {
-  HistoryTrainer(CpuReplica& replica, const std::string& folder, int job, bool background)
-      : checkpoints{
-            {replica, TensorList{}.replicated("w", words)}, folder, {.keep_last = 2, .background = background}} {
-    if (!checkpoints.restore()) words[0] = job;
+  HistoryTrainer(CpuReplica& replica, const std::string& folder, int job, bool background, bool in_parts = false)
+      : checkpoints{{replica, list()}, folder, {.keep_last = 2, .background = background, .in_parts = in_parts}} {
+    const bool is_restored = checkpoints.restore().has_value();
+    expect(std::ranges::equal(first, std::span{words}.first(3)) && second == first);
+    if (!is_restored) words[0] = job;
     if (replica.is_chief()) Process::say(detail::text("run ", words[0], " step ", words[2]));
     words[1] = job;
     words.back() = kEndMark;
   }
 
+  [[nodiscard]] TensorList list() {
+    TensorList tensors;
+    tensors.replicated("first", first).replicated("second", second);
+    tensors.own("words", words, [this](const std::vector<std::string>& all) {
+      std::memcpy(words.data(), all.front().data(), sizeof words);
+    });
+    return tensors;
+  }
+
+  void start_saving() {
+    first = second = {words[0], words[1], ++words[2]};
+    checkpoints.save(words[2]);
+  }
+
   void save() {
-    checkpoints.save(++words[2]);
+    start_saving();
     checkpoints.wait();
   }
 
   std::array<int, kWords> words{};
+  Stamp first{};
+  Stamp second{};
   Checkpoints checkpoints;
 };
 
@@ -125,19 +145,22 @@ class History {
     std::vector<std::size_t> disks;
     const detail::Permutation order{3, seed_, draws_};
     for (std::size_t rank = 0, workers = 1 + below(3); rank < workers; ++rank) disks.push_back(order[rank]);
+    const bool in_parts = disks.size() > 1 && below(2) == 0;
+    if (in_parts) disks[1] = disks[0];
     const int job = ++jobs_;
     const auto saves = static_cast<int>(below(4));
     const std::size_t kill = below(12);
-    const bool background = kill >= 6 && below(2) == 0;
+    const bool background = kill >= 3 && below(2) == 0;  // its thread takes no signal for a file's size
     const std::optional<Stamp> start = expected_start(disks, job);
     const Disk before{folder(disks[0])};
 
     Job workers{Layout::processes(disks.size()), [&](CpuReplica& replica) {
                   const std::size_t disk = disks[static_cast<std::size_t>(replica.rank())];
                   mount(disk);
-                  HistoryTrainer trainer{replica, folder(disk), job, background};
-                  for (int save = 0; save < saves; ++save) trainer.save();
+                  HistoryTrainer trainer{replica, folder(disk), job, background, in_parts};
+                  for (int save = 0; save < saves; ++save) trainer.start_saving();
                   if (kill >= 6) return "done";
+                  trainer.checkpoints.wait();
                   if (replica.is_chief()) arm_kill(kill);
                   return trainer.save(), "done";
                 }};
@@ -154,6 +177,7 @@ class History {
     const bool was_killed = has(output, "[signal ");
     REQUIRE((was_killed || has(output, "done")));
     ++counts[was_killed ? "killed" : step > before.newest()[2] ? "from another disk" : "done"];
+    if (in_parts && background) ++counts[was_killed ? "killed at parts in the background" : "parts in the background"];
     const Stamp saved = saves == 0 ? before.newest() : Stamp{run, job, step + saves};
     const Stamp last{run, job, step + saves + 1};
     REQUIRE((kill >= 6 ? after.newest() == saved : after.newest() == last || (was_killed && after.newest() == saved)));
@@ -234,7 +258,8 @@ TEST_CASE("no history loses the newest sound checkpoint, or resumes the wrong ru
     for (const auto& [kind, count] : history.counts) counts[kind] += count;
   }
   for (const char* const kind :
-       {"done", "killed", "refused", "from another disk", "damaged", "woke and saved", "woke and was fenced"}) {
+       {"done", "killed", "refused", "from another disk", "damaged", "woke and saved", "woke and was fenced",
+        "parts in the background", "killed at parts in the background"}) {
     CAPTURE(kind);
     CHECK(counts[kind] > 0);
   }

@@ -3,18 +3,29 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <functional>
+#include <lockstep/base/poll.hpp>
+#include <lockstep/core/progress_limit.hpp>
 #include <lockstep/train/checkpoints.hpp>
 #include <lockstep/train/load_tensors.hpp>
+#include <lockstep/train/recovery.hpp>
+#include <memory>
+#include <optional>
+#include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "support/refusal.hpp"
 #include "support/scratch.hpp"
+#include "support/slow_disk.hpp"
 #include "train/checkpoint_files.hpp"
 #include "train/sample_state.hpp"
 #include "train/trials.hpp"
@@ -24,10 +35,12 @@ namespace {
 
 /// A `SampleState` whose checkpoints are in parts. Each step is saved with that seed.
 struct PartedRun {
-  PartedRun(CpuReplica& own, const std::string& folder, std::size_t rows = 2, std::size_t keep_last = 3)
+  PartedRun(CpuReplica& own, const std::string& folder, std::size_t rows = 2, std::size_t keep_last = 3,
+            bool background = false)
       : replica{&own},
         sample{own, 0, rows},
-        checkpoints{State{own, sample.list()}, folder, {.keep_last = keep_last, .in_parts = true}} {}
+        checkpoints{
+            State{own, sample.list()}, folder, {.keep_last = keep_last, .background = background, .in_parts = true}} {}
 
   void save(int step) {
     sample = SampleState{*replica, step, sample.rows};
@@ -64,6 +77,22 @@ void save_parted(const Layout& layout, const std::string& folder, int last_step)
 
 void check_parted_step(const Layout& layout, const std::string& folder, int step, std::size_t rows = 2) {
   check_passes(layout, [&](CpuReplica& replica) { expect(PartedRun{replica, folder, rows}.restore() == step); });
+}
+
+/// One that keeps one checkpoint, saves in the background, and has step 1 on disk.
+std::unique_ptr<PartedRun> run_in_background(CpuReplica& replica, const std::string& folder) {
+  auto run = std::make_unique<PartedRun>(replica, folder, 2, 1, true);
+  run->save(1);
+  run->checkpoints.wait();
+  return run;
+}
+
+void expect_soon(const std::function<bool()>& holds) { expect(detail::poll_until(std::chrono::seconds{60}, holds)); }
+
+/// The folder has the checkpoint of `step` in three parts, and nothing else.
+bool has_only_parts_of(const std::string& folder, int step) {
+  return steps_in(folder) == std::vector{step} && names_in(folder).size() == 2 &&
+         names_in(parts_of(folder, step)).size() == 4;
 }
 
 /// The bytes that this process has passed to `read` or `write` calls and their kin, by the key of /proc/self/io.
@@ -119,19 +148,20 @@ TEST_CASE("each worker writes and reads only its own part") {
 }
 
 TEST_CASE("workers that do not share the chief's folder send it their tensors, and nothing stays in theirs") {
-  for (const int sharing : {1, 2}) {
-    const Scratch shared;
-    const Scratch other;
-    check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
-      PartedRun{replica, replica.rank() < sharing ? shared.folder() : other.folder()}.save(1);
-    });
-    CHECK(names_in(other.folder()).empty());
-    if (sharing == 1) CHECK(names_in(shared.folder()) == Names{kFirstFile});
-    if (sharing == 2) CHECK(names_in(parts_of(shared.folder(), 1)).size() == 3);
-    check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
-      expect(PartedRun{replica, replica.is_chief() ? other.folder() : shared.folder()}.restore() == 1);
-    });
-  }
+  for (const int sharing : {1, 2})
+    for (const bool background : {false, true}) {
+      const Scratch shared;
+      const Scratch other;
+      check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
+        PartedRun{replica, replica.rank() < sharing ? shared.folder() : other.folder(), 2, 3, background}.save(1);
+      });
+      CHECK(names_in(other.folder()).empty());
+      if (sharing == 1) CHECK(names_in(shared.folder()) == Names{kFirstFile});
+      if (sharing == 2) CHECK(names_in(parts_of(shared.folder(), 1)).size() == 3);
+      check_passes(Layout::tcp(3), [&](CpuReplica& replica) {
+        expect(PartedRun{replica, replica.is_chief() ? other.folder() : shared.folder()}.restore() == 1);
+      });
+    }
 }
 
 TEST_CASE("a part that is damaged, missing or another checkpoint's falls back, unless a worker has a sound copy") {
@@ -194,12 +224,6 @@ TEST_CASE("a writer's failure is an error on all, leaves nothing behind, and the
     run.save(2);
     expect(run.restore() == 2 && names_in(scratch.folder()).size() == 2);
   });
-  check_refused(Layout::threads(1),
-                [&](CpuReplica& replica) {
-                  const Checkpoints checkpoints{
-                      State{replica, {}}, scratch.folder(), {.background = true, .in_parts = true}};
-                },
-                {"ConfigError", "in_parts", "background"});
 }
 
 TEST_CASE("a kill inside a save in parts loses no checkpoint, and the next save removes what it left") {
@@ -208,25 +232,31 @@ TEST_CASE("a kill inside a save in parts loses no checkpoint, and the next save 
     std::uint32_t call;
     bool can_rename;
     int survivor;  ///< The step that is restored.
+    bool background = false;
   };
   // Each writer at its first byte, the chief once all parts are whole, and when the checkpoint before is half removed.
-  std::vector<Kill> kills{{0, SYS_write, true, 1},
-                          {0, SYS_write, false, 1},
-                          {1, SYS_write, true, 1},
-                          {1, SYS_write, false, 1},
-                          {0, SYS_renameat, true, 1}};
+  std::vector<Kill> kills{{0, SYS_write, true, 1},  {0, SYS_write, false, 1},   {1, SYS_write, true, 1},
+                          {1, SYS_write, false, 1}, {0, SYS_renameat, true, 1}, {0, SYS_renameat, true, 1, true}};
 #ifdef SYS_rmdir
-  kills.insert(kills.end(), {{0, SYS_rmdir, true, 2}, {0, SYS_rmdir, false, 2}});
+  kills.insert(kills.end(), {{0, SYS_rmdir, true, 2}, {0, SYS_rmdir, false, 2}, {0, SYS_rmdir, false, 2, true}});
 #endif
+  // The chief while its own part is being synced, and the other's receipt is there.
+  kills.insert(kills.end(), {{0, SYS_fsync, true, 1, true}, {0, SYS_fsync, false, 1, true}});
   for (const Kill& kill : kills) {
     CAPTURE(&kill - kills.data());
     const Scratch scratch;
     const auto doomed = [&](CpuReplica& replica) {
       if (!kill.can_rename) refuse_renaming();
-      PartedRun run{replica, scratch.folder(), 2, 1};
+      PartedRun run{replica, scratch.folder(), 2, 1, kill.background};
       run.save(1);
-      if (replica.rank() == kill.rank) forbid_system_call(kill.call);
+      run.checkpoints.wait();
+      std::optional<SlowDisk> disk;
+      if (replica.rank() == kill.rank) kill.call == SYS_fsync ? void(disk.emplace()) : forbid_system_call(kill.call);
       run.save(2);
+      if (disk) {
+        expect_soon([&] { return names_in(parts_of(scratch.folder(), 2)).size() == 4; });
+        static_cast<void>(::raise(SIGKILL));
+      }
       return std::string{"saved"};
     };
     CHECK(has(Job{Layout::processes(2), doomed}.finish().at(static_cast<std::size_t>(kill.rank)), "[signal "));
@@ -243,6 +273,149 @@ TEST_CASE("a kill inside a save in parts loses no checkpoint, and the next save 
     CHECK(names_in(scratch.folder()).size() == 2);
     CHECK(names_in(parts_of(scratch.folder(), 3)).size() == 3);
   }
+}
+
+TEST_CASE("parts in the background become a checkpoint once the slowest is synced, with no further call") {
+  for (const bool can_rename : {true, false}) {
+    CAPTURE(can_rename);
+    const Scratch scratch;
+    check_passes(Layout::mixed(), [&](CpuReplica& replica) {
+      if (!can_rename) refuse_renaming();
+      const auto run = run_in_background(replica, scratch.folder());
+      std::optional<SlowDisk> disk;
+      if (replica.rank() == 2) disk.emplace();
+      run->save(2);
+      run->sample = SampleState{replica, 9};
+      if (disk) {
+        disk->await_call();
+        expect_soon([&] { return names_in(parts_of(scratch.folder(), 2)).size() == 6; });  // with two receipts
+        std::this_thread::sleep_for(std::chrono::milliseconds{50});
+        expect(bytes_in(scratch.path(kSecondFile)).empty() && names_in(parts_of(scratch.folder(), 1)).size() == 4);
+        disk->release();
+      }
+      expect_soon([&] { return names_in(scratch.folder()).size() == 2; });
+      expect(has_only_parts_of(scratch.folder(), 2) && run->restore() == 2);
+    });
+  }
+}
+
+TEST_CASE("the last save in the background outlasts its objects, even if the job fails while a part is written") {
+  for (const bool fails : {false, true}) {
+    CAPTURE(fails);
+    const Scratch scratch;
+    const Body body = [&](CpuReplica& replica) {
+      auto run = run_in_background(replica, scratch.folder());
+      std::optional<SlowDisk> disk;
+      if (replica.rank() == 1) disk.emplace();
+      run->save(2);
+      replica.barrier();
+      if (fails && replica.rank() == 2) throw std::runtime_error{"the trainer's fault"};
+      const std::string outcome = outcome_of([&] { return replica.barrier(), "done"; });
+      if (disk) {
+        std::this_thread::sleep_for(std::chrono::milliseconds{100});  // the chief is in its destructor by then
+        disk->release();
+      }
+      run.reset();
+      return outcome;
+    };
+    for (const std::string& outcome : Job{Layout::processes(3), body}.finish())
+      CHECK(has(outcome, fails ? "the trainer's fault" : "done"));
+    CHECK(has_only_parts_of(scratch.folder(), 2));
+    check_parted_step(Layout::threads(2), scratch.folder(), 2);
+  }
+}
+
+TEST_CASE("a writer's failure in the background is named on all by the next call, and harms no earlier checkpoint") {
+  for (const std::string next : {"wait", "save", "nothing", "wait on a dead disk"}) {
+    CAPTURE(next);
+    const Scratch scratch;
+    const auto trial = [&](CpuReplica& replica) {
+      auto run = run_in_background(replica, scratch.folder());
+      std::optional<SlowDisk> disk;
+      if (replica.rank() == 2) disk.emplace();
+#ifdef SYS_unlink
+      if (disk && has(next, "dead")) refuse_system_call(SYS_unlink, EIO);  // so it cannot tell the chief
+#endif
+      run->save(2);
+      if (disk) disk->release(EIO);
+      if (next == "nothing") return run.reset();
+      if (next == "save") {
+        expect_soon([&] { return parts_of(scratch.folder(), 2).empty(); });
+        if (disk) disk->release();
+      }
+      const std::string outcome =
+          outcome_of([&] { return next == "save" ? run->save(3) : run->checkpoints.wait(), ""; });
+      expect(outcome.starts_with("DataError: lockstep: replica 2: cannot write") &&
+             has(outcome, "model-00003-of-00003.safetensors\": Input/output error"));
+      expect(run->restore() == (next == "save" ? 3 : 1));
+    };
+    check_passes(Layout::processes(3), trial, {.log = ignore_log});
+    CHECK(has_only_parts_of(scratch.folder(), next == "save" ? 3 : 1));
+  }
+}
+
+TEST_CASE("the chief waits for a stuck writer only up to the progress limit, and names it") {
+  const Scratch scratch;
+  std::string warnings;
+  const auto trial = [&](CpuReplica& replica) {
+    auto run = run_in_background(replica, scratch.folder());
+    std::optional<SlowDisk> disk;
+    if (replica.rank() == 1) disk.emplace();
+    run->save(2);
+    if (replica.is_chief()) {
+      expect_soon([&] { return names_in(parts_of(scratch.folder(), 2)).size() == 6; });
+      const ProgressLimit limit{replica, std::chrono::milliseconds{100}};
+      run.reset();
+      expect(has(warnings, "was not saved: no part has come from replica 1."));
+      return;
+    }
+    expect_soon([&] { return parts_of(scratch.folder(), 2).empty(); });
+    if (disk) disk->release();
+    run.reset();
+    expect(warnings.empty());
+  };
+  check_passes(Layout::processes(3), trial, noting_warnings(warnings));
+  CHECK(has_only_parts_of(scratch.folder(), 1));
+}
+
+TEST_CASE("an elastic job that loses a writer in the background goes on, and saves in parts when it is pre-empted") {
+  const Scratch scratch;
+  const Body body = [&](CpuReplica& replica) {
+    std::vector<int> first(100);
+    std::vector<int> second(100);
+    Recovery recovery{replica,
+                      TensorList{}.replicated("first", first).replicated("second", second),
+                      {.folder = scratch.folder(),
+                       .save_every = 2,
+                       .commit_every = 1,
+                       .checkpoints = {.background = true, .in_parts = true}}};
+    expect(!recovery.has_resumed() || second.back() == 2);
+    std::optional<SlowDisk> disk;
+    if (replica.size() == 3 && replica.rank() == 1) disk.emplace();
+    for (auto step = static_cast<int>(recovery.start().step) + 1;; ++step) {
+      first.back() = second.back() = step;
+      if (step == 4 && replica.rank() == 1) static_cast<void>(::raise(SIGTERM));
+      if (recovery.stops_after(step)) return detail::text("stopped at ", steps_in(scratch.folder()).at(0));
+      replica.barrier();
+      if (disk && step == 2) static_cast<void>(::raise(SIGKILL));
+    }
+  };
+  Job job{3, [&](const std::vector<std::string>& addresses, std::size_t rank) {
+            return run_elastic(addresses, rank, true, {1, 256}, {.log = ignore_log}, body);
+          }};
+  for (const std::size_t rank : {0U, 2U}) CHECK(has(job.worker(rank).finish(), "stopped at 4"));
+  CHECK(names_in(scratch.folder()).size() == 2);
+  CHECK(names_in(parts_of(scratch.folder(), 4)).size() == 3);
+}
+
+TEST_CASE("replicas that have drifted save one file at once, though their saves are in parts in the background") {
+  const Scratch scratch;
+  check_passes(Layout::processes(2), [&](CpuReplica& replica) {
+    const auto run = run_in_background(replica, scratch.folder());
+    run->sample.scalar = replica.rank();
+    expect(outcome_of([&] { return run->checkpoints.save(2), ""; }).starts_with("Drift"));
+    expect(steps_in(scratch.folder()) == std::vector{1, 2} && parts_of(scratch.folder(), 2).empty());
+  });
 }
 
 }  // namespace lockstep::test

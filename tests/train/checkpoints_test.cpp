@@ -332,8 +332,8 @@ TEST_CASE("a chief that was frozen before or inside a save cannot replace a late
                                       .own = {}}};
       const detail::StateCore after{before.replica, before.memory, before.listing};
       const detail::HeaderBuilder contents = detail::CheckpointContents{before, 0}.described_with({});
-      detail::CheckpointStore frozen{detail::CheckpointFolder{scratch.folder()}, {{1, 0}, false}, before, 0};
-      detail::CheckpointStore successor{detail::CheckpointFolder{scratch.folder()}, {{1, 0}, false}, after, 0};
+      detail::CheckpointStore frozen{detail::CheckpointFolder{scratch.folder()}, {1, 0}, before, 0};
+      detail::CheckpointStore successor{detail::CheckpointFolder{scratch.folder()}, {1, 0}, after, 0};
       const auto begin = [&](detail::CheckpointStore& store, std::uint64_t step, std::uint64_t generation) {
         store.begin(contents, {.replicas = 1, .step = step, .writer = {7, generation}}, true);
       };

@@ -16,7 +16,7 @@ namespace lockstep {
 namespace detail {
 
 struct CheckpointSetup;
-class CheckpointStore;
+struct CheckpointWriters;
 template <class T>
 class LeakedInChild;
 class OtherDisks;
@@ -33,8 +33,8 @@ struct CheckpointOptions {
   /// With K, the Kth, the 2Kth and so on are kept as well, counting all saves in the folder.
   Count keep_every = 0;
 
-  /// Whether `save` returns once the chief has a copy of the whole state in host memory, which a thread then writes.
-  /// That memory is kept for the next save.
+  /// Whether `save` returns once there is a copy of the state in host memory, which threads then write: each writer's
+  /// of its part, or else the chief's of all. That memory is kept for the next save.
   bool background = false;
 
   /// What defines the run, such as its seed and batch size; the same on all replicas. Each checkpoint has them, and
@@ -45,7 +45,7 @@ struct CheckpointOptions {
   bool allow_other_settings = false;
 
   /// Whether each worker that shares the chief's folder writes a part of the tensors; the same on all replicas. If not
-  /// set, they do for a state with a `ShardedModel`, unless it is saved in the `background`, which rules parts out.
+  /// set, they do for a state with a `ShardedModel`.
   std::optional<bool> in_parts{};
 };
 
@@ -59,7 +59,8 @@ struct CheckpointOptions {
 ///     checkpoints.save(step, data.position());
 ///
 /// Making one, `restore`, `save` and `wait` are collective. They throw a `DataError` or `ConfigError` on all replicas,
-/// and the job can then go on. Destroying it waits for a write in the background.
+/// and the job can then go on. Destroying it is not collective. It waits for a save in the background: on the chief,
+/// for the other writers' parts too, up to the progress limit, or only briefly once the job has failed.
 class Checkpoints {
  public:
   /// The chief makes `folder`, a string or a `std::filesystem::path`, and tries a file there.
@@ -99,11 +100,11 @@ class Checkpoints {
 
   /// `others` may be null.
   [[nodiscard]] LOCKSTEP_DECL std::optional<Restored> restore_with(detail::OtherDisks* others);
-  [[nodiscard]] LOCKSTEP_DECL detail::CheckpointStore& store();
+  [[nodiscard]] LOCKSTEP_DECL detail::CheckpointWriters& writers();
 
   std::shared_ptr<const detail::StateCore> state_;
   std::shared_ptr<const detail::CheckpointSetup> setup_;
-  std::unique_ptr<detail::LeakedInChild<detail::CheckpointStore>> store_;  // only on the chief
+  std::unique_ptr<detail::LeakedInChild<detail::CheckpointWriters>> writers_;
 };
 
 }  // namespace lockstep

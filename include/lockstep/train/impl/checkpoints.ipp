@@ -12,6 +12,8 @@
 #include <lockstep/core/detail/local_steps_link.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/train/checkpoints.hpp>
+#include <lockstep/train/detail/checkpoint/awaited_parts.hpp>
+#include <lockstep/train/detail/checkpoint/background_write.hpp>
 #include <lockstep/train/detail/checkpoint/contents.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
 #include <lockstep/train/detail/checkpoint/own_disk.hpp>
@@ -21,6 +23,7 @@
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/progress_check.hpp>
 #include <lockstep/train/detail/state/unlisted_weights.hpp>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -31,17 +34,59 @@ namespace lockstep {
 
 namespace detail {
 
+[[nodiscard]] inline WriterId writer_id_of(const StateCore& state) {
+  const ElasticState* const elastic = state.elastic();
+  return elastic == nullptr ? WriterId{} : WriterId{elastic->job, elastic->generation};
+}
+
 /// What every replica keeps of the arguments of `Checkpoints`.
 struct CheckpointSetup {
   std::optional<CheckpointFolder> folder;  ///< On each worker's first replica, if it is there.
   Descriptions settings;
   bool allows_other_settings = false;
   bool saves_in_parts = false;
+  bool saves_in_background = false;
+
+  /// Collective: the parts of a save that begins now. Nothing if it has one file.
+  [[nodiscard]] std::optional<PartsSave> plan_parts(const StateCore& state) const {
+    if (!saves_in_parts) return std::nullopt;
+    PartsSave parts{state, folder ? &*folder : nullptr, writer_id_of(state)};
+    return parts.count() < 2 ? std::nullopt : std::optional{std::move(parts)};
+  }
 
   /// After a save or a restore.
   void note_use(const StateCore& state) const {
     if (folder && state.elastic() != nullptr) remember_folder(*state.elastic(), *folder, state.replica.is_chief());
   }
+};
+
+/// What one replica writes with.
+struct CheckpointWriters {
+  explicit CheckpointWriters(const ErasedReplica& own) : replica{own}, part{own} {}
+
+  /// Collective: waits for the save in the background. @throws DataError on all, if that has failed.
+  void wait(const CheckpointSetup& setup, Purpose purpose) {
+    std::exception_ptr error;
+    if (setup.saves_in_parts && setup.saves_in_background) {
+      try {
+        replica.together(purpose, [&] { part.wait(); });
+      } catch (const DataError&) {
+        error = std::current_exception();
+      }
+    }
+    if (!error) return replica.on_chief(purpose, [&] { store->wait(); });
+    // The chief's own error only follows from that one.
+    replica.on_chief(purpose, [&] {
+      std::exception_ptr consequence;
+      store->give_up_parts();
+      attempt(consequence, [&] { store->wait(); });
+    });
+    std::rethrow_exception(error);
+  }
+
+  ErasedReplica replica;
+  std::optional<CheckpointStore> store;  ///< Only on the chief.
+  BackgroundWrite part;                  ///< It ends first, so the store's limit is only for the other writers.
 };
 
 /// Collective: `all`, with the findings of each replica in the place of its rank.
@@ -65,24 +110,31 @@ Checkpoints::Checkpoints(const State& state, const FileName& folder, const Check
   settings.emplace_back("in_parts", options.in_parts);
   detail::require_same(replica, settings, kPurpose, "settings", "Start all workers with the same program and flags.");
 
+  std::size_t bytes = 0;
+  writers_ = std::make_unique<detail::LeakedInChild<detail::CheckpointWriters>>(std::in_place, replica);
   replica.on_chief(kPurpose, [&] {
-    if (options.in_parts.value_or(false) && options.background)
-      throw ConfigError{
-          "a checkpoint in parts cannot be saved in the background; drop the option in_parts or background"};
-    const detail::CheckpointStore::Policy policy{
-        .retention = {.keep_last = options.keep_last.checked("the option keep_last", 1, INT64_MAX),
-                      .keep_every = options.keep_every.checked("the option keep_every", 0, INT64_MAX)},
-        .in_background = options.background};
-    const std::size_t bytes = detail::require_storable(*state_, setup.settings);
-    store_ = std::make_unique<detail::LeakedInChild<detail::CheckpointStore>>(
-        std::in_place, setup.folder.emplace(folder), policy, *state_, bytes);
+    const detail::Retention retention{.keep_last = options.keep_last.checked("the option keep_last", 1, INT64_MAX),
+                                      .keep_every = options.keep_every.checked("the option keep_every", 0, INT64_MAX)};
+    bytes = detail::require_storable(*state_, setup.settings);
+    writers().store.emplace(setup.folder.emplace(folder), retention, *state_, bytes);
   });
   replica.together(kPurpose, [&] {
     if (!replica.is_chief() && replica.local_rank() == 0) setup.folder = detail::CheckpointFolder::existing(folder);
   });
-  setup.saves_in_parts = options.in_parts.value_or(state_->listing.has_sharded_model && !options.background) &&
-                         replica.size() > 1 && replica.can_exchange();
-  replica.broadcast(std::span{&setup.saves_in_parts, 1}, 0, kPurpose);  // only the chief's `background` counts
+  setup.saves_in_parts =
+      options.in_parts.value_or(state_->listing.has_sharded_model) && replica.size() > 1 && replica.can_exchange();
+  setup.saves_in_background = options.background;
+  replica.broadcast(std::span{&setup.saves_in_background, 1}, 0, kPurpose);  // only the chief's counts
+  if (setup.saves_in_background) {
+    const std::optional<detail::PartsSave> parts = setup.plan_parts(*state_);
+    replica.together(kPurpose, [&] {
+      if (parts) {
+        parts->reserve_copy(writers().part);
+        for (const auto& entry : state_->listing.tensors) bytes -= std::min(bytes, entry.second.total_bytes());
+      }
+      if (replica.is_chief()) writers().store->reserve_copy(bytes, parts.has_value());
+    });
+  }
   setup_ = std::make_shared<const detail::CheckpointSetup>(std::move(setup));
 }
 
@@ -96,7 +148,7 @@ std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
   constexpr auto kPurpose = detail::Purpose::restore;
   const detail::ErasedReplica& replica = state_->replica;
   detail::finish_local_steps(replica.context());
-  replica.on_chief(kPurpose, [&] { store().wait(); });
+  writers().wait(*setup_, kPurpose);
   const detail::Descriptions settings = setup_->allows_other_settings ? detail::Descriptions{} : setup_->settings;
   std::optional<detail::LocalSearch> local;
   detail::PartReaders readers;
@@ -145,53 +197,61 @@ std::optional<Restored> Checkpoints::restore_with(detail::OtherDisks* others) {
 void Checkpoints::save(Count step, const DataPosition& position) {
   const detail::ErasedReplica& replica = state_->replica;
   const Restored progress = detail::require_same_progress(replica, step, position, detail::Purpose::save);
-  const detail::ElasticState* const elastic = state_->elastic();
-  const detail::CheckpointMetadata metadata{
-      .replicas = replica.size(),
-      .step = progress.step,
-      .position = progress.position,
-      .writer = elastic == nullptr ? detail::WriterId{} : detail::WriterId{elastic->job, elastic->generation}};
+  const detail::CheckpointMetadata metadata{.replicas = replica.size(),
+                                            .step = progress.step,
+                                            .position = progress.position,
+                                            .writer = detail::writer_id_of(*state_)};
   detail::finish_local_steps(replica.context());
   state_->memory.synchronize();
   const detail::CheckpointContents contents{*state_, progress.step};
   const detail::Differences drift = contents.digests().drift();
-  std::optional<detail::PartsSave> parts;
-  if (setup_->saves_in_parts && drift.empty())
-    parts.emplace(*state_, contents.digests(), setup_->folder ? &*setup_->folder : nullptr, metadata.writer);
-  if (parts && parts->count() < 2) parts.reset();
   std::exception_ptr earlier_error;
+  try {
+    writers().wait(*setup_, detail::Purpose::save);
+  } catch (const DataError&) {
+    earlier_error = std::current_exception();
+  } catch (const ConfigError&) {
+    earlier_error = std::current_exception();
+  }
+
+  std::optional<detail::CheckpointStore>& store = writers().store;
+  const std::optional<detail::PartsSave> parts = drift.empty() ? setup_->plan_parts(*state_) : std::nullopt;
+  // Replicas that have drifted save one file, and the chief may have room for a copy of only its part.
+  const bool in_background = setup_->saves_in_background && (drift.empty() || !setup_->saves_in_parts);
   replica.on_chief(detail::Purpose::save, [&] {
-    detail::attempt(earlier_error, [&] { store().wait(); });
     detail::confirm_weights(*state_);
     detail::identify_weights(*state_);
     const detail::HeaderBuilder whole = contents.described_with(setup_->settings);
-    store().begin(parts ? detail::HeaderBuilder{parts->first_header(whole.header())} : whole, metadata, drift.empty());
+    store->begin(parts ? detail::HeaderBuilder{parts->first_header(whole.header(), contents.digests())} : whole,
+                 metadata, drift.empty(), in_background);
   });
+  std::shared_ptr<detail::AwaitedParts> awaited;
   try {
-    if (parts) parts->write(replica.is_chief() ? store().saving() : detail::CheckpointName{});
+    const detail::CheckpointName name = store ? store->saving() : detail::CheckpointName{};
+    if (parts && in_background) awaited = parts->start(name, contents.digests(), writers().part);
+    if (parts && !in_background) parts->write(name, contents.digests());
   } catch (const Error&) {
-    if (replica.is_chief()) store().abandon();
+    if (store) store->abandon();
     throw;
   }
 
   std::exception_ptr error;
-  const auto append = [&](std::span<const std::byte> bytes) { detail::attempt(error, [&] { store().append(bytes); }); };
+  const auto append = [&](std::span<const std::byte> bytes) { detail::attempt(error, [&] { store->append(bytes); }); };
   if (!parts) contents.gather_tensors(append);
   contents.gather_own_bytes(append);
-  if (replica.is_chief()) {
-    detail::attempt(error, [&] { store().finish(); });
-    if (error) store().abandon();
+  if (store) {
+    detail::attempt(error, [&] { store->finish(awaited); });
+    if (error) store->abandon();
   }
-  replica.agree(error ? error : earlier_error, detail::Purpose::save);
+  replica.agree(error, detail::Purpose::save);
+  if (earlier_error) std::rethrow_exception(earlier_error);
   setup_->note_use(*state_);
   if (!drift.empty())
     contents.digests().require_no_drift("The chief's were saved, and no earlier checkpoint was removed. ");
 }
 
-void Checkpoints::wait() {
-  state_->replica.on_chief(detail::Purpose::wait_for_save, [&] { store().wait(); });
-}
+void Checkpoints::wait() { writers().wait(*setup_, detail::Purpose::wait_for_save); }
 
-detail::CheckpointStore& Checkpoints::store() { return **store_; }
+detail::CheckpointWriters& Checkpoints::writers() { return **writers_; }
 
 }  // namespace lockstep

@@ -10,17 +10,20 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/detail/records/folders.hpp>
 #include <lockstep/data/detail/records/output_file.hpp>
+#include <lockstep/train/detail/checkpoint/awaited_parts.hpp>
+#include <lockstep/train/detail/checkpoint/background_write.hpp>
 #include <lockstep/train/detail/checkpoint/contents.hpp>
 #include <lockstep/train/detail/checkpoint/folder.hpp>
 #include <lockstep/train/detail/checkpoint/format.hpp>
 #include <lockstep/train/detail/checkpoint/model_plan.hpp>
+#include <lockstep/train/detail/checkpoint/part_file.hpp>
 #include <lockstep/train/detail/checkpoint/parts_folder.hpp>
 #include <lockstep/train/detail/checkpoint/saved.hpp>
-#include <lockstep/train/detail/checkpoint/writer.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/digests.hpp>
 #include <lockstep/train/detail/state/parallel_transfer.hpp>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -81,9 +84,9 @@ inline constexpr std::size_t kMaxParts = 256;
 /// The parts of one save. They are no checkpoint until the chief's store has committed the first file that names them.
 class PartsSave {
  public:
-  /// Collective. `folder` is null on a replica that does not write. The replicas must not have drifted.
-  PartsSave(const StateCore& state, const StateDigests& digests, const CheckpointFolder* folder, const WriterId& writer)
-      : state_{&state}, digests_{&digests}, folder_{folder}, token_{hex(random_token(), kTokenDigits)} {
+  /// Collective. `folder` is null on a replica that does not write.
+  PartsSave(const StateCore& state, const CheckpointFolder* folder, const WriterId& writer)
+      : state_{&state}, folder_{folder}, token_{hex(random_token(), kTokenDigits)} {
     state.replica.share(token_, 0, Purpose::save);
     parts_ = assign_tensors(state.listing, find_writers(state.replica, folder, partial_prefix(writer, token_)));
   }
@@ -92,7 +95,7 @@ class PartsSave {
   [[nodiscard]] std::size_t count() const noexcept { return parts_.size(); }
 
   /// The first file's header, from that of a checkpoint in one file. It keeps only the own bytes, which come last.
-  [[nodiscard]] SafetensorsHeader first_header(SafetensorsHeader header) const {
+  [[nodiscard]] SafetensorsHeader first_header(SafetensorsHeader header, const StateDigests& digests) const {
     std::size_t moved = 0;
     for (const auto& [name, tensor] : state_->listing.tensors) {
       header.tensors.erase(name);
@@ -105,52 +108,81 @@ class PartsSave {
     }
     header.metadata[kPartsKey] = token_;
     for (std::size_t part = 0; part < count(); ++part)
-      header.metadata[text(kFileKeys, part + 2)] = header_checksum(header_of(parts_[part]));
+      header.metadata[text(kFileKeys, part + 2)] = header_checksum(header_of(parts_[part], digests));
     return header;
   }
 
-  /// Collective, once the chief has begun the first file, whose `name` only it gives: writes and syncs all parts.
-  /// @throws DataError on all replicas.
-  void write(CheckpointName name) const {
-    const ErasedReplica& replica = state_->replica;
-    replica.broadcast(std::span{&name, 1}, 0, Purpose::save);
-    const std::string path = folder_ != nullptr ? PartsFolder{folder_->path_of(name), token_}.path() : "";
-    const auto path_of = [&](std::size_t part) { return text(path, "/", model_file_name(part, count())); };
-    // The index comes first, since in a mounted bucket others see a folder only once it has a file.
-    replica.on_chief(Purpose::save, [&] { write_index(make_folder(path)); });
+  /// Takes the memory for this replica's part, if it has one. @throws ConfigError
+  void reserve_copy(BackgroundWrite& background) const {
+    if (own_part() == count()) return;
+    std::size_t bytes = 0;
+    for (const std::string& name : parts_[own_part()].names) bytes += state_->listing.tensors.at(name).total_bytes();
+    background.reserve(bytes, "its part on each writer");
+  }
 
-    const auto own = std::ranges::find(parts_, replica.rank(), &AssignedTensors::rank);
-    std::optional<OutputFile> file;
-    std::optional<CheckedTensorWriter> writer;
-    replica.together(Purpose::save, [&] {
-      if (own == parts_.end()) return;
-      const std::string part = path_of(static_cast<std::size_t>(own - parts_.begin()));
-      writer.emplace(file.emplace(part, OutputFile::InPlace{}), part, header_of(*own)).write_header();
-    });
+  /// Collective, once the chief has begun the first file, whose `name` only it gives: writes and syncs all parts. The
+  /// replicas must not have drifted. @throws DataError on all replicas.
+  void write(CheckpointName name, const StateDigests& digests) const {
+    const PartsFolder folder = make_parts_folder(name);
+    std::shared_ptr<PartFile> file;
+    state_->replica.together(Purpose::save, [&] { file = open_own_part(folder, digests); });
     std::exception_ptr error;
     ParallelTransfer::gather(*state_, parts_,
-                             [&](std::span<const std::byte> bytes) { attempt(error, [&] { writer->append(bytes); }); });
-    // From here on only the chief may remove it: a writer cannot know whether the checkpoint came to be.
+                             [&](std::span<const std::byte> bytes) { attempt(error, [&] { file->append(bytes); }); });
     if (file) attempt(error, [&] { file->commit(); });
     file.reset();
-    replica.agree(error, Purpose::save);
+    state_->replica.agree(error, Purpose::save);
+    state_->replica.on_chief(Purpose::save, [&] { folder.require_whole(count()); });
+  }
 
-    replica.on_chief(Purpose::save, [&] {
-      sync_folder(path);
-      for (std::size_t part = 0; part < count(); ++part) {
-        TensorFile written{path_of(part)};
-        reading(written, [&] { written.read_header(); });  // which finds one that is cut short
-      }
+  /// The same, but each writer only copies its part, and leaves the rest to `background`. Returns what the chief must
+  /// wait for, and null on the others.
+  [[nodiscard]] std::shared_ptr<AwaitedParts> start(CheckpointName name, const StateDigests& digests,
+                                                    BackgroundWrite& background) const {
+    const PartsFolder folder = make_parts_folder(name);
+    std::shared_ptr<PartFile> file;
+    state_->replica.together(Purpose::save, [&] {
+      reserve_copy(background);
+      file = open_own_part(folder, digests);
     });
+    ParallelTransfer::gather(*state_, parts_, [&](std::span<const std::byte> bytes) { background.append(bytes); });
+    state_->replica.together(Purpose::save, [&] {
+      if (!file) return;
+      background.start([own = std::move(file)](std::span<const std::byte> copy) { own->write_and_report(copy); });
+    });
+    if (!state_->replica.is_chief()) return nullptr;
+    Ranks writers(count());
+    std::ranges::transform(parts_, writers.begin(), &AssignedTensors::rank);
+    return std::make_shared<AwaitedParts>(folder, std::move(writers));
   }
 
  private:
-  [[nodiscard]] SafetensorsHeader header_of(const AssignedTensors& part) const {
+  /// `count()` if this replica has none.
+  [[nodiscard]] std::size_t own_part() const {
+    const auto own = std::ranges::find(parts_, state_->replica.rank(), &AssignedTensors::rank);
+    return static_cast<std::size_t>(own - parts_.begin());
+  }
+
+  /// Collective. The result is of no use on a replica that does not write.
+  [[nodiscard]] PartsFolder make_parts_folder(CheckpointName name) const {
+    state_->replica.broadcast(std::span{&name, 1}, 0, Purpose::save);
+    PartsFolder folder{folder_ != nullptr ? folder_->path_of(name) : "", token_};
+    // The index comes first, since in a mounted bucket others see a folder only once it has a file.
+    state_->replica.on_chief(Purpose::save, [&] { write_index(make_folder(folder.path())); });
+    return folder;
+  }
+
+  [[nodiscard]] std::shared_ptr<PartFile> open_own_part(const PartsFolder& folder, const StateDigests& digests) const {
+    if (own_part() == count()) return nullptr;
+    return std::make_shared<PartFile>(folder, own_part(), count(), header_of(parts_[own_part()], digests));
+  }
+
+  [[nodiscard]] SafetensorsHeader header_of(const AssignedTensors& part, const StateDigests& digests) const {
     SafetensorsHeader header{.tensors = {}, .metadata = {{"format", "pt"}}};
     for (std::size_t end = 0; const std::string& name : part.names) {
       const ListedTensor& tensor = state_->listing.tensors.at(name);
       header.tensors[name] = {std::string{tensor.dtype}, tensor.layout.shape, end, end + tensor.total_bytes()};
-      header.metadata[checksum_key(name)] = checksum_text(digests_->whole(name).crc);
+      header.metadata[checksum_key(name)] = checksum_text(digests.whole(name).crc);
       end += tensor.total_bytes();
     }
     return header;
@@ -172,7 +204,6 @@ class PartsSave {
   }
 
   const StateCore* state_;
-  const StateDigests* digests_;
   const CheckpointFolder* folder_;
   std::string token_;
   std::vector<AssignedTensors> parts_;

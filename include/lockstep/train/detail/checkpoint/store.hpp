@@ -10,12 +10,11 @@
 #include <cstdint>
 #include <exception>
 #include <lockstep/base/out_of_memory.hpp>
-#include <lockstep/base/signals.hpp>
 #include <lockstep/base/text.hpp>
-#include <lockstep/core/detail/library_thread.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/cpu/detail/private_memory.hpp>
 #include <lockstep/data/detail/records/folders.hpp>
+#include <lockstep/train/detail/checkpoint/awaited_parts.hpp>
+#include <lockstep/train/detail/checkpoint/background_write.hpp>
 #include <lockstep/train/detail/checkpoint/contents.hpp>
 #include <lockstep/train/detail/checkpoint/fencing.hpp>
 #include <lockstep/train/detail/checkpoint/folder.hpp>
@@ -29,8 +28,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <system_error>
-#include <thread>
 #include <utility>
 
 namespace lockstep::detail {
@@ -38,24 +35,18 @@ namespace lockstep::detail {
 /// The chief's writer of one checkpoint folder, with the thread of a save in the background.
 class CheckpointStore {
  public:
-  struct Policy {
-    Retention retention;
-    bool in_background;
-  };
-
   /// `state` must outlive its calls. Its checkpoints have about `bytes` of data.
-  /// @throws DataError if the first save would fail, unless there is a checkpoint to restore; ConfigError if there is
-  /// no memory for a save in the background.
-  CheckpointStore(CheckpointFolder folder, Policy policy, const StateCore& state, std::size_t bytes)
+  /// @throws DataError if the first save would fail, unless there is a checkpoint to restore.
+  CheckpointStore(CheckpointFolder folder, Retention retention, const StateCore& state, std::size_t bytes)
       : folder_{std::move(folder)},
-        policy_{policy},
+        retention_{retention},
         replica_{state.replica},
         lineage_{&state.lineage},
-        known_{&state.folders[folder_.path()]} {
+        known_{&state.folders[folder_.path()]},
+        background_{state.replica} {
     if (known_->open && folder_.has_replaced(*known_->open))
       known_->open = folder_.open();  // this job has asked for it
     if (state.elastic() != nullptr) inherited_ = inherit_folder(*state.elastic(), folder_);
-    if (policy_.in_background) reserve_copy(bytes);
     try {
       naming_ = probe_folder(folder_.path());
       require_room(bytes);
@@ -69,17 +60,29 @@ class CheckpointStore {
   CheckpointStore(const CheckpointStore&) = delete;
   CheckpointStore& operator=(const CheckpointStore&) = delete;
   ~CheckpointStore() {
-    if (thread_.joinable()) thread_.join();
+    if (parts_ && !try_allocating([&] { parts_->limit_wait(*replica_.context()); })) parts_->give_up();
+  }
+
+  /// Takes the memory for a save in the background whose first or only file has `bytes` of data. Call `wait` first.
+  /// @throws ConfigError
+  void reserve_copy(std::size_t bytes, bool has_parts) {
+    background_.reserve(bytes, has_parts ? "all own bytes on the chief" : "the whole state on the chief");
   }
 
   /// Waits for the write in the background. @throws what that threw, once.
   void wait() {
-    if (thread_.joinable()) thread_.join();
-    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+    if (parts_) parts_->limit_wait(*replica_.context());
+    parts_.reset();
+    background_.wait();
+  }
+
+  /// A writer of the save in the background has failed, and may have been unable to say so in the folder.
+  void give_up_parts() noexcept {
+    if (parts_) parts_->give_up();
   }
 
   /// Starts a save, whose data `append` takes. Call `wait` first. It gives `metadata` its run.
-  void begin(const HeaderBuilder& contents, CheckpointMetadata metadata, bool prunes) {
+  void begin(const HeaderBuilder& contents, CheckpointMetadata metadata, bool prunes, bool in_background = false) {
     writer_.reset();
     if (!has_saved_ && known_->restored == 0) {
       folder_ = CheckpointFolder{folder_.path()};  // in a mounted bucket, a folder ends with its last file
@@ -91,12 +94,12 @@ class CheckpointStore {
     remove_partial_files(metadata.writer, false);
     const CheckpointName name{.number = tidy_up() + 1, .step = metadata.step};
     if (!naming_) naming_ = probe_folder(folder_.path());
-    if (policy_.in_background) reserve_copy(contents.data_bytes());
+    if (in_background) reserve_copy(contents.data_bytes(), !parts_token(contents.header()).empty());
 
     metadata.run = known_->run != 0 ? known_->run : run_after(last, *lineage_, metadata.writer);
     SafetensorsHeader header = contents.header();
     seal_header(header, metadata);
-    save_.emplace(Save{CheckpointSummary::of(name, header, {}), fence, prunes});
+    save_.emplace(Save{CheckpointSummary::of(name, header, {}), fence, prunes, in_background});
     writer_.emplace(folder_, name, std::move(header), metadata.writer, *naming_);
     known_->checkpoints[name.spelled()] = {save_->summary.checksum};
     known_->run = metadata.run;
@@ -107,19 +110,23 @@ class CheckpointStore {
   [[nodiscard]] const CheckpointName& saving() const { return save_->summary.name; }
 
   void append(std::span<const std::byte> bytes) {
-    if (!policy_.in_background) return writer_->append(bytes);
-    std::copy_n(bytes.data(), bytes.size(), copy_.get() + copied_);
-    copied_ += bytes.size();
+    save_->in_background ? background_.append(bytes) : writer_->append(bytes);
   }
 
-  /// Completes the save, or leaves that to a thread.
-  void finish() {
-    if (!policy_.in_background) return commit();
-    try {
-      thread_ = std::thread{[this] { write_copy(); }};
-    } catch (const std::system_error& error) {
-      throw DataError{text("no thread to write a checkpoint: ", error.what())};
-    }
+  /// Completes the save, or leaves that to a thread. That first waits for any `parts` that are still being written.
+  void finish(const std::shared_ptr<AwaitedParts>& parts = nullptr) {
+    if (!save_->in_background) return commit();
+    background_.start([this, parts](std::span<const std::byte> copy) {
+      try {
+        if (parts) parts->collect();
+        writer_->append(copy);
+        commit();
+      } catch (const std::exception&) {
+        abandon();
+        throw;
+      }
+    });
+    parts_ = parts;
   }
 
   /// Removes the partial file of a save that has failed.
@@ -131,6 +138,7 @@ class CheckpointStore {
     CheckpointSummary summary;
     Fence fence;
     bool prunes;
+    bool in_background;
   };
 
   void warn(const std::string& message) const { replica_.log(LogLevel::warning, message); }
@@ -168,34 +176,6 @@ class CheckpointStore {
     return highest;
   }
 
-  /// The copy is kept between saves, since fresh pages would take longer than copying does.
-  void reserve_copy(std::size_t bytes) {
-    copied_ = 0;
-    if (bytes <= capacity_) return;
-    copy_.reset();
-    capacity_ = 0;
-    try {
-      copy_ = allocate_private(bytes);
-    } catch (const Error& error) {
-      throw ConfigError{
-          text("a save in the background needs a copy of the whole state on the chief: ", cause_of(error))};
-    }
-    std::fill_n(copy_.get(), bytes, std::byte{});  // the page faults come now, and not in a save
-    capacity_ = bytes;
-  }
-
-  void write_copy() {
-    block_signals();
-    try {
-      writer_->append({copy_.get(), copied_});
-      commit();
-    } catch (const std::exception& error) {
-      abandon();
-      error_ = current_error();
-      try_allocating([&] { warn(std::string{cause_of(error)}); });  // now, since the trainer may never ask
-    }
-  }
-
   void commit() {
     const CheckpointSummary& saved = save_->summary;
     writer_->sync();
@@ -208,11 +188,11 @@ class CheckpointStore {
     has_saved_ = true;
     sync_folder(folder_.path());  // the new name must last before an old one goes
     if (!save_->prunes) return;
-    for (const std::string& warning : prune(folder_, saved, save_->fence.known(), policy_.retention)) warn(warning);
+    for (const std::string& warning : prune(folder_, saved, save_->fence.known(), retention_)) warn(warning);
   }
 
   CheckpointFolder folder_;
-  Policy policy_;
+  Retention retention_;
   ErasedReplica replica_;
   const Lineage* lineage_;
   KnownFolder* known_;
@@ -221,11 +201,8 @@ class CheckpointStore {
   std::optional<Save> save_;
   bool has_saved_ = false;
   std::optional<CheckpointWriter> writer_;
-  std::shared_ptr<std::byte> copy_;
-  std::size_t capacity_ = 0;
-  std::size_t copied_ = 0;
-  std::exception_ptr error_;
-  std::thread thread_;
+  std::shared_ptr<AwaitedParts> parts_;  // of the save in the background
+  BackgroundWrite background_;           // last, since its thread uses the rest
 };
 
 }  // namespace lockstep::detail
