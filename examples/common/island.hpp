@@ -7,6 +7,7 @@
 #include <lockstep/core/streams.hpp>
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/train/local_steps.hpp>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -23,16 +24,17 @@ class Island {
   Island(Replica& replica, const LocalStepsFlags& flags, lockstep::Wire wire)
       : job_{replica}, flags_{flags}, wire_{wire} {}
 
-  /// Collective, and before all else. Returns `peers()`.
+  /// Collective: the same replicas as `peers()`, for a sharded model, whose weights `begin` needs.
+  Replica& split() {
+    if (flags_.every == 0) return job_;
+    group_.reset(new lockstep::Group<Device>{lockstep::split_by_island(job_, options())});  // it cannot be moved
+    return sharers_.emplace(*group_);
+  }
+
+  /// Collective, and before the rest. A `Recovery` must follow, which makes the weights equal. Returns `peers()`.
   Replica& begin(lockstep::TensorList weights, lockstep::StreamOf<Replica> stream = {}) {
     if (flags_.every == 0) return job_;
-    outer_.emplace(job_, std::move(weights),
-                   lockstep::LocalStepsOptions{.every = flags_.every,
-                                               .wire = wire_,
-                                               .sparsity = flags_.sparsity,
-                                               .learning_rate = static_cast<float>(flags_.rate),
-                                               .momentum = static_cast<float>(flags_.momentum)},
-                   stream);
+    outer_.emplace(job_, std::move(weights), options(), stream);
     return peers_.emplace(outer_->island());
   }
 
@@ -59,9 +61,20 @@ class Island {
   /// @}
 
  private:
+  [[nodiscard]] lockstep::LocalStepsOptions options() const {
+    return {.every = flags_.every,
+            .wire = wire_,
+            .sparsity = flags_.sparsity,
+            .learning_rate = static_cast<float>(flags_.rate),
+            .momentum = static_cast<float>(flags_.momentum),
+            .send_first_weights = false};
+  }
+
   Replica& job_;
   LocalStepsFlags flags_;
   lockstep::Wire wire_;
+  std::unique_ptr<lockstep::Group<Device>> group_;
+  std::optional<Replica> sharers_;
   std::optional<lockstep::LocalSteps<Device>> outer_;
   std::optional<Replica> peers_;
 };

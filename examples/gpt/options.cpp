@@ -52,7 +52,8 @@ void add_update_flags(Flags& flags, Options& options) {
   flags.add_real("--weight-decay", options.adam.weight_decay, 0, 1, "For matrices; not for norms and biases");
   flags.add_real("--clip", options.clip, 1e-6, 1e9, "The greatest norm of a step's gradients");
   flags.add_real("--dropout", options.dropout, 0, 0.9, "The part of each block's output to drop");
-  flags.add("--update", "sharded|plain", "Whether a replica updates its share of the weights, or all [sharded]",
+  flags.add("--update", "sharded|plain",
+            "Whether a replica updates its share of the weights, or all [sharded; with --local-steps, plain]",
             [&options](const std::string& name) {
               options.zero = name == "sharded" ? 1 : 0;
               if (name == "sharded" || name == "plain") return;
@@ -154,13 +155,7 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   if (options.shards != 0 && options.zero < 2) throw UsageError{"--shards needs --zero 2 or --zero 3"};
   if (options.layout.elastic && !flags.was_given("--distribute")) options.layout.distribute = "multi";
   options.wire = common::chosen_wire(flags, options.wire, options.local_steps);
-  if (options.zero > 1 && options.local_steps.every != 0)
-    throw UsageError{"--zero 2 and --zero 3 do not take --local-steps"};
-  if (options.local_steps.every != 0) {
-    if (options.zero == 1 && (flags.was_given("--zero") || flags.was_given("--update")))
-      throw UsageError{"--local-steps takes the plain update; leave --zero and --update out"};
-    options.zero = 0;
-  }
+  if (options.local_steps.every != 0 && !flags.was_given("--zero") && !flags.was_given("--update")) options.zero = 0;
   common::require_one_layout(options.layout);
   if (options.init_from.empty()) require_a_model(options.shape);
   if (options.text.empty() && options.tokens.empty()) throw UsageError{"give --text FILE or --tokens FILE to train on"};

@@ -22,16 +22,18 @@ class ShardedWeights {
  public:
   static constexpr bool kIsCollective = true;
 
-  ShardedWeights(Replica& replica, common::Island<>& /*island*/, const Options& options)
+  ShardedWeights(Replica& /*replica*/, common::Island<>& island, const Options& options)
       : parameters_{parameters_of(options.shape)},
         has_tied_embeddings_{options.shape.architecture == Architecture::gpt2},
-        sharded_{replica,
+        sharded_{island.split(),
                  model_units(),
-                 {.keep_weights = options.zero == 2, .shards = options.shards, .wire = options.wire}},
+                 {.keep_weights = options.zero == 2, .shards = options.shards, .wire = island.gradients_wire()}},
         model_{options.shape, [this](std::size_t unit) { return hold(unit); }} {
     FirstWeights first{options.seed};
     sharded_.initialise(
         [&](const Sharded::Part& part) { first.write(parameters_[part.tensor], part.offset, part.weights); });
+    lockstep::TensorList tensors;
+    island.begin(sharded_.list(tensors));
   }
 
   [[nodiscard]] Model<float>& model() { return model_; }

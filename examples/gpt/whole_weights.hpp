@@ -32,7 +32,7 @@ class WholeWeights {
                    sizes_of(parameters_),
                    {.bucket_bytes = options.bucket_bytes, .wire = island.gradients_wire()}},
         model_{options.shape, weights_, gradients_.flat()},
-        sharded_{options.zero == 1 ? std::make_unique<Sharded>(replica, weights_, gradients_) : nullptr} {
+        sharded_{options.zero == 1 ? std::make_unique<Sharded>(island.peers(), weights_, gradients_) : nullptr} {
     FirstWeights first{options.seed};
     for (const Parameter& parameter : parameters_) first.write(parameter, 0, weights_of(parameter));
   }

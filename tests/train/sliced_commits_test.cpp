@@ -8,6 +8,7 @@
 #include <functional>
 #include <lockstep/train/detail/state/slice_copies.hpp>
 #include <lockstep/train/recovery.hpp>
+#include <lockstep/train/sharded_model.hpp>
 #include <lockstep/train/sharded_update.hpp>
 #include <set>
 #include <span>
@@ -239,6 +240,30 @@ TEST_CASE("with both copies of a slice lost, a job goes back to its checkpoint a
 
   check_message(result_of(sliced_job(Layout::processes(5), "", killing_after_step(3, {1, 2})), {0}),
                 {"", "were lost, and there is no checkpoint"});
+}
+
+TEST_CASE("a sharded model goes on from its commit when one replica is left") {
+  const Body body = [](CpuReplica& replica) {
+    ShardedModel<float> model{replica, {{{{"weights", {1000}}}}}};
+    TensorList tensors;
+    Recovery recovery{replica, model.list(tensors), {.commit_every = 1}};
+    if (!recovery.has_resumed()) {
+      model.initialise([](const auto& part) { std::ranges::fill(part.weights, part.offset == 0 ? 1.0F : 2.0F); });
+      expect(!recovery.stops_after(1));
+      if (!replica.is_chief()) die();
+      stall_until_failure(*replica.context());
+    }
+    const auto weights = model.gather(0);
+    return detail::text("ends with ", static_cast<int>(weights.flat().front()),
+                        static_cast<int>(weights.flat().back()));
+  };
+  const Ports ports{2};
+  const auto worker = [&](std::size_t rank) {
+    return [&, rank] { return run_elastic(ports.addresses(), rank, true, {1, 2}, {.log = ignore_log}, body); };
+  };
+  Process chief{worker(0)};
+  static_cast<void>(Process{worker(1)}.finish());
+  CHECK(chief.finish() == "ends with 12");
 }
 
 TEST_CASE("a worker that gives up saves a sliced commit only if it has all of it") {

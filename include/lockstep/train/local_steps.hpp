@@ -16,6 +16,14 @@
 
 namespace lockstep {
 
+/// Collective: the replicas that a `LocalSteps` with these `options` makes this one's island. It is for a
+/// `ShardedModel`, which has to be made first. @throws ConfigError on all if an option is not valid, or differs between
+/// replicas.
+template <Replica R>
+[[nodiscard]] Group<typename R::device_type> split_by_island(R& replica, const LocalStepsOptions& options = {}) {
+  return replica.split(detail::island_of(detail::ErasedReplica::of(replica), options), "island");
+}
+
 /// Streaming DiLoCo. The replicas of one host are an *island*, which trains by itself with your own optimiser. The
 /// islands' changes are averaged in the background, a fragment of the weights at a time, and applied with Nesterov
 /// momentum.
@@ -32,20 +40,20 @@ namespace lockstep {
 /// Change the weights in no other way than by those and by training.
 ///
 /// Runs with the same islands, options and saves give the same bits. A replica has one at a time, which keeps two or
-/// three floats a weight in host memory, and can be neither copied nor moved.
+/// three floats in host memory for each weight that it holds, and can be neither copied nor moved.
 template <Device D>
 class LocalSteps {
  public:
-  /// Collective: gives all replicas the chief's `weights`, which are replicated tensors of floats in host or GPU
-  /// memory. They and the replica must outlive it. `stream` is the one that they are computed on.
+  /// Collective: gives all replicas the chief's replicated `weights`. Sliced ones must be whole in each island, and
+  /// start alike in all. They are floats in host or GPU memory, and like the replica must outlive it. `stream` is the
+  /// one that they are computed on.
   /// @throws ConfigError on all if an option or a tensor is not valid, or differs between replicas.
   template <Replica R>
   LocalSteps(R& replica, TensorList weights, const LocalStepsOptions& options = {}, StreamOf<R> stream = {})
-      : island_{replica.split(detail::island_of(detail::ErasedReplica::of(replica), options), "island")},
-        erased_{State{replica, std::move(weights), stream},
-                detail::ErasedReplica::of(island_),
-                options,
-                {&replica.device(), &detail::best_kernels<float>(), &detail::host_wire_format<float>}} {}
+      : island_{split_by_island(replica, options)},
+        erased_{replica, std::move(weights),
+                stream,  detail::ErasedReplica::of(island_),
+                options, {&replica.device(), &detail::best_kernels<float>(), &detail::host_wire_format<float>}} {}
 
   /// The replicas that stay synchronous with this one. Reduce gradients, clip and read metrics there.
   [[nodiscard]] Group<D>& island() noexcept { return island_; }
@@ -53,7 +61,8 @@ class LocalSteps {
   /// Call it after each update, equally often on all replicas. An island's change counts by the `examples` that its
   /// replicas have trained on. It waits only when a fragment is due, and the one before has not arrived.
   /// @throws ConfigError if `examples` is negative, or on all if they have taken different numbers of steps; DataError
-  /// on all if they were given different data sets; and what a collective throws.
+  /// on all if they were given different data sets; Drift on all if they began with different weights; and what a
+  /// collective throws.
   void step(Count examples = 1) { erased_.step(examples); }
 
   /// Collective: averages what has not been exchanged yet, so that all replicas have the same weights. More steps may

@@ -31,6 +31,9 @@ struct LocalStepsOptions {
 
   /// Replicas that give the same number stay synchronous. By default those do that share memory.
   std::optional<int> island{};
+
+  /// Turn this off where a `Recovery` of the weights follows, which then sends the one copy that a replica lacks.
+  bool send_first_weights = true;
 };
 
 }  // namespace lockstep

@@ -19,6 +19,7 @@ namespace lockstep {
 
 namespace detail {
 
+class ErasedLocalSteps;
 class ErasedModel;
 class ErasedUpdate;
 class PsModel;
@@ -72,6 +73,7 @@ class Slice {
 
  private:
   friend class TensorList;
+  friend class detail::ErasedLocalSteps;
   friend class detail::ErasedModel;
   friend class detail::ErasedUpdate;
   friend class detail::PsModel;

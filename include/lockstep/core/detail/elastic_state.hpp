@@ -22,6 +22,7 @@ using SliceBounds = std::vector<std::vector<std::size_t>>;
 /// One replica's slices, end to end.
 struct SliceCopy {
   std::size_t replica = 0;
+  std::size_t island = 0;  ///< The copies of one island make up the whole tensors.
   SliceBounds bounds{};
   std::size_t bytes = 0;
   std::shared_ptr<std::byte> memory{};
@@ -31,7 +32,7 @@ struct SliceCopy {
 };
 
 /// What a worker keeps of one commit's sliced tensors, as the group `generation` has cut them: the slices of its own
-/// replicas, and those of one other worker's.
+/// replicas, and as a rule those of one other worker's.
 struct SliceCopies {
   std::uint64_t commit = 0;
   std::uint64_t generation = 0;

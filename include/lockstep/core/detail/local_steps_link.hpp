@@ -47,7 +47,7 @@ class LocalStepsLink {
   /// Collective: as `LocalSteps::finish`.
   virtual void finish() = 0;
 
-  /// After `finish`: the weights may have been set, to the same values everywhere.
+  /// Collective, after `finish`: the weights may have been set.
   virtual void restart() = 0;
 
   /// Collective: `state` has been set from a commit.
@@ -70,7 +70,7 @@ inline void finish_local_steps(const Context* context) {
   if (LocalStepsLink* const link = local_steps_of(context)) link->finish();
 }
 
-/// After a state has been set as a whole.
+/// Collective, after a state has been set as a whole.
 inline void restart_local_steps(const Context* context) {
   if (LocalStepsLink* const link = local_steps_of(context)) link->restart();
 }

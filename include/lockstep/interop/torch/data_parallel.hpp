@@ -83,6 +83,15 @@ class TorchDataParallel {
     return all;
   }
 
+  /// Only the parameters that are trained, for a `LocalSteps`. Wrap the module on `split_by_island(replica)` then.
+  /// @throws ConfigError as `tensors` does.
+  [[nodiscard]] TensorList trained_parameters(const std::string& prefix = {}, TensorList others = {}) const {
+    reducer_->module().require_nothing_new();
+    for (const auto& [name, tensor] : reducer_->module().tensors().trained)
+      detail::list_tensor(others, prefix + name, [held = tensor] { return held; });
+    return others;
+  }
+
  private:
   std::unique_ptr<detail::TorchReducer<D, W>> reducer_;
 };

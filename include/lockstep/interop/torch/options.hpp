@@ -28,6 +28,10 @@ struct TorchOptions {
 
   /// Whether the replicas compare their parameters' bits, in passes 1, 2, 4 and so on, and then in every 64th.
   bool check_drift = true;
+
+  /// Turn this off where a `Recovery` of `tensors()` follows, which then sends the one copy of the parameters that a
+  /// replica lacks. If they still differ in the first backward pass, `check_drift` throws.
+  bool send_first_weights = true;
 };
 
 }  // namespace lockstep

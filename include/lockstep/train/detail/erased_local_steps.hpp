@@ -2,13 +2,16 @@
 #pragma once
 
 #include <lockstep/base/config.hpp>
+#include <lockstep/core/concepts.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/streams.hpp>
 #include <lockstep/core/wire.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/train/local_steps_options.hpp>
 #include <lockstep/train/state.hpp>
 #include <lockstep/train/tensor_list.hpp>
 #include <memory>
+#include <utility>
 
 namespace lockstep::detail {
 
@@ -27,8 +30,12 @@ struct LocalStepsSupport {
 /// The implementation of `LocalSteps`, which has the contracts.
 class ErasedLocalSteps {
  public:
-  LOCKSTEP_DECL ErasedLocalSteps(const State& weights, const ErasedReplica& island, const LocalStepsOptions& options,
-                                 const LocalStepsSupport& support);
+  template <Replica R>
+  ErasedLocalSteps(R& replica, TensorList weights, StreamOf<R> stream, const ErasedReplica& island,
+                   const LocalStepsOptions& options, const LocalStepsSupport& support)
+      : ErasedLocalSteps{
+            State{State::Unsent{}, replica, on_islands(ErasedReplica::of(replica), island, std::move(weights)), stream},
+            island, options, support} {}
   LOCKSTEP_DECL ~ErasedLocalSteps();
 
   LOCKSTEP_DECL void step(Count examples);
@@ -36,6 +43,13 @@ class ErasedLocalSteps {
   [[nodiscard]] LOCKSTEP_DECL TensorList added_to(TensorList tensors);
 
  private:
+  LOCKSTEP_DECL ErasedLocalSteps(const State& weights, const ErasedReplica& island, const LocalStepsOptions& options,
+                                 const LocalStepsSupport& support);
+
+  /// Collective: `weights`, with each rank's island. @throws ConfigError if the replica has a `LocalSteps` already.
+  [[nodiscard]] LOCKSTEP_DECL static TensorList on_islands(const ErasedReplica& replica, const ErasedReplica& island,
+                                                           TensorList weights);
+
   std::unique_ptr<OuterLoop> loop_;
 };
 

@@ -108,6 +108,7 @@ class ErasedModel {
   std::unique_ptr<UnitGradients> gradients_;
   std::vector<std::vector<Part>> parts_;  // by unit, one for each tensor; so some are empty
   std::size_t shard_size_ = 0;
+  bool keeps_weights_;
   bool is_on_group_ = false;
   bool is_accumulating_ = false;
   bool is_reduced_ = false;

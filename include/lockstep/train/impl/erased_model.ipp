@@ -31,7 +31,7 @@ namespace lockstep::detail {
 
 ErasedModel::ErasedModel(ModelDevices devices, Split split, const std::vector<ModelUnit>& units,
                          const ShardOptions& options, HostFormats formats)
-    : units_{units}, within_{std::move(devices)} {
+    : units_{units}, within_{std::move(devices)}, keeps_weights_{options.keep_weights} {
   const Context* const context = within_.of_weights->replica().context();
   is_on_group_ = context != nullptr && context->job != nullptr;
   require_agreement(options);
@@ -192,8 +192,10 @@ TensorList& ErasedModel::add_weights(TensorList& tensors, ErasedTensor sample) {
       if (memory.is_resident(unit)) {
         const Shard whole = layouts_[unit].tensor(index);
         sample.memory = WatchedSpan{within_.of_weights->subspan(memory.resident(unit), whole.offset, whole.count)};
-        // Other groups may have other weights, and a `State` would overwrite replicated ones with the chief's.
-        tensors.add(name, sample, Slice::runs(shape, {{0, whole.count}}), is_on_group_);
+        // Other groups may have other weights, and a `State` would overwrite replicated ones with the chief's. And an
+        // elastic job must list a tensor in the same way when it has one shard as when it has more.
+        const bool is_sliced = is_on_group_ || (!keeps_weights_ && !units_[unit].is_tied);
+        tensors.add(name, sample, Slice::runs(shape, {{0, whole.count}}), is_sliced);
       } else {
         const Part& part = parts_[unit][index];
         sample.memory = WatchedSpan{part.weights};

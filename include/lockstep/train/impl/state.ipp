@@ -17,12 +17,14 @@ std::shared_ptr<const detail::StateCore> State::make_core(const detail::ErasedRe
                                                           std::shared_ptr<const detail::DeviceMemory> device,
                                                           detail::Listing&& listing) {
   detail::finish_local_steps(replica.context());
+  if (const detail::LocalStepsLink* const link = detail::local_steps_of(replica.context()))
+    listing.islands = link->islands();
   detail::StateCore core{
       .replica = replica, .memory = detail::TensorMemory{std::move(device)}, .listing = std::move(listing)};
   core.memory.synchronize();
   detail::require_same_listing(core);
   for (auto& [name, tensor] : core.listing.tensors) {
-    if (tensor.is_sliced) detail::require_tiling(replica, name, tensor);
+    if (tensor.is_sliced) detail::require_tiling(replica, core.listing.islands, name, tensor);
     if (!tensor.weights.tensors.empty()) tensor.order = detail::name_weights(core.listing, tensor.weights);
     for (const auto& [weights, count] : tensor.weights.named)
       tensor.order.push_back({.name = weights, .count = count, .is_listed = true});
@@ -42,7 +44,7 @@ void State::send_chiefs_tensors() const {
   detail::WindowedTransfer transfer{core, detail::Purpose::make_state};
   for (const auto& entry : core.listing.tensors) {
     const detail::ListedTensor& tensor = entry.second;
-    if (tensor.is_sliced) continue;
+    if (tensor.is_sliced || core.is_derived(entry.first)) continue;
     const detail::Ranks lacking = digests.unlike_chief(entry.first);
     if (lacking.empty()) continue;
     if (lacking.size() + 1 == replica.size() || !replica.can_exchange()) {

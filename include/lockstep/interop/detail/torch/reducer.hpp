@@ -50,7 +50,7 @@ class TorchReducer {
         buffers_{options.broadcast_buffers ? module_.tensors().buffers : std::vector<ModuleTensor>{}},
         has_other_calls_{number_sync_batch_norms(module) != 0 || replica_.context() == nullptr} {
     const ModuleTensors& tensors = module_.tensors();
-    if (!module_.is_alike_on_all(replica_)) {
+    if (options.send_first_weights && !module_.is_alike_on_all(replica_)) {
       for (const auto* list : {&tensors.trained, &tensors.frozen})
         broadcast_tensors(replica_, *list | std::views::transform(&ModuleTensor::tensor));
     }

@@ -35,7 +35,9 @@ class WrappedModule {
         options_{options},
         tensors_{module, options.local_buffers} {
     require_same_module(replica, tensors_,
-                        {{"broadcast_buffers", options.broadcast_buffers}, {"check_drift", options.check_drift}});
+                        {{"broadcast_buffers", options.broadcast_buffers},
+                         {"check_drift", options.check_drift},
+                         {"send_first_weights", options.send_first_weights}});
   }
 
   [[nodiscard]] const TorchOptions& options() const noexcept { return options_; }
@@ -106,10 +108,12 @@ class WrappedModule {
       const ModuleTensor& parameter = place < trained ? tensors_.trained[place] : tensors_.frozen[place - trained];
       if (!ranks.empty()) differences.add(parameter.name, "is not the chief's on " + name_replicas(ranks));
     }
-    return Drift{
+    return Drift{text(
         "the module's parameters have drifted apart. Look for an update that depends on the rank, on a replica's own "
-        "loss or on the machine, or a step while accumulate() is on:" +
-        differences.lines()};
+        "loss or on the machine, or a step while accumulate() is on",
+        options_.send_first_weights ? ":"
+                                    : "; and without send_first_weights, make the Recovery before the first pass:",
+        differences.lines())};
   }
 
  private:

@@ -104,7 +104,8 @@ inline void share_unconfirmed(const StateCore& state, const std::vector<std::str
   WindowedTransfer transfer{state, purpose};
   std::vector<std::uint8_t> lacks(names.size(), 1);
   for (std::size_t index = 0; index < names.size(); ++index) {
-    if (checksums[index].empty()) continue;
+    if (state.is_derived(names[index])) lacks[index] = 0;
+    if (lacks[index] == 0 || checksums[index].empty()) continue;
     std::uint32_t crc = 0;
     transfer.read_held(state.listing.tensors.at(names[index]),
                        [&](std::span<const std::byte> bytes) { crc = crc32c(bytes, crc); });
@@ -138,8 +139,8 @@ inline std::vector<std::string> scatter_tensors(const StateCore& state, const Te
       };
       attempt(error, [&] { reading(*source.file, read); });
     };
-    tensor.is_sliced ? transfer.scatter(tensor, root, fill) : transfer.replicate(tensor, root, lacking[index], fill);
-    ++index;
+    if (const Ranks& to = lacking[index++]; !to.empty())
+      tensor.is_sliced ? transfer.scatter(tensor, root, fill) : transfer.replicate(tensor, root, to, fill);
   }
   state.replica.agree(error, purpose);
   share_unconfirmed(state, names, sources, root, purpose);

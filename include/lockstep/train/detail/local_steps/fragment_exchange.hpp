@@ -15,6 +15,7 @@
 #include <lockstep/cpu/detail/private_memory.hpp>
 #include <lockstep/train/detail/erased_local_steps.hpp>
 #include <lockstep/train/detail/local_steps/flat_weights.hpp>
+#include <lockstep/train/detail/local_steps/fragment_windows.hpp>
 #include <lockstep/train/detail/local_steps/outer_optimiser.hpp>
 #include <lockstep/train/detail/local_steps/sparse_mean.hpp>
 #include <memory>
@@ -39,37 +40,39 @@ struct FragmentReport {
 /// host memory that travels, on any device.
 class FragmentExchange {
  public:
-  /// Collective. The first three must outlive it. A fragment has up to `longest` weights.
-  FragmentExchange(const FlatWeights& weights, const OuterOptimiser& optimiser, std::span<const std::size_t> islands,
-                   std::size_t longest, const LocalStepsOptions& options, const LocalStepsSupport& support)
+  /// Collective. The first two must outlive it. This replica holds up to `longest` weights of a fragment.
+  FragmentExchange(const FlatWeights& weights, const OuterOptimiser& optimiser, std::size_t longest,
+                   const LocalStepsOptions& options, const LocalStepsSupport& support)
       : weights_{&weights},
         optimiser_{&optimiser},
-        islands_{islands},
+        islands_{weights.islands()},
         endpoint_{weights.replica().split(0, "local steps", support.device), support.kernels},
         peers_{ErasedReplica::of(endpoint_)},
         wire_{options.wire},
         every_{options.every},
         format_{support.format},
+        windows_{weights, options.sparsity > 1},
         sent_(longest),
         change_(longest) {
     if (options.sparsity > 1) sparse_.emplace(peers_, islands_, options.sparsity);
     forget_residuals();
   }
 
-  /// Of the last `start`.
-  [[nodiscard]] Shard range() const noexcept { return range_; }
+  /// The places of this replica's weights in the fragment of the last `start`.
+  [[nodiscard]] Shard held() const noexcept { return held_; }
 
   /// @name After `wait`.
   /// @{
-  [[nodiscard]] std::span<const float> sent() const noexcept { return std::span{sent_}.first(range_.count); }
-  [[nodiscard]] std::span<const float> change() const noexcept { return std::span{change_}.first(range_.count); }
+  [[nodiscard]] std::span<const float> sent() const noexcept { return std::span{sent_}.first(held_.count); }
+  [[nodiscard]] std::span<const float> change() const noexcept { return std::span{change_}.first(held_.count); }
   [[nodiscard]] std::span<const FragmentReport> reports() const noexcept { return reports_; }
   /// @}
 
   /// Until `wait`, the outer weights of `range` must stay as they are.
   void start(Shard range, const FragmentReport& report) {
     range_ = range;
-    weights_->read(range.offset, std::span{sent_}.first(range.count));
+    held_ = weights_->held_in(range);
+    weights_->read(held_.offset, std::span{sent_}.first(held_.count));
     pending_ = run_in_background(peers_, [this, report] { run(report); });
   }
 
@@ -141,21 +144,36 @@ class FragmentExchange {
       context->recorder->add_fragment(length, sparse_ ? Wire::exact : wire_, every_);
   }
 
-  /// Those of the fragment, or null.
-  [[nodiscard]] float* residuals() const {
-    return residuals_ ? reinterpret_cast<float*>(residuals_.get()) + range_.offset : nullptr;
+  [[nodiscard]] float island_share() const {
+    return share_of([&](std::size_t rank) { return islands_[rank] == islands_[peers_.rank()]; });
   }
 
+  /// Those of `window`, or null.
+  [[nodiscard]] float* residuals(Shard window) const {
+    return residuals_ ? reinterpret_cast<float*>(residuals_.get()) + window.offset : nullptr;
+  }
+
+  /// Sets the change to this replica's term of the mean. Of sliced weights, one replica gives all its island's.
   void measure_own_share() {
-    const float share = share_of([&](std::size_t rank) { return rank == peers_.rank(); });
-    optimiser_->measure(range_.offset, sent(), share, change_);
+    const float own = share_of([&](std::size_t rank) { return rank == peers_.rank(); });
+    const float island = island_share();
+    for (const HeldRun& run : FlatWeights::within(weights_->runs(), range_)) {
+      const std::size_t at = run.place - held_.offset;
+      const float if_sliced = run.is_first_in_island ? island : 0;
+      optimiser_->measure(run.place, sent().subspan(at, run.count), weights_->is_sliced() ? if_sliced : own,
+                          std::span{change_}.subspan(at));
+    }
   }
 
-  void sum(Wire wire, float* carried) {
+  void update(Shard window, std::span<float> own, const auto& change) {
+    windows_.update(window, held_.offset, own.first(held_.count), change);
+  }
+
+  void sum(std::span<float> values, Wire wire, float* carried) {
     peers_.execute({.kind = Collective::all_reduce,
                     .type = ElementType::float32,
-                    .data = change_.data(),
-                    .count = range_.count,
+                    .data = values.data(),
+                    .count = values.size(),
                     .purpose = purpose_of(wire),
                     .coding = {wire == Wire::exact ? nullptr : &format_(wire), carried}});
   }
@@ -164,7 +182,8 @@ class FragmentExchange {
   [[nodiscard]] Nanos average() {
     measure_own_share();
     const Nanos begin = nanos_now();
-    sum(wire_, residuals());
+    for (const Shard window : windows_.of(range_))
+      update(window, change_, [&](std::span<float> values) { sum(values, wire_, residuals(window)); });
     return nanos_now() - begin;
   }
 
@@ -172,22 +191,31 @@ class FragmentExchange {
   /// here, since an encoder would keep those of a block that has not changed.
   void average_finally() {
     measure_own_share();
-    if (const float* const left = residuals()) {
-      for (std::size_t index = 0; index < range_.count; ++index) change_[index] += left[index];
+    for (const Shard window : windows_.of(range_)) {
+      update(window, change_, [&](std::span<float> values) {
+        if (const float* const left = residuals(window)) {
+          for (std::size_t index = 0; index < values.size(); ++index) values[index] += left[index];
+        }
+        sum(values, wire_ == Wire::int4 ? Wire::int8 : wire_, nullptr);
+      });
     }
-    sum(wire_ == Wire::int4 ? Wire::int8 : wire_, nullptr);
   }
 
   /// What is left out does not count as `sent`, so it stays in the island's weights, where training goes on from it.
   /// Returns how long the links would have taken for an exact sum.
   [[nodiscard]] Nanos average_sparsely() {
-    const auto change = std::span{change_}.first(range_.count);
-    optimiser_->measure(range_.offset, sent(), 1, change);
-    const Nanos length =
-        sparse_->run(change, share_of([&](std::size_t rank) { return islands_[rank] == islands_[peers_.rank()]; }));
-    std::ranges::copy(optimiser_->weights().subspan(range_.offset, range_.count), sent_.begin());
-    sparse_->add_own(std::span{sent_}.first(range_.count));
-    return static_cast<Nanos>(static_cast<double>(length) / sparse_->share_of_exact(range_.count));
+    optimiser_->measure(held_.offset, sent(), 1, change_);
+    std::ranges::copy(optimiser_->weights().subspan(held_.offset, held_.count), sent_.begin());
+    double length = 0;
+    for (const Shard window : windows_.of(range_)) {
+      update(window, change_, [&](std::span<float> values) {
+        windows_.gather_in_island(peers_, window);
+        const Nanos taken = sparse_->run(values, island_share());
+        length += static_cast<double>(taken) / sparse_->share_of_exact(values.size());
+      });
+      update(window, sent_, [&](std::span<float> values) { sparse_->add_own(values); });
+    }
+    return static_cast<Nanos>(length);
   }
 
   const FlatWeights* weights_;
@@ -198,11 +226,13 @@ class FragmentExchange {
   Wire wire_;
   std::uint64_t every_;
   const WireFormat& (*format_)(Wire);
+  FragmentWindows windows_;
   std::optional<SparseMean> sparse_;
   std::shared_ptr<std::byte> residuals_;  // for error feedback
   std::vector<float> sent_;
   std::vector<float> change_;
   Shard range_;
+  Shard held_;
   std::vector<FragmentReport> reports_;
   PendingHostGroup pending_;  // last, so that it is waited for first
 };

@@ -12,9 +12,11 @@
 #include <lockstep/train/detail/local_steps/fragment_exchange.hpp>
 #include <lockstep/train/detail/local_steps/outer_optimiser.hpp>
 #include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/detail/state/digests.hpp>
 #include <lockstep/train/preemption.hpp>
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -31,14 +33,12 @@ class OuterLoop final : public LocalStepsLink {
             const LocalStepsSupport& support)
       : weights_{std::move(weights)},
         island_{island},
-        islands_{weights_.replica().gather(island.gather(weights_.replica().rank(), Purpose::local_steps).front(),
-                                           Purpose::local_steps)},
         every_{options.every},
         is_sparse_{options.sparsity > 1},
         examples_when_sent_(std::min({+options.fragments, +options.every, weights_.size()})),
-        local_(divide_up(weights_.size(), fragments())),
-        optimiser_{weights_.size(), options.learning_rate, options.momentum},
-        exchange_{weights_, optimiser_, islands_, local_.size(), options, support} {
+        local_(longest_held()),
+        optimiser_{weights_.held(), options.learning_rate, options.momentum},
+        exchange_{weights_, optimiser_, local_.size(), options, support} {
     const ErasedReplica& replica = weights_.replica();
     if (!options.island && replica.size() > 1 && island.size() == replica.size()) {
       replica.log(LogLevel::info,
@@ -54,10 +54,11 @@ class OuterLoop final : public LocalStepsLink {
     if (Context* const context = weights_.replica().context()) context->local_steps = nullptr;
   }
 
+  [[nodiscard]] const Listing& listing() const noexcept { return weights_.state().listing; }
   [[nodiscard]] OuterOptimiser& optimiser() noexcept { return optimiser_; }
   [[nodiscard]] std::uint64_t& steps() noexcept { return steps_; }
 
-  [[nodiscard]] const std::vector<std::size_t>& islands() const noexcept override { return islands_; }
+  [[nodiscard]] const std::vector<std::size_t>& islands() const noexcept override { return weights_.islands(); }
   [[nodiscard]] const Context* island() const noexcept override { return island_.context(); }
   [[nodiscard]] bool has_synchronized() const noexcept override { return has_synchronized_; }
   [[nodiscard]] bool is_apart() const noexcept override { return is_apart_; }
@@ -71,6 +72,12 @@ class OuterLoop final : public LocalStepsLink {
   }
 
   void step(std::uint64_t examples) {
+    if (!unequal_.empty()) {
+      throw Drift{
+          "local steps must start from the same weights on all islands. Initialise sliced ones alike, and "
+          "without send_first_weights, make the Recovery before the first step:" +
+          unequal_};
+    }
     is_apart_ = true;
     examples_ += examples;
     const std::uint64_t place = steps_++ % every_;
@@ -89,7 +96,7 @@ class OuterLoop final : public LocalStepsLink {
     for (std::size_t fragment = 0; fragment < fragments(); ++fragment) {
       send(fragment, true);
       receive();
-      const Shard range = exchange_.range();
+      const Shard range = exchange_.held();
       optimiser_.average(range.offset, exchange_.change());
       weights_.write(range.offset, optimiser_.weights().subspan(range.offset, range.count));
     }
@@ -99,11 +106,16 @@ class OuterLoop final : public LocalStepsLink {
     has_synchronized_ = true;
   }
 
-  void restart() override { weights_.read(0, optimiser_.weights()); }
+  /// Weights that differ are no error yet, since they may be set again before the first step.
+  void restart() override {
+    weights_.read(0, optimiser_.weights());
+    unequal_ = StateDigests{weights_.state(), {}, Purpose::local_steps}.drift().lines();
+  }
 
   /// A newcomer has another island's tensors, and may have joined workers that have their own.
   void resume(const StateCore& state) override {
-    if (state.listing.islands.empty()) return restart();
+    if (!state.listing.may_islands_differ) return restart();
+    unequal_.clear();
     is_apart_ = true;
     if (island_.size() == 1) return;
     std::vector<std::byte> window(std::size_t{1} << 20U);
@@ -121,17 +133,27 @@ class OuterLoop final : public LocalStepsLink {
  private:
   [[nodiscard]] std::size_t fragments() const noexcept { return examples_when_sent_.size(); }
 
+  [[nodiscard]] Shard range_of(std::size_t fragment) const {
+    return even_shard(weights_.size(), fragments(), fragment);
+  }
+
+  [[nodiscard]] std::size_t longest_held() const {
+    std::size_t longest = 0;
+    for (std::size_t fragment = 0; fragment < fragments(); ++fragment)
+      longest = std::max(longest, weights_.held_in(range_of(fragment)).count);
+    return longest;
+  }
+
   void send(std::size_t fragment, bool is_finishing) {
     const std::uint64_t before = std::exchange(examples_when_sent_[fragment], examples_);
     // What sparsity has left to the end may be from any step.
     const std::uint64_t examples = examples_ - (is_finishing && is_sparse_ ? examples_at_finish_ : before);
-    exchange_.start(even_shard(weights_.size(), fragments(), fragment),
-                    {.steps = steps_,
-                     .examples = examples,
-                     .cost = std::exchange(cost_, 0),
-                     .batches = static_cast<std::uint32_t>(std::exchange(batches_, 0)),
-                     .is_finishing = static_cast<std::uint16_t>(is_finishing),
-                     .has_signal = static_cast<std::uint16_t>(Preemption::requested())});
+    exchange_.start(range_of(fragment), {.steps = steps_,
+                                         .examples = examples,
+                                         .cost = std::exchange(cost_, 0),
+                                         .batches = static_cast<std::uint32_t>(std::exchange(batches_, 0)),
+                                         .is_finishing = static_cast<std::uint16_t>(is_finishing),
+                                         .has_signal = static_cast<std::uint16_t>(Preemption::requested())});
   }
 
   void receive() {
@@ -146,7 +168,7 @@ class OuterLoop final : public LocalStepsLink {
   void merge() {
     if (!std::exchange(is_travelling_, false)) return;
     receive();
-    const Shard range = exchange_.range();
+    const Shard range = exchange_.held();
     const auto local = std::span{local_}.first(range.count);
     weights_.read(range.offset, local);
     optimiser_.step(range.offset, exchange_.change(), exchange_.sent(), local);
@@ -155,7 +177,6 @@ class OuterLoop final : public LocalStepsLink {
 
   FlatWeights weights_;
   ErasedReplica island_;
-  std::vector<std::size_t> islands_;
   std::uint64_t every_;
   bool is_sparse_;
   std::uint64_t steps_ = 0;
@@ -165,6 +186,7 @@ class OuterLoop final : public LocalStepsLink {
   std::uint64_t batches_ = 0;
   std::uint64_t cost_ = 0;
   std::vector<std::uint64_t> costs_;
+  std::string unequal_;  // the tensors that differed when they were last set
   bool is_apart_ = false;
   bool has_synchronized_ = true;
   bool is_travelling_ = false;

@@ -9,8 +9,8 @@
 
 namespace lockstep::detail {
 
-/// The outer weights, which all replicas have alike, and SGD with Nesterov momentum on them. Each operation rounds by
-/// itself, so no processor or compiler flag changes a bit. Spans are of the weights from `offset` on.
+/// A replica's part of the outer weights, which all islands have alike, and SGD with Nesterov momentum on it. Each
+/// operation rounds by itself, so no processor or compiler flag changes a bit. Spans are of that part from `offset` on.
 class OuterOptimiser {
  public:
   OuterOptimiser(std::size_t size, float learning_rate, float momentum)

@@ -32,6 +32,11 @@ struct StateCore {
     return replica.context() != nullptr ? replica.context()->elastic : nullptr;
   }
 
+  /// Whether the tensor `name` is never sent, since local steps set it from the weights once those have been set.
+  [[nodiscard]] bool is_derived(std::string_view name) const noexcept {
+    return listing.may_islands_differ && replica.context() != nullptr && name.starts_with(kOuterWeightsPrefix);
+  }
+
   /// Groups that stored their parts one by one could resume from different steps.
   void require_whole_job(std::string_view user) const {
     if (replica.context() == nullptr || replica.context()->job == nullptr) return;

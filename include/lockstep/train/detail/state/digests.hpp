@@ -26,7 +26,12 @@ struct TensorDigest {
   std::uint64_t bytes = 0;
   std::uint64_t not_finite = 0;
   std::uint32_t crc = 0;
-  std::uint32_t first_holder = 0;  ///< As in `ListedTensor`.
+  /// @name As in `ListedTensor`.
+  /// @{
+  std::uint32_t first_holder = 0;
+  std::uint32_t first_equal = 0;
+  std::uint32_t is_first_in_island = 0;
+  /// @}
 };
 
 /// The digests of all replicas' tensors and own values.
@@ -82,25 +87,24 @@ class StateDigests {
     return ranks;
   }
 
-  /// The ranks without the most common checksum of their slice. Of equally common ones, the lowest rank's is right.
+  /// The ranks without the most common checksum of their slice; or, if there are none, of their island's whole tensor.
   [[nodiscard]] std::vector<int> minority_in(const std::string& name) const {
+    const Listing& listing = state_->listing;
     const std::size_t replicas = state_->replica.size();
-    const auto copies = [&](std::size_t rank) {
-      return (state_->listing.island_for(name, rank) * replicas) + on(rank, name).first_holder;
-    };
-    std::map<std::pair<std::size_t, std::uint32_t>, std::size_t> votes;
-    for (std::size_t rank = 0; rank < replicas; ++rank) ++votes[{copies(rank), on(rank, name).crc}];
-    std::map<std::size_t, std::uint32_t> usual;
+    std::vector<Vote> votes;
+    votes.reserve(replicas);
+    for (std::size_t rank = 0; rank < replicas; ++rank)
+      votes.push_back({(listing.island_for(name, rank) * replicas) + on(rank, name).first_equal, on(rank, name).crc});
+    std::vector<int> ranks = minority_of(votes);
+    if (!ranks.empty() || !listing.tensors.at(name).is_in_each_island) return ranks;
+
+    std::vector<std::uint32_t> by_island(replicas);
     for (std::size_t rank = 0; rank < replicas; ++rank) {
-      const TensorDigest& own = on(rank, name);
-      std::uint32_t& crc = usual.try_emplace(copies(rank), own.crc).first->second;
-      if (votes[{copies(rank), own.crc}] > votes[{copies(rank), crc}]) crc = own.crc;
+      if (on(rank, name).is_first_in_island != 0) by_island[listing.islands[rank]] ^= on(rank, name).crc;
     }
-    std::vector<int> ranks;
-    for (std::size_t rank = 0; rank < replicas; ++rank) {
-      if (on(rank, name).crc != usual[copies(rank)]) ranks.push_back(static_cast<int>(rank));
-    }
-    return ranks;
+    for (std::size_t rank = 0; rank < replicas; ++rank)
+      votes[rank] = {listing.island_for(name, rank), by_island[listing.islands[rank]]};
+    return minority_of(votes);
   }
 
   /// Each tensor that differs between replicas that hold the same elements.
@@ -123,9 +127,30 @@ class StateDigests {
   }
 
  private:
+  /// What a rank has a checksum of, and that checksum.
+  using Vote = std::pair<std::size_t, std::uint32_t>;
+
+  /// Of equally common checksums, the lowest rank's is right.
+  [[nodiscard]] static std::vector<int> minority_of(const std::vector<Vote>& votes) {
+    std::map<Vote, std::size_t> counts;
+    for (const Vote& vote : votes) ++counts[vote];
+    std::map<std::size_t, Vote> usual;
+    for (const Vote& vote : votes) {
+      Vote& best = usual.try_emplace(vote.first, vote).first->second;
+      if (counts[vote] > counts[best]) best = vote;
+    }
+    std::vector<int> ranks;
+    for (std::size_t rank = 0; rank < votes.size(); ++rank) {
+      if (votes[rank] != usual[votes[rank].first]) ranks.push_back(static_cast<int>(rank));
+    }
+    return ranks;
+  }
+
   [[nodiscard]] TensorDigest read(const ListedTensor& tensor, WindowedTransfer& transfer, bool is_save) const {
     const bool counts = is_save && tensor.first_holder == state_->replica.rank();
-    TensorDigest digest{.first_holder = static_cast<std::uint32_t>(tensor.first_holder)};
+    TensorDigest digest{.first_holder = static_cast<std::uint32_t>(tensor.first_holder),
+                        .first_equal = static_cast<std::uint32_t>(tensor.first_equal),
+                        .is_first_in_island = tensor.is_first_in_island ? 1U : 0U};
     SliceCrc crc{tensor.layout, tensor.element_bytes()};
     transfer.read_held(tensor, [&](std::span<const std::byte> bytes) {
       crc.add(bytes);

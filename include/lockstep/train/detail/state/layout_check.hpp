@@ -15,6 +15,8 @@
 #include <lockstep/train/detail/state/listing.hpp>
 #include <lockstep/train/detail/state/slice_layout.hpp>
 #include <map>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -105,24 +107,48 @@ using SliceOwners = std::map<std::vector<std::size_t>, std::size_t>;
   return covered;
 }
 
-/// Collective: sets `first_holder` and `has_copies`. @throws ConfigError on all replicas, unless their slices cover the
-/// tensor once.
-inline void require_tiling(const ErasedReplica& replica, const std::string& name, ListedTensor& tensor) {
+/// The distinct slices of the ranks that `counts`, from the bounds of `all`.
+[[nodiscard]] inline SliceOwners owners_among(const std::vector<std::vector<std::size_t>>& all, const auto& counts) {
+  SliceOwners owners;
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    if (counts(rank) && !all[rank].empty()) owners.emplace(all[rank], rank);
+  }
+  return owners;
+}
+
+/// Collective: sets who holds what of `tensor`. If each of the `islands` holds all of it, they may cut it differently,
+/// and the chief's saves it. @throws ConfigError on all replicas, unless otherwise all slices cover the tensor once.
+inline void require_tiling(const ErasedReplica& replica, std::span<const std::size_t> islands, const std::string& name,
+                           ListedTensor& tensor) {
   const SliceLayout& layout = tensor.layout;
   const std::vector<std::size_t> own = layout.bounds();
-  SliceOwners owners;
-  tensor.has_copies = false;
-  std::size_t rank = 0;
-  for (auto& slice : replica.gather_uneven(
-           own, std::size_t{1} << 25U, "starts and lengths of runs in " + name_in_quotes(name), Purpose::make_state)) {
-    if (!slice.empty() && !owners.emplace(std::move(slice), rank).second) tensor.has_copies = true;
-    ++rank;
+  const auto all = replica.gather_uneven(own, std::size_t{1} << 25U,
+                                         "starts and lengths of runs in " + name_in_quotes(name), Purpose::make_state);
+  const auto covered_by = [&](const SliceOwners& owners) {
+    return layout.is_box() ? covered_by_boxes(name, owners) : covered_by_runs(name, owners);
+  };
+  const auto owners_in = [&](std::size_t island) {
+    return owners_among(all, [&](std::size_t rank) { return islands[rank] == island; });
+  };
+  const auto first_of = [&](const SliceOwners& owners) { return own.empty() ? replica.rank() : owners.at(own); };
+
+  const SliceOwners owners = owners_among(all, [](std::size_t /*rank*/) { return true; });
+  tensor.first_holder = tensor.first_equal = first_of(owners);
+  tensor.has_copies =
+      owners.size() + static_cast<std::size_t>(std::ranges::count(all, std::vector<std::size_t>{})) < all.size();
+  const std::set<std::size_t> distinct{islands.begin(), islands.end()};
+  tensor.is_in_each_island = !distinct.empty() && std::ranges::all_of(distinct, [&](std::size_t island) {
+    return covered_by(owners_in(island)) == layout.total;
+  });
+  if (tensor.is_in_each_island) {
+    const std::size_t first = first_of(owners_in(islands[replica.rank()]));
+    tensor.is_first_in_island = first == replica.rank();
+    tensor.first_holder = islands[replica.rank()] == 0 ? first : 0;
+    tensor.has_copies = tensor.has_copies || distinct.size() > 1;
+  } else if (const std::size_t covered = covered_by(owners); covered != layout.total) {
+    throw ConfigError{text("the replicas' slices of ", name_in_quotes(name), " hold only ", covered, " of its ",
+                           layout.total, " elements")};
   }
-  tensor.first_holder = own.empty() ? replica.rank() : owners[own];
-  const std::size_t covered = layout.is_box() ? covered_by_boxes(name, owners) : covered_by_runs(name, owners);
-  if (covered == layout.total) return;
-  throw ConfigError{text("the replicas' slices of ", name_in_quotes(name), " hold only ", covered, " of its ",
-                         layout.total, " elements")};
 }
 
 }  // namespace lockstep::detail

@@ -21,6 +21,7 @@ namespace lockstep::detail {
 
 inline constexpr std::string_view kOwnBytesPrefix = "lockstep.own/";
 inline constexpr std::string_view kLocalStepsPrefix = "lockstep.local_steps.";
+inline constexpr std::string_view kOuterWeightsPrefix = "lockstep.local_steps.weights.";
 inline constexpr std::string_view kMetadataName = "__metadata__";
 
 /// Neighbouring weights that optimiser state has elements for: of one tensor that its `State` lists, or else of one of
@@ -45,8 +46,11 @@ struct ListedTensor {
   bool is_sliced = false;
   UpdatedWeights weights{};                ///< If it is optimiser state.
   mutable std::vector<WeightRun> order{};  ///< The same, as `identify_weights` last found them.
-  std::size_t first_holder = 0;            ///< The lowest rank that holds the same elements, and so saves them.
-  bool has_copies = true;                  ///< Whether any two replicas hold the same elements.
+  std::size_t first_holder = 0;            ///< This rank if it saves its elements, and otherwise another.
+  std::size_t first_equal = 0;             ///< The lowest rank that holds the same elements.
+  bool has_copies = true;                  ///< Whether any two replicas hold a same element.
+  bool is_in_each_island = false;          ///< Whether it is sliced, and each island of local steps holds all of it.
+  bool is_first_in_island = false;         ///< If so, whether no lower rank of this one's island has its slice.
 
   [[nodiscard]] std::byte* data() const { return memory.now().data; }
   [[nodiscard]] std::size_t element_bytes() const noexcept { return bits_of(dtype) / 8; }
@@ -74,10 +78,11 @@ struct Listing {
   std::vector<std::size_t> islands{};               ///< With local steps, each rank's; otherwise empty.
   std::vector<std::function<void()>> before_use{};  ///< A sharded model's. Each use of the state begins with them.
   bool has_sharded_model = false;
+  bool may_islands_differ = false;  ///< In all but the outer state of local steps.
 
   /// Equal for ranks whose copies of the tensor `name` must be equal.
   [[nodiscard]] std::size_t island_for(std::string_view name, std::size_t rank) const {
-    return rank >= islands.size() || name.starts_with(kLocalStepsPrefix) ? 0 : islands[rank];
+    return !may_islands_differ || name.starts_with(kLocalStepsPrefix) ? 0 : islands[rank];
   }
 };
 

@@ -12,6 +12,7 @@
 #include <lockstep/train/detail/state/slice_layout.hpp>
 #include <lockstep/train/detail/state/windowed_transfer.hpp>
 #include <map>
+#include <set>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -23,14 +24,16 @@ namespace lockstep::detail {
 struct OfferedCopy {
   std::uint64_t generation = 0;
   std::size_t replica = 0;
+  std::size_t island = 0;
   SliceBounds bounds{};
   std::size_t bytes = 0;
 };
 
-inline auto fields(OfferedCopy& m) { return std::tie(m.generation, m.replica, m.bounds, m.bytes); }
+inline auto fields(OfferedCopy& m) { return std::tie(m.generation, m.replica, m.island, m.bounds, m.bytes); }
 
 /// The copies of one commit's slices that the group has, and the transfer of each element to the replicas that hold it
-/// now. An element travels once to each, and not at all to one whose worker has a copy.
+/// now. An element travels once to each, and not at all to one whose worker has a copy. With local steps, all
+/// replicas of an island are set from one earlier island, of which they have the most.
 class Resharding {
  public:
   /// Collective. Changes nothing.
@@ -38,20 +41,28 @@ class Resharding {
       : state_{&state}, group_{&group}, elastic_{&elastic}, commit_{commit} {
     const auto offers = gather_encoded(state.replica, own_offers(), Purpose::resume);
     // A group that was lost while it resumed may have left a second set of copies, which is cut otherwise.
-    std::map<std::uint64_t, Sources> sets;
+    std::map<std::uint64_t, Islands> sets;
     for (std::size_t rank = 0; rank < offers.size(); ++rank) {
-      for (const OfferedCopy& offer : offers[rank])
-        sets[offer.generation].try_emplace(offer.replica, Source{offer}).first->second.holders.push_back(rank);
+      for (const OfferedCopy& offer : offers[rank]) {
+        Sources& sources = sets[offer.generation][offer.island];
+        sources.try_emplace(offer.replica, Source{offer}).first->second.holders.push_back(rank);
+      }
     }
-    for (auto& [generation, sources] : sets) {
-      if (merit_of(sources) <= merit_of(sources_)) continue;
+    for (const ListedTensor* const tensor : group.tensors()) total_bytes_ += tensor->total_bytes();
+    const auto anywhere = [](std::size_t /*worker*/) { return true; };
+    for (std::size_t most = 0; auto& [generation, islands] : sets) {
+      std::erase_if(islands, [&](const auto& entry) { return !covers_all(entry.second); });
+      std::size_t bytes = 0;
+      for (const auto& entry : islands) bytes += bytes_on(entry.second, anywhere);
+      if (bytes <= most) continue;
+      most = bytes;
       generation_ = generation;
-      sources_ = std::move(sources);
+      islands_ = std::move(islands);
     }
   }
 
   /// Whether every element has a copy.
-  [[nodiscard]] bool is_whole() const { return merit_of(sources_).first; }
+  [[nodiscard]] bool is_whole() const { return total_bytes_ == 0 || !islands_.empty(); }
 
   /// The group that has made the copies.
   [[nodiscard]] std::uint64_t generation() const noexcept { return generation_; }
@@ -87,6 +98,9 @@ class Resharding {
   /// By the rank that each had when it was committed.
   using Sources = std::map<std::size_t, Source>;
 
+  /// By the island that each was then.
+  using Islands = std::map<std::size_t, Sources>;
+
   /// Neighbouring bytes, up to a window's worth, that go from the copy of `replica` into a slice.
   struct Move {
     const ListedTensor* tensor;
@@ -99,22 +113,38 @@ class Resharding {
     for (const SliceCopies* const all : {&elastic_->slices, &elastic_->staged}) {
       for (const SliceCopy& copy : all->copies) {
         if (all->commit == commit_ && copy.is_filled)
-          offers.push_back({all->generation, copy.replica, copy.bounds, copy.bytes});
+          offers.push_back({all->generation, copy.replica, copy.island, copy.bounds, copy.bytes});
       }
     }
     return offers;
   }
 
-  /// Whether they are whole, and how many bytes their copies have. No element is in two sources.
-  [[nodiscard]] std::pair<bool, std::size_t> merit_of(const Sources& sources) const {
-    std::size_t missing = 0;
-    for (const ListedTensor* const tensor : group_->tensors()) missing += tensor->total_bytes();
-    std::size_t copied = 0;
-    for (const auto& [replica, source] : sources) {
-      missing -= source.copy.bytes;
-      copied += source.copy.bytes * source.holders.size();
+  /// No element is in two sources.
+  [[nodiscard]] bool covers_all(const Sources& sources) const {
+    std::size_t bytes = 0;
+    for (const auto& entry : sources) bytes += entry.second.copy.bytes;
+    return bytes == total_bytes_;
+  }
+
+  /// The bytes of the copies on the workers whose first replica `counts`.
+  [[nodiscard]] static std::size_t bytes_on(const Sources& sources, const auto& counts) {
+    std::size_t bytes = 0;
+    for (const auto& [replica, source] : sources)
+      bytes += source.copy.bytes * static_cast<std::size_t>(std::ranges::count_if(source.holders, counts));
+    return bytes;
+  }
+
+  [[nodiscard]] const Sources& sources_for(std::size_t receiver) const {
+    if (islands_.size() == 1) return islands_.begin()->second;
+    std::set<std::size_t> workers;
+    for (std::size_t rank = 0; rank < state_->replica.size(); ++rank) {
+      if (group_->of(rank).place.island == group_->of(receiver).place.island) workers.insert(group_->first_of(rank));
     }
-    return {missing == 0, copied};
+    const auto merit = [&](const Islands::value_type& entry) {
+      return std::pair{bytes_on(entry.second, [&](std::size_t worker) { return workers.contains(worker); }),
+                       entry.first == group_->of(receiver).place.island};
+    };
+    return std::ranges::max_element(islands_, {}, merit)->second;
   }
 
   [[nodiscard]] bool is_chosen(const SliceCopies& all) const {
@@ -128,7 +158,8 @@ class Resharding {
 
   [[nodiscard]] std::vector<Move> moves(std::size_t sender, std::size_t receiver) const {
     std::vector<Move> all;
-    for (const auto& [replica, source] : sources_) {
+    if (islands_.empty()) return all;
+    for (const auto& [replica, source] : sources_for(receiver)) {
       if (sender_of(source, receiver) != sender) continue;
       for (std::size_t index = 0, start = 0; const ListedTensor *const tensor : group_->tensors()) {
         const std::size_t unit = tensor->element_bytes();
@@ -185,7 +216,8 @@ class Resharding {
   ElasticState* elastic_;
   std::uint64_t commit_;
   std::uint64_t generation_ = 0;
-  Sources sources_;
+  std::size_t total_bytes_ = 0;
+  Islands islands_;  // those that are whole
   std::vector<std::byte> outbox_;
   std::vector<std::byte> inbox_;
 };

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <lockstep/base/codec.hpp>
 #include <lockstep/core/detail/elastic_state.hpp>
 #include <lockstep/core/detail/encoded_calls.hpp>
@@ -13,7 +14,9 @@
 #include <lockstep/train/detail/state/slice_layout.hpp>
 #include <lockstep/train/detail/state/windowed_transfer.hpp>
 #include <map>
+#include <numeric>
 #include <optional>
+#include <set>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -25,7 +28,21 @@ namespace lockstep::detail {
 struct ReplicaPlace {
   std::size_t local_rank = 0;
   std::size_t host = 0;
+  std::size_t island = 0;  ///< 0 unless each island of local steps has all the sliced tensors.
 };
+
+/// Whether a whole island is left after the loss of any one host, or where there is only one, of any one worker.
+[[nodiscard]] inline bool has_spare_island(std::span<const ReplicaPlace> places) {
+  const bool is_one_host =
+      std::ranges::adjacent_find(places, std::ranges::not_equal_to{}, &ReplicaPlace::host) == places.end();
+  std::set<std::size_t> islands;
+  std::map<std::size_t, std::set<std::size_t>> lost_together;
+  for (std::size_t rank = 0; rank < places.size(); ++rank) {
+    islands.insert(places[rank].island);
+    lost_together[is_one_host ? rank - places[rank].local_rank : places[rank].host].insert(places[rank].island);
+  }
+  return std::ranges::none_of(lost_together, [&](const auto& entry) { return entry.second == islands; });
+}
 
 /// For each replica, the one that keeps the second copy of its slices; itself if there is one worker. Every worker
 /// keeps those of exactly one other. That is on another host, unless one host has more than half of the workers.
@@ -64,12 +81,12 @@ struct ReplicaPlace {
 struct ReplicaSlices {
   ReplicaPlace place{};
   SliceBounds held{};
-  SliceBounds kept{};  ///< The same, without those that a lower rank holds too.
+  SliceBounds kept{};  ///< The same, without those that another of its island keeps.
   std::size_t kept_bytes = 0;
 };
 
 inline auto fields(ReplicaSlices& m) {
-  return std::tie(m.place.local_rank, m.place.host, m.held, m.kept, m.kept_bytes);
+  return std::tie(m.place.local_rank, m.place.host, m.place.island, m.held, m.kept, m.kept_bytes);
 }
 
 /// All replicas' slices in one group, and the copies that a commit makes of them.
@@ -79,8 +96,10 @@ class SliceCopier {
   explicit SliceCopier(const StateCore& state) : state_{&state}, tensors_{sliced_tensors(state.listing)} {
     const ErasedReplica& replica = state.replica;
     ReplicaSlices own{.place = {replica.local_rank(), replica.computer_of(replica.rank())}};
+    is_by_island_ = std::ranges::all_of(tensors_, &ListedTensor::is_in_each_island) && !state.listing.islands.empty();
+    if (is_by_island_) own.place.island = state.listing.islands[replica.rank()];
     for (const ListedTensor* const tensor : tensors_) {
-      const bool keeps = tensor->first_holder == replica.rank();
+      const bool keeps = is_kept(*tensor);
       own.held.push_back(tensor->layout.bounds());
       own.kept.push_back(keeps ? own.held.back() : std::vector<std::size_t>{});
       own.kept_bytes += keeps ? tensor->held_bytes() : 0;
@@ -90,6 +109,7 @@ class SliceCopier {
     places.reserve(replicas_.size());
     for (const ReplicaSlices& each : replicas_) places.push_back(each.place);
     second_holders_ = second_holders(places);
+    if (has_spare_island(places)) std::iota(second_holders_.begin(), second_holders_.end(), std::size_t{0});
   }
 
   [[nodiscard]] const std::vector<const ListedTensor*>& tensors() const noexcept { return tensors_; }
@@ -124,6 +144,10 @@ class SliceCopier {
   }
 
  private:
+  [[nodiscard]] bool is_kept(const ListedTensor& tensor) const {
+    return is_by_island_ ? tensor.is_first_in_island : tensor.first_holder == state_->replica.rank();
+  }
+
   /// Those that this worker keeps. They take over the memory of `spent` where it fits, and the rest is freed first.
   [[nodiscard]] std::vector<SliceCopy> empty_copies(SliceCopies& spent) const {
     std::vector<SliceCopy> earlier = std::exchange(spent, {}).copies;
@@ -132,7 +156,7 @@ class SliceCopier {
     for (std::size_t rank = 0; rank < replicas_.size(); ++rank) {
       const ReplicaSlices& slices = replicas_[rank];
       if (slices.kept_bytes == 0 || (first_of(rank) != self && first_of(second_holders_[rank]) != self)) continue;
-      SliceCopy& copy = copies.emplace_back(SliceCopy{rank, slices.kept, slices.kept_bytes});
+      SliceCopy& copy = copies.emplace_back(SliceCopy{rank, slices.place.island, slices.kept, slices.kept_bytes});
       const auto fits = [&](const SliceCopy& each) { return each.memory && each.bytes == copy.bytes; };
       if (const auto found = std::ranges::find_if(earlier, fits); found != earlier.end())
         copy.memory.swap(found->memory);
@@ -147,7 +171,7 @@ class SliceCopier {
   void fill(SliceCopy& copy) const {
     std::span<std::byte> rest = copy.data();
     for (const ListedTensor* const tensor : tensors_) {
-      if (tensor->first_holder != copy.replica) continue;
+      if (!is_kept(*tensor)) continue;
       state_->memory.read(*tensor, 0, rest.first(tensor->held_bytes()));
       rest = rest.subspan(tensor->held_bytes());
     }
@@ -157,7 +181,8 @@ class SliceCopier {
   const StateCore* state_;
   std::vector<const ListedTensor*> tensors_;
   std::vector<ReplicaSlices> replicas_;
-  std::vector<std::size_t> second_holders_;
+  std::vector<std::size_t> second_holders_;  // a replica's own rank if it needs none
+  bool is_by_island_ = false;
 };
 
 /// The bytes of each sliced tensor in its own order, if this worker has all of the commit that it has stored.
@@ -167,19 +192,26 @@ class SliceCopier {
   const std::vector<const ListedTensor*> tensors = sliced_tensors(listing);
   std::size_t total = 0;
   for (const ListedTensor* const tensor : tensors) total += tensor->total_bytes();
-  const auto is_whole = [&](const SliceCopies& all) {
+  std::map<std::pair<const SliceCopies*, std::size_t>, std::vector<const SliceCopy*>> by_island;
+  for (const SliceCopies* const all : {&elastic.slices, &elastic.staged}) {
+    for (const SliceCopy& copy : all->copies) {
+      if (copy.is_filled && all->commit == elastic.stored) by_island[{all, copy.island}].push_back(&copy);
+    }
+  }
+  const auto chosen = std::ranges::find(by_island, total, [](const auto& entry) {
     std::size_t bytes = 0;
-    for (const SliceCopy& copy : all.copies) bytes += copy.is_filled && all.commit == elastic.stored ? copy.bytes : 0;
-    return bytes == total;
-  };
-  const SliceCopies& chosen = is_whole(elastic.slices) ? elastic.slices : elastic.staged;
-  if (!is_whole(chosen)) return std::nullopt;
+    for (const SliceCopy* const copy : entry.second) bytes += copy->bytes;
+    return bytes;
+  });
+  std::map<const ListedTensor*, std::vector<Bytes>> joined;
+  if (total == 0) return joined;
+  if (chosen == by_island.end()) return std::nullopt;
 
   std::map<const ListedTensor*, std::map<std::size_t, Bytes>> by_offset;
-  for (const SliceCopy& copy : chosen.copies) {
-    Bytes rest = copy.data();
+  for (const SliceCopy* const copy : chosen->second) {
+    Bytes rest = copy->data();
     for (std::size_t index = 0; index < tensors.size(); ++index) {
-      const SliceLayout layout = tensors[index]->layout.with_bounds(copy.bounds[index]);
+      const SliceLayout layout = tensors[index]->layout.with_bounds(copy->bounds[index]);
       for (std::size_t next = 0, done = 0; done < layout.held; ++next) {
         const Shard run = layout.run(next);
         const std::size_t bytes = run.count * tensors[index]->element_bytes();
@@ -188,7 +220,6 @@ class SliceCopier {
       }
     }
   }
-  std::map<const ListedTensor*, std::vector<Bytes>> joined;
   for (const auto& [tensor, runs] : by_offset) {
     for (const auto& run : runs) joined[tensor].push_back(run.second);
   }
