@@ -7,8 +7,10 @@
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/data/distribute.hpp>
 #include <lockstep/train/local_steps.hpp>
+#include <lockstep/train/sharded_model.hpp>
 #include <numeric>
 #include <ranges>
+#include <span>
 #include <vector>
 
 #include "cuda/support/gpu_job.hpp"
@@ -50,6 +52,47 @@ TEST_CASE("local steps on a GPU wait for its stream, send int4 through the host,
                        replica.device().scale(parts, static_cast<double>(factor), stream.get());
                      });
     must(download(replica, on_gpu, stream.get()) == on_host);
+    return "ok";
+  });
+}
+
+TEST_CASE("local steps on a sharded model in GPU memory give the bits of host memory") {
+  check_ok(GpuLayout::processes(3), 3, [](GpuReplica& replica) {
+    const LocalStepsOptions options{.every = 2, .fragments = 2, .island = replica.rank() / 2};
+    const auto factor_at = [&](int step) { return step % (2 + (replica.rank() / 2)) == 0 ? 2.0F : 0.5F; };
+    const auto train = [&](const TensorList& weights, cudaStream_t stream, const std::function<void(float)>& scale) {
+      LocalSteps outer{replica, weights, options, stream};
+      for (int step = 0; step < 5; ++step) {
+        scale(factor_at(step));
+        outer.step(replica.rank() == 1 ? 0 : 1);
+      }
+      outer.finish();
+    };
+    std::vector<float> first(1000);
+    std::iota(first.begin(), first.end(), 1.0F);
+    std::vector<float> on_host = first;
+    train(TensorList{}.replicated("weights", on_host), nullptr, [&](float factor) {
+      for (float& weight : on_host) weight *= factor;
+    });
+
+    const auto stream = detail::make_priority_stream();
+    auto island = split_by_island(replica, options);
+    auto model = make_sharded_model<float>(island, {{{{"weights", {1000}}}}}, {}, stream.get());
+    model.initialise([&](const auto& part) {
+      replica.device().copy(std::span{first}.subspan(part.offset, part.weights.size()), part.weights, stream.get());
+    });
+    TensorList tensors;
+    train(model.list(tensors), stream.get(), [&](float factor) {
+      delay(stream.get());
+      model.initialise([&](const auto& part) {
+        replica.device().scale(std::vector{part.weights}, static_cast<double>(factor), stream.get());
+      });
+      static_cast<void>(model.gather(0));
+    });
+    const auto weights = model.gather(0);
+    std::vector<float> found(first.size());
+    replica.device().copy(weights.flat(), found, stream.get());
+    must(found == on_host && found != first);
     return "ok";
   });
 }

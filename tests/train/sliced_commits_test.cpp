@@ -263,7 +263,7 @@ TEST_CASE("a sharded model goes on from its commit when one replica is left") {
   };
   Process chief{worker(0)};
   static_cast<void>(Process{worker(1)}.finish());
-  CHECK(chief.finish() == "ends with 12");
+  CHECK(chief.finish() == "ends with 12\n");
 }
 
 TEST_CASE("a worker that gives up saves a sliced commit only if it has all of it") {
