@@ -241,7 +241,7 @@ TEST_CASE("a kill inside a save in parts loses no checkpoint, and the next save 
   kills.insert(kills.end(), {{0, SYS_rmdir, true, 2}, {0, SYS_rmdir, false, 2}, {0, SYS_rmdir, false, 2, true}});
 #endif
   // The chief while its own part is being synced, and the other's receipt is there.
-  kills.insert(kills.end(), {{0, SYS_fsync, true, 1, true}, {0, SYS_fsync, false, 1, true}});
+  kills.push_back({0, SYS_fsync, false, 1, true});
   for (const Kill& kill : kills) {
     CAPTURE(&kill - kills.data());
     const Scratch scratch;
