@@ -50,6 +50,25 @@ class Election {
            });
   }
 
+  /// A member needs a quorum, and a joiner any member.
+  [[nodiscard]] bool is_cut_off() const {
+    const auto heard = [&](std::uint64_t id) { return is_heard(id); };
+    if (group().has(own_->from.id)) return !is_quorum(heard);
+    return !group().members.empty() && std::ranges::none_of(group().members, heard, &MemberId::id);
+  }
+
+  /// It is heard, and has not yet left the group: it is in a long step.
+  [[nodiscard]] bool is_busy(const MemberId& member) const {
+    const Gossip* const gossip = gossip_of(member.id);
+    return gossip != nullptr && gossip->phase == Gossip::Phase::training && is_heard(member.id);
+  }
+
+  /// The first of those, or null.
+  [[nodiscard]] const MemberId* busy_member() const {
+    const auto busy = std::ranges::find_if(group().members, [&](const MemberId& member) { return is_busy(member); });
+    return busy == group().members.end() ? nullptr : &*busy;
+  }
+
   /// As a voter.
   void answer_leaders() {
     for (const MemberId& member : group().members) {

@@ -14,6 +14,11 @@ namespace lockstep::detail {
 /// Between groups, every worker talks to every other.
 inline constexpr std::size_t kMaxElasticWorkers = 256;
 
+struct WorkerLimits {
+  std::size_t least = 1;
+  std::size_t most = kMaxElasticWorkers;
+};
+
 /// One process. One that is started again is another, and so has forgotten no vote.
 struct MemberId {
   std::uint64_t id = 0;

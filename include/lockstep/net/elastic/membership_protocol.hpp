@@ -10,14 +10,14 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/cluster/address.hpp>
 #include <lockstep/core/detail/failure.hpp>
-#include <lockstep/core/detail/topology.hpp>
 #include <lockstep/net/elastic/election.hpp>
 #include <lockstep/net/elastic/failure_detector.hpp>
 #include <lockstep/net/elastic/gossip.hpp>
+#include <lockstep/net/elastic/listed_workers.hpp>
+#include <lockstep/net/elastic/obstacles.hpp>
 #include <lockstep/net/message.hpp>
 #include <lockstep/net/plan.hpp>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,11 +25,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-struct WorkerLimits {
-  std::size_t least = 1;
-  std::size_t most = kMaxElasticWorkers;
-};
 
 /// The state machine by which workers agree on one group after another. The listed chief founds the first group once
 /// all listed workers are there and new. Each later one is chosen by an `Election` among the members of the one before.
@@ -63,6 +58,7 @@ class MembershipProtocol {
       : plan_{&plan},
         limits_{limits},
         own_{.from = {id, plan.addresses[plan.self]}, .listed_rank = plan.self, .listed_size = plan.addresses.size()},
+        obstacles_{plan, limits},
         founding_{now + founding_delay(plan)},
         waiting_{now, Deadline::kNever, kFirstJoinWarning},
         patience_{now, plan.settings.progress_timeout},
@@ -105,7 +101,7 @@ class MembershipProtocol {
   void alive(std::uint64_t id, TimePoint now) { others_.alive(id, now); }
 
   /// A worker that this one has dialled will not talk to it, for this reason.
-  void note_refusal(std::string why) { refusal_ = std::move(why); }
+  void note_refusal(std::string why) { obstacles_.note_refusal(std::move(why)); }
 
   /// The connection over which that worker spoke has ended.
   [[nodiscard]] Actions closed(std::uint64_t id, std::string_view why, TimePoint now) {
@@ -120,7 +116,7 @@ class MembershipProtocol {
   }
 
   [[nodiscard]] Actions dial_failed(const Address& address, const std::string& why, bool was_refused, TimePoint now) {
-    if (address == plan_->addresses.front()) last_seen_ = why;
+    obstacles_.note_failed_dial(address, why);
     if (was_refused) others_.refused(address);
     return advance(now);
   }
@@ -178,6 +174,8 @@ class MembershipProtocol {
   [[nodiscard]] const std::vector<MemberId>& members() const noexcept { return own_.group.members; }
   [[nodiscard]] bool is_member() const { return own_.group.has(own_.from.id); }
   [[nodiscard]] Election election() { return {own_, others_}; }
+  [[nodiscard]] ListedWorkers listed() const { return {*plan_, own_, others_}; }
+
   /// Whether the two gossip while their group trains.
   [[nodiscard]] bool is_always_heard(std::uint64_t id) const {
     return id == own_.from.id || own_.group.is_hub(own_.from.id) || own_.group.is_hub(id) || !own_.group.has(id);
@@ -186,10 +184,6 @@ class MembershipProtocol {
   /// Whether this worker gossips with that one just now, and so may judge its silence.
   [[nodiscard]] bool is_neighbour(std::uint64_t id) const {
     return own_.phase == Phase::waiting || is_always_heard(id) || !is_member();
-  }
-
-  [[nodiscard]] std::string name(const MemberId& member) const {
-    return worker_name(own_.group.rank_of(member.id), member.address.to_string());
   }
 
   /// Where workers take any free port, a whole new set can start beside the survivors of the old. Those call the
@@ -282,7 +276,7 @@ class MembershipProtocol {
       const Gossip* const gossip = election().gossip_of(member.id);
       if (const std::string_view suspicion = others_.suspicion_of(member.id);
           !suspicion.empty() && is_neighbour(member.id)) {
-        interrupt({Failure::Kind::peer_lost, text(name(member), " is lost: ", suspicion, ".")});
+        interrupt({Failure::Kind::peer_lost, text(member_name(own_.group, member), " is lost: ", suspicion, ".")});
       } else if (gossip != nullptr && gossip->phase == Phase::waiting && !gossip->cause.message.empty()) {
         interrupt({Failure::Kind::peer_lost, gossip->cause.message});
       }
@@ -296,42 +290,18 @@ class MembershipProtocol {
       return stop(*ending_);
     }
     if (own_.group.generation == 0 && plan_->self == 0) {
-      const std::vector<MemberId> founders = listed_workers();
-      if (now >= founding_ && missing_among(founders).empty())
+      const std::vector<MemberId> founders = listed().founders(limits_.most);
+      if (now >= founding_ && std::ranges::count(founders, 0U, &MemberId::id) == 0)
         adopt({.generation = 1, .job = own_.from.id, .members = founders}, now);
     } else if (is_member()) {
       vote(now);
     }
   }
 
-  /// By their listed rank, with an id of 0 for those who are not there or not new.
-  [[nodiscard]] std::vector<MemberId> listed_workers() const {
-    std::vector<MemberId> workers(std::min(own_.listed_size, limits_.most));
-    for (const auto& [id, entry] : others_.all()) {
-      if (!entry.last || !entry.suspicion.empty() || entry.last->group.generation != 0) continue;
-      // One on this host that the other hosts could not dial. It is about to take this worker's address.
-      if (plan_->may_span_hosts && is_loopback_name(entry.address.host) && !is_loopback_name(own_.from.address.host))
-        continue;
-      if (entry.last->listed_size == own_.listed_size && entry.last->listed_rank < workers.size()) {
-        workers[entry.last->listed_rank] = entry.last->from;
-      }
-    }
-    workers[own_.listed_rank] = own_.from;
-    return workers;
-  }
-
-  [[nodiscard]] std::string missing_among(const std::vector<MemberId>& workers) const {
-    std::string names;
-    for (std::size_t rank = 0; rank < workers.size(); ++rank) {
-      if (workers[rank].id == 0 && names.size() < 400) names += text(names.empty() ? "" : ", ", plan_->name(rank));
-    }
-    return names;
-  }
-
   void vote(TimePoint now) {
     Election poll = election();
     const auto leader = std::ranges::find_if(members(), [&](const MemberId& each) {
-      return poll.is_heard(each.id) && !(is_out_of_patience_ && is_busy(each));
+      return poll.is_heard(each.id) && !(is_out_of_patience_ && poll.is_busy(each));
     });
     if (!has_checked_all(*leader) && !is_out_of_patience_) return;
     poll.answer_leaders();
@@ -359,32 +329,14 @@ class MembershipProtocol {
     });
   }
 
-  /// It is heard, and has not yet left the group: it is in a long step.
-  [[nodiscard]] bool is_busy(const MemberId& member) {
-    const Gossip* const gossip = election().gossip_of(member.id);
-    return gossip != nullptr && gossip->phase == Phase::training && election().is_heard(member.id);
-  }
-
-  [[nodiscard]] const MemberId* busy_member() {
-    const auto busy = std::ranges::find_if(members(), [&](const MemberId& member) { return is_busy(member); });
-    return busy == members().end() ? nullptr : &*busy;
-  }
-
   /// How long those who are busy are waited for: the longest limit that one of them has open, or else the option.
   [[nodiscard]] Duration progress_limit() {
     std::uint64_t longest = 0;
     for (const MemberId& member : members()) {
-      if (is_busy(member)) longest = std::max(longest, election().gossip_of(member.id)->progress_limit_ms);
+      if (election().is_busy(member)) longest = std::max(longest, election().gossip_of(member.id)->progress_limit_ms);
     }
     constexpr auto kMost = static_cast<std::uint64_t>(kMaxTimeoutSeconds) * 1000;
     return longest == 0 ? settings().progress_timeout : std::chrono::milliseconds{std::min(longest, kMost)};
-  }
-
-  /// A member needs a quorum, and a joiner any member.
-  [[nodiscard]] bool is_cut_off() {
-    const auto is_heard = [&](std::uint64_t id) { return election().is_heard(id); };
-    if (is_member()) return !election().is_quorum(is_heard);
-    return !members().empty() && std::ranges::none_of(members(), is_heard, &MemberId::id);
   }
 
   void keep_deadlines(TimePoint now) {
@@ -393,13 +345,13 @@ class MembershipProtocol {
     patience_.set_limit(progress_limit());
     is_out_of_patience_ = is_out_of_patience_ || patience_.tick(now, interval) == Deadline::Status::expired;
     // A joiner of a running job may stand by for as long as that lasts.
-    if (busy_member() != nullptr && (!is_member() || !is_out_of_patience_)) stalled_.restart(now);
-    if (!is_cut_off()) outvoted_.restart(now);
+    if (election().busy_member() != nullptr && (!is_member() || !is_out_of_patience_)) stalled_.restart(now);
+    if (!election().is_cut_off()) outvoted_.restart(now);
 
     // What a new worker has followed in vain was the remains of an earlier job.
     if (outvoted_.tick(now, interval) == Deadline::Status::expired && !has_trained_) own_.group = {};
     if (stalled_.tick(now, interval) == Deadline::Status::expired) {
-      if (has_trained_ && is_cut_off()) {
+      if (has_trained_ && election().is_cut_off()) {
         return stop({Failure{Failure::Kind::peer_lost, text("this worker cannot go on: after ", settings().join_timeout,
                                                             " (LOCKSTEP_JOIN_TIMEOUT), ", obstacle(),
                                                             " Start the job again from its checkpoint.")}});
@@ -412,35 +364,8 @@ class MembershipProtocol {
   }
 
   [[nodiscard]] std::string obstacle() {
-    if (own_.group.generation == 0) {
-      if (plan_->self == 0)
-        return text("no word from ", missing_among(listed_workers()), refusal_.empty() ? "" : text(" (", refusal_, ")"),
-                    ". Check that all have started, and can reach this worker.");
-      if (!is_listed_rank_heard(0))
-        return text("there is no word from ", plan_->name(0), ": ", refusal_.empty() ? last_seen_ : refusal_, ".");
-      return text("the chief is waiting for all of its ", own_.listed_size, " workers; see its output.");
-    }
-    if (is_cut_off()) {
-      const auto heard =
-          std::ranges::count_if(members(), [&](const MemberId& each) { return election().is_heard(each.id); });
-      return text("it hears ", heard, " of the ", members().size(), " workers of group ", own_.group.generation,
-                  is_member() ? ", itself included, and a new group needs a majority, or the half with the chief. The "
-                                "others may be going on behind a cut in the network."
-                              : ", which went on without it.");
-    }
-    if (!is_member())
-      return text("the job takes new workers when it commits, up to ", limits_.most, ", if they reach all of its own.");
-    if (const MemberId* const busy = busy_member()) return text(name(*busy), " has not reached its next collective.");
-    const std::size_t willing = election().count_willing(limits_.most);
-    if (willing >= limits_.least) return "the workers do not all hear each other.";
-    return text("only ", counted(willing, "worker"),
-                " would be in it, and LOCKSTEP_MIN_WORKERS (the option min_workers) is ", limits_.least, ".");
-  }
-
-  [[nodiscard]] bool is_listed_rank_heard(std::size_t rank) const {
-    return rank == plan_->self || std::ranges::any_of(others_.all(), [&](const auto& each) {
-             return each.second.last && each.second.last->listed_rank == rank && each.second.suspicion.empty();
-           });
+    return own_.group.generation == 0 ? obstacles_.to_first_group(own_, listed())
+                                      : obstacles_.to_next_group(own_, election());
   }
 
   /// To its neighbours, and in answer to any member that is waiting.
@@ -453,38 +378,7 @@ class MembershipProtocol {
       if (entry.suspicion.empty() && election().gossip_of(id) != nullptr) send.gossip.group.members.clear();
       actions_.emplace_back(std::move(send));
     }
-    tell_listed();
-  }
-
-  /// To the listed addresses where nobody is heard, so that a worker who is started again there finds the job.
-  void tell_listed() {
-    std::set<std::string> known{own_.from.address.to_string()};
-    for (const auto& entry : others_.all()) known.insert(entry.second.address.to_string());
-    const std::size_t ranks = listed_to_dial();
-    for (std::size_t rank = 0; rank < ranks; ++rank) {
-      Address address = plan_->addresses[rank];
-      if (address.port == 0 || is_listed_rank_heard(rank)) continue;
-      for (int ports = rank == 0 ? plan_->chief_ports : 1; ports > 0; --ports, ++address.port) {
-        const bool is_members = std::ranges::count(members(), address, &MemberId::address) != 0;
-        if (!is_members && !known.contains(address.to_string())) actions_.emplace_back(Send{address, own_});
-      }
-    }
-  }
-
-  /// How many of the listed addresses this worker dials. Most new workers dial the first few, and a few more for each
-  /// second in which none of those answers. All at once would make the square of a slow start's links.
-  [[nodiscard]] std::size_t listed_to_dial() const {
-    const std::size_t all = plan_->addresses.size();
-    if (own_.group.generation != 0) {
-      return own_.phase == Phase::waiting || own_.group.is_hub(own_.from.id) ? all : std::min(all, Membership::kHubs);
-    }
-    if (plan_->self < Membership::kHubs) return all;
-    const auto seconds = static_cast<std::size_t>(waiting_.waited() / std::chrono::seconds{1});
-    const std::size_t most = std::min(all, Membership::kHubs * (1 + seconds));
-    for (std::size_t rank = 0; rank < most; ++rank) {
-      if (rank != plan_->self && is_listed_rank_heard(rank)) return std::max(rank, Membership::kHubs);
-    }
-    return most;
+    for (const Address& address : listed().to_dial(waiting_.waited())) actions_.emplace_back(Send{address, own_});
   }
 
   const ControlPlan* plan_;
@@ -494,13 +388,12 @@ class MembershipProtocol {
   FailureDetector others_;
   Actions actions_;
   std::optional<Stop> ending_;
-  std::string last_seen_ = "no answer yet";
   bool has_trained_ = false;
   bool has_stopped_ = false;
   bool is_interrupted_ = false;
   bool is_out_of_patience_ = false;
   bool has_warned_of_another_run_ = false;
-  std::string refusal_;  // the last
+  Obstacles obstacles_;
   TimePoint founding_;
   Deadline waiting_;   // since this worker left its group; it only warns
   Deadline patience_;  // likewise, for members that are in a long step
