@@ -205,6 +205,24 @@ TEST_CASE("buckets take any range of sizes or tensors, and a replica that was pa
   check_all(job.finish(), 2, "7 2");
 }
 
+TEST_CASE("a bucket is never summed with another call of its size") {
+  for (const bool is_of_other_buckets : {false, true}) {
+    const Body body = [=](CpuReplica& replica) {
+      Buckets buckets{replica, {5}};
+      Buckets others{replica, {5}};
+      if (replica.is_chief()) buckets.ready(0);
+      is_of_other_buckets ? others.ready(0) : replica.all_reduce(others[0]);
+      if (!replica.is_chief()) buckets.ready(0);
+      buckets.wait();
+      return "ok";
+    };
+    for (const std::string& outcome : Job{Layout::processes(2), body}.finish()) {
+      check_message(outcome, {"Mismatch", "all_reduce(float x 5, sum) of GradientBuckets",
+                              is_of_other_buckets ? "of GradientBuckets in layout 1" : "all_reduce(float x 5, sum)."});
+    }
+  }
+}
+
 TEST_CASE("an exception in backward ends the job while buckets are under way") {
   Job job{Layout::threads(2), [](CpuReplica& replica) {
             Buckets buckets{replica, {500'000, 500'000}, {.bucket_bytes = 1000}};

@@ -237,6 +237,24 @@ TEST_CASE("a reproducible sum works without shared memory, and on a user's own r
   }
 }
 
+TEST_CASE("a broadcast between ready and all_reduce is never taken for one of the sum's") {
+  const Body body = [](CpuReplica& inner) {
+    PlainReplica replica{inner};
+    ReproducibleSum<float> total{replica, 5, {1}};
+    total.overlap();
+    if (replica.is_chief()) {
+      static_cast<void>(total.term(0));
+      total.ready(0);
+    }
+    std::vector<float> other(5);
+    replica.broadcast(other);
+    static_cast<void>(total.all_reduce());
+    return "ok";
+  };
+  for (const std::string& outcome : Job{Layout::threads(2), body}.finish())
+    check_message(outcome, {"Mismatch", "broadcast(float x 5, root 0) of a ReproducibleSum"});
+}
+
 TEST_CASE("a replica keeps a logarithmic number of buffers") {
   CHECK(detail::ReductionTree::of_run(8, {0, 8}).depth() == 4);
   CHECK(detail::ReductionTree::of_run(8, {4, 2}).depth() == 2);

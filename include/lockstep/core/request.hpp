@@ -62,6 +62,7 @@ enum class Purpose : std::uint8_t {
   load_tensors,
   reproducible_sum,
   make_buckets,
+  bucket,  ///< Its `root` is the number of its `GradientBuckets`, and so is that of a bucket with a wire.
   make_sharded_model,
   sharded_model,  ///< Its `root` is the number of a unit.
   sparse_rows,

@@ -8,6 +8,7 @@
 #include <lockstep/core/request.hpp>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 namespace lockstep::detail {
 
@@ -54,8 +55,8 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
 [[nodiscard]] inline Descriptor descriptor_of(const Request& request, std::uint64_t number) noexcept {
   return {.number = number,
           .count = request.count,
-          .root = request.bounds.empty() ? static_cast<std::uint32_t>(request.root)
-                                         : static_cast<std::uint32_t>(digest_of(request.bounds)),
+          .root = static_cast<std::uint32_t>(request.root) +
+                  (request.bounds.empty() ? 0 : static_cast<std::uint32_t>(digest_of(request.bounds))),
           .kind = request.kind,
           .type = request.type,
           .op = request.op,
@@ -81,6 +82,12 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
       return text("all_gather(", buffer, call.root == 0 ? "" : text(", layout ", call.root), ")");
   }
   return "an unknown call";
+}
+
+/// For a reduction whose `root` tells it from others of its size.
+[[nodiscard, gnu::cold]] inline std::string describe_bucket(Descriptor call, const char* words) {
+  const std::uint32_t layout = std::exchange(call.root, 0);
+  return text(describe_arguments(call), words, layout == 0 ? "" : text(" in layout ", layout));
 }
 
 /// The call as its user would recognise it.
@@ -117,11 +124,11 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
     case Purpose::replay:
       return text("the replay of graph ", call.root);
     case Purpose::bf16_wire:
-      return describe_arguments(call) + " sent as bf16";
+      return describe_bucket(call, " sent as bf16");
     case Purpose::int8_wire:
-      return describe_arguments(call) + " sent as int8";
+      return describe_bucket(call, " sent as int8");
     case Purpose::int4_wire:
-      return describe_arguments(call) + " sent as int4";
+      return describe_bucket(call, " sent as int4");
     case Purpose::local_steps:
       return "an exchange of LocalSteps";
     case Purpose::distribute:
@@ -151,6 +158,8 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
                                               : describe_arguments(call) + " of a ReproducibleSum";
     case Purpose::make_buckets:
       return "the making of GradientBuckets";
+    case Purpose::bucket:
+      return describe_bucket(call, " of GradientBuckets");
     case Purpose::make_sharded_model:
       return "the making of a ShardedModel";
     case Purpose::sharded_model:

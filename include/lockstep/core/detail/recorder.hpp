@@ -188,8 +188,9 @@ class alignas(128) Recorder {
     if (call.kind == Collective::all_gather && call.purpose == Purpose::as_named) times_.gathering += length;
     if (call.type != ElementType::float32) return;
     if (call.kind != Collective::all_reduce && call.kind != Collective::reduce_scatter) return;
+    const Purpose purpose = call.purpose == Purpose::bucket ? purpose_of(Wire::exact) : call.purpose;
     for (const Wire wire : {Wire::exact, Wire::bf16, Wire::int8, Wire::int4}) {
-      if (call.purpose == purpose_of(wire)) add_reduction(static_cast<double>(length), wire);
+      if (purpose == purpose_of(wire)) add_reduction(static_cast<double>(length), wire);
     }
   }
 

@@ -31,7 +31,8 @@ namespace lockstep::detail {
 /// The descriptor of a call on GPU memory, less its number.
 [[nodiscard]] inline Descriptor gpu_descriptor(Request request) {
   const bool is_whole_call = request.purpose == Purpose::device_norm || request.purpose == Purpose::device_verdict ||
-                             request.purpose == Purpose::replay || request.purpose == Purpose::sharded_model;
+                             request.purpose == Purpose::replay || request.purpose == Purpose::sharded_model ||
+                             request.purpose == Purpose::bucket || request.purpose == Purpose::reproducible_sum;
   if (!is_whole_call) request.purpose = Purpose::on_device;
   return descriptor_of(request, 0);
 }

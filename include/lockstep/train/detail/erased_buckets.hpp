@@ -97,6 +97,7 @@ class ErasedBuckets {
   std::vector<RawSpan> tensors_;
   Op op_;
   Wire wire_;
+  int number_ = 0;
   bool allow_unused_;
   bool is_sharded_ = false;
   bool is_accumulating_ = false;

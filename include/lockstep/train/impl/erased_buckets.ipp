@@ -49,6 +49,8 @@ ErasedBuckets::ErasedBuckets(std::unique_ptr<ErasedDevice> device, std::vector<W
       wire_{options.wire.value_or(support.declared)},
       allow_unused_{options.allow_unused} {
   require_agreement(is_adopted, options);
+  if (Context* const context = device_->replica().context()) number_ = context->made_buckets++;
+  device_->replica().broadcast(std::span{&number_, 1}, 0, Purpose::make_buckets);  // some may have no context
   std::size_t bytes = options.bucket_bytes.checked("the option bucket_bytes", 0, std::size_t{1} << 62U);
   if (bytes == 0) bytes = default_bucket_bytes(*device_);
   require_possible_wire(support.declared);
@@ -70,7 +72,8 @@ void ErasedBuckets::plan_on_host(std::size_t max_elements, bool is_adopted, Wire
                                                         .op = op_,
                                                         .is_one_allocation = !is_adopted,
                                                         .wire = wire_,
-                                                        .format = has_format ? &support.host_format(wire_) : nullptr});
+                                                        .format = has_format ? &support.host_format(wire_) : nullptr,
+                                                        .number = number_});
 }
 
 void ErasedBuckets::plan_on_device(std::size_t max_elements) {
@@ -93,7 +96,8 @@ void ErasedBuckets::make_device_calls(Collective kind) {
                         .buckets = buckets_,
                         .op = op_,
                         .is_one_allocation = is_allocated,
-                        .wire = wire_};
+                        .wire = wire_,
+                        .number = number_};
   calls_ = std::make_unique<DeviceBucketCalls>(*device_, plan, kind);
 }
 

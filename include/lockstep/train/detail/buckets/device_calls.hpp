@@ -54,7 +54,14 @@ class DeviceBucketCalls final : public BucketCalls {
         bucket.staged_results = {sent.data + ((own.offset - range.offset) * size_of(wire_type_)),
                                  all.filled(own).count};
       }
-      bucket.calls.append({.kind = kind, .type = wire_type_, .op = op, .data = sent.data, .count = sent.count}, true);
+      bucket.calls.append({.kind = kind,
+                           .type = wire_type_,
+                           .op = op,
+                           .root = plan.number,
+                           .data = sent.data,
+                           .count = sent.count,
+                           .purpose = Purpose::bucket},
+                          true);
     }
   }
 
@@ -100,7 +107,9 @@ class DeviceBucketCalls final : public BucketCalls {
       for (; left != 0 && all.starts()[left - 1] >= range.offset; --left) {
         if (plan.tensors[left - 1].count == 0) continue;
         bucket.inputs.push_back(plan.tensors[left - 1]);
-        bucket.calls.append(device_->request_on(bucket.inputs.back(), Collective::all_reduce, op), true);
+        Request call = device_->request_on(bucket.inputs.back(), Collective::all_reduce, op, plan.number);
+        call.purpose = Purpose::bucket;
+        bucket.calls.append(call, true);
       }
     }
   }

@@ -13,6 +13,7 @@
 #include <lockstep/train/detail/buckets/layout.hpp>
 #include <lockstep/train/detail/residuals.hpp>
 #include <memory>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <vector>
@@ -25,7 +26,7 @@ class HostBucketCalls final : public BucketCalls {
  public:
   /// Collective.
   HostBucketCalls(const ErasedDevice& device, const BucketPlan& plan)
-      : replica_{device.replica()}, wire_{plan.wire}, format_{plan.format} {
+      : replica_{device.replica()}, wire_{plan.wire}, format_{plan.format}, number_{plan.number} {
     // Compressed bits depend on where calls begin, and must not depend on where the heap put the tensors.
     const std::vector<std::uint8_t> joins =
         plan.is_one_allocation || plan.wire != Wire::exact
@@ -43,7 +44,7 @@ class HostBucketCalls final : public BucketCalls {
         }
       }
     }
-    add_coding();
+    mark_calls();
     pending_.reserve(plan.buckets.size());
   }
 
@@ -57,7 +58,7 @@ class HostBucketCalls final : public BucketCalls {
     pending_.clear();
     calls_.clear();
     for (const CallGroup& group : groups) calls_.emplace_back(group.requests().begin(), group.requests().end());
-    add_coding();
+    mark_calls();
   }
 
   void start(std::size_t bucket) override {
@@ -96,12 +97,13 @@ class HostBucketCalls final : public BucketCalls {
                                           elements_of(tensors) * sizeof(float));
   }
 
-  void add_coding() {
-    if (wire_ == Wire::exact) return;
+  void mark_calls() {
+    if (!number_) return;
     std::size_t place = 0;
     for (std::vector<Request>& calls : calls_) {
       for (Request& call : calls) {
-        call.purpose = purpose_of(wire_);
+        call.root = *number_;
+        call.purpose = wire_ == Wire::exact ? Purpose::bucket : purpose_of(wire_);
         call.coding = {format_, residuals_ ? reinterpret_cast<float*>(residuals_.get()) + place : nullptr};
         place += call.count;
       }
@@ -111,6 +113,7 @@ class HostBucketCalls final : public BucketCalls {
   ErasedReplica replica_;
   Wire wire_ = Wire::exact;
   const WireFormat* format_ = nullptr;
+  std::optional<int> number_;             // none for calls that are not of gradients
   std::shared_ptr<std::byte> residuals_;  // for error feedback
   std::vector<std::vector<Request>> calls_;
   std::vector<PendingHostGroup> pending_;  // last, so that they are waited for first

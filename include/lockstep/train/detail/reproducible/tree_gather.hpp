@@ -40,8 +40,9 @@ class TreeGather {
       CallGroup calls;
       for (const ReductionTree::Term& term : tree_.terms()) {
         const auto root = static_cast<int>(term.holder);
-        calls.append(device_->request_on({locate(term), travelling_.count}, Collective::broadcast, sum, root),
-                     !device_->is_host());
+        Request call = device_->request_on({locate(term), travelling_.count}, Collective::broadcast, sum, root);
+        call.purpose = Purpose::reproducible_sum;
+        calls.append(call, !device_->is_host());
       }
       device_->start(calls);
     }
