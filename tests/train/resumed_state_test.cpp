@@ -92,10 +92,18 @@ struct TwoTensors {
   Floats moments = Floats(update.shard_size());
 };
 
+/// How `with_changed_weights` comes by its weights and optimiser state.
+struct WeightChanges {
+  float change = 0;           ///< Each weight is off by this.
+  std::size_t ones = 0;       ///< So many tensors are all ones, and the others random.
+  std::size_t untrained = 0;  ///< So many have optimiser state of zeroes.
+  bool loads_weights_first = true;
+  bool starts_in_first_order = false;
+  bool assumes_order = false;
+};
+
 /// Saves, or else restores and steps with, the optimiser state of four unlisted tensors of one size, in that `order`.
-/// Each weight is off by `change`. The first `equal` tensors are all ones, and the others random.
-Trial with_changed_weights(const Scratch& scratch, std::array<std::size_t, 4> order, float change, std::size_t equal,
-                           bool loads_weights_first = true, bool starts_in_first_order = false) {
+Trial with_changed_weights(const Scratch& scratch, std::array<std::size_t, 4> order, const WeightChanges& how = {}) {
   return [=, &scratch](CpuReplica& replica) {
     constexpr std::size_t kCount = 200;
     Floats weights(order.size() * kCount);
@@ -103,15 +111,18 @@ Trial with_changed_weights(const Scratch& scratch, std::array<std::size_t, 4> or
       for (std::size_t at = 0; at < weights.size(); ++at) {
         const std::size_t tensor = is_in_first_order ? at / kCount : order.at(at / kCount);
         const auto random = static_cast<float>(detail::split_mix(tensor, at % kCount) % 1000) - 499.5F;
-        weights[at] = change + (tensor < equal ? 1 : random);
+        weights[at] = how.change + (tensor < how.ones ? 1 : random);
       }
     };
-    if (loads_weights_first || starts_in_first_order) load_weights(starts_in_first_order);
+    if (how.loads_weights_first || how.starts_in_first_order) load_weights(how.starts_in_first_order);
     GradientBuckets<float> buckets{replica, std::vector(order.size(), kCount), {.allow_unused = true}};
     ShardedUpdate<float> update{replica, weights, buckets};
+    if (how.assumes_order) update.assume_saved_order();
     Floats expected(update.shard_size());
-    for (const auto& part : update.parts())
-      std::fill_n(&expected[part.place], part.weights.size(), static_cast<float>(order.at(part.tensor)));
+    for (const auto& part : update.parts()) {
+      const std::size_t tensor = order.at(part.tensor);
+      if (tensor >= how.untrained) std::fill_n(&expected[part.place], part.weights.size(), static_cast<float>(tensor));
+    }
     Floats moments(expected.size());
     Checkpoints checkpoints{{replica, TensorList{}.sliced("m", moments, update.slice())}, scratch.folder()};
     if (!checkpoints.restore()) {
@@ -216,7 +227,6 @@ TEST_CASE("optimiser state that is restored before its unlisted weights is check
     model.train();
     Checkpoints{model.optimiser(replica), scratch.folder()}.save(1);
   });
-  std::string warnings;
   const auto resuming = [&](bool is_swapped, bool loads_weights, bool saves) {
     return [&, is_swapped, loads_weights, saves](CpuReplica& replica) {
       TwoTensors model{replica, is_swapped};
@@ -228,34 +238,50 @@ TEST_CASE("optimiser state that is restored before its unlisted weights is check
       model.buckets.ready(1);
       model.update.reduce();
       expect(model.moments == model.right_moments());
-      expect(!replica.is_chief() || has(warnings, "neither names nor values") == !loads_weights);
     };
   };
-  for (const bool loads_weights : {true, false})
-    check_passes(Layout::threads(3), resuming(false, loads_weights, false), noting_warnings(warnings));
+  check_passes(Layout::threads(3), resuming(false, true, false));
   for (const bool saves : {false, true}) {
     check_refused(Layout::threads(2), resuming(true, true, saves),
                   {"DataError", R"(optimiser state "m")", "another order", "Load the weights first"});
+    check_refused(
+        Layout::threads(2), resuming(true, false, saves),
+        {"DataError", "neither names nor values tell 2 tensors of 5 elements apart", "Load the weights that"});
   }
 }
 
 TEST_CASE("optimiser state follows unlisted weights that have changed a little since it was saved") {
   const Scratch scratch;
-  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 0, 0));
-  check_passes(Layout::threads(3), with_changed_weights(scratch, {2, 0, 3, 1}, 20, 0));
-  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 20, 0, false));
-  check_refused(Layout::threads(2), with_changed_weights(scratch, {1, 0, 2, 3}, 20, 0, false),
-                {"DataError", "Load the weights first"});
-  check_refused(Layout::threads(2), with_changed_weights(scratch, {1, 0, 2, 3}, 20, 0, false, true),
-                {"DataError", "Load the weights first"});
+  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}));
+  check_passes(Layout::threads(3), with_changed_weights(scratch, {2, 0, 3, 1}, {.change = 20}));
+  WeightChanges late{.change = 20, .loads_weights_first = false};
+  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, late));
+  for (const bool both : {false, true}) {
+    late.starts_in_first_order = late.assumes_order = both;
+    check_refused(Layout::threads(2), with_changed_weights(scratch, {1, 0, 2, 3}, late),
+                  {"DataError", "Load the weights first"});
+  }
 }
 
-TEST_CASE("optimiser state of weights that nothing tells apart is refused once others have changed places") {
+TEST_CASE("optimiser state of weights that nothing tells apart is refused, unless the user knows their order") {
   const Scratch scratch;
-  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 0, 2));
-  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, 0, 2));
-  check_refused(Layout::threads(2), with_changed_weights(scratch, {3, 2, 1, 0}, 0, 2),
-                {"DataError", "was saved for tensors in another order", "in the earlier order"});
+  check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, {.ones = 2}));
+  for (const std::array<std::size_t, 4> order : {std::array<std::size_t, 4>{1, 0, 2, 3}, {3, 2, 1, 0}}) {
+    check_refused(Layout::threads(2), with_changed_weights(scratch, order, {.ones = 2}),
+                  {"DataError", "may have gone to the wrong weights", "assume_saved_order()"});
+  }
+  check_passes(Layout::threads(3), with_changed_weights(scratch, {3, 0, 1, 2}, {.ones = 2, .assumes_order = true}));
+}
+
+TEST_CASE("weights whose optimiser state is the same may come in any order") {
+  for (const std::size_t ones : {0U, 2U}) {
+    const Scratch scratch;
+    WeightChanges how{.ones = ones, .untrained = 2};
+    check_passes(Layout::threads(2), with_changed_weights(scratch, {0, 1, 2, 3}, how));
+    check_passes(Layout::threads(3), with_changed_weights(scratch, {3, 1, 2, 0}, how));
+    how.loads_weights_first = false;
+    check_passes(Layout::threads(2), with_changed_weights(scratch, {1, 0, 2, 3}, how));
+  }
 }
 
 TEST_CASE("optimiser state restores into tensors that are cut finer or coarser, but not into other ones") {

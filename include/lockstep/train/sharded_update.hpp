@@ -94,9 +94,13 @@ class ShardedUpdate {
   /// notes which weights each element belongs to, so it also restores when they come in another order.
   [[nodiscard]] Slice slice() const { return erased_.slice(); }
 
+  /// Says that tensors which neither names nor values tell apart are in the order in which their optimiser state was
+  /// saved. Only for a checkpoint of a `State` without the weights; call it on all replicas before the first `reduce`.
+  void assume_saved_order() { erased_.assume_saved_order(); }
+
   /// Collective: after it, the gradients of `parts()` are reduced, and all others are unspecified.
-  /// @throws what `GradientBuckets::wait` throws; DataError if optimiser state was restored before its weights, and
-  /// those turn out to be in another order.
+  /// @throws what `GradientBuckets::wait` throws; DataError if optimiser state was restored without its weights, and
+  /// those turn out to be in another order, or leave that open.
   void reduce() {
     if (own_buckets_) own_buckets_->ready(0);
     erased_.reduce();

@@ -36,6 +36,7 @@ class ErasedUpdate {
   [[nodiscard]] std::size_t shard_size() const noexcept { return shard_size_; }
   [[nodiscard]] LOCKSTEP_DECL Slice slice() const;
 
+  LOCKSTEP_DECL void assume_saved_order();
   LOCKSTEP_DECL void reduce();
 
   /// `update` gets the number of a part.

@@ -15,11 +15,12 @@ struct UpdateLink {
 
   /// By the name of restored optimiser state: checks that must wait until the trainer has loaded its weights too. A
   /// save runs them, and the next step runs them for the last time.
-  std::map<std::string, std::function<void(bool is_last)>> checks{};
+  std::map<std::string, std::function<void(bool assumes_saved_order)>> checks{};
+  bool assumes_saved_order = false;
 
   /// One that throws stays, and so throws again.
   void check_before_step() {
-    for (; !checks.empty(); checks.erase(checks.begin())) checks.begin()->second(true);
+    for (; !checks.empty(); checks.erase(checks.begin())) checks.begin()->second(assumes_saved_order);
   }
 };
 

@@ -83,6 +83,8 @@ Slice ErasedUpdate::slice() const {
   return slice;
 }
 
+void ErasedUpdate::assume_saved_order() { link_->assumes_saved_order = true; }
+
 void ErasedUpdate::reduce() {
   buckets_->end_step();
   link_->check_before_step();

@@ -68,18 +68,40 @@ inline void read_source(const TensorSource& source, const ListedTensor& tensor, 
   }
 }
 
+/// The CRC-32C of what `tensor` is given for each of the `unconfirmed` runs of its `source`.
+[[nodiscard]] inline std::vector<std::uint32_t> unconfirmed_checksums(const TensorSource& source,
+                                                                      const ListedTensor& tensor) {
+  std::vector<std::uint32_t> checksums;
+  std::vector<std::byte> window;
+  for (std::size_t offset = 0; const WeightRun& run : source.unconfirmed) {
+    std::uint32_t& crc = checksums.emplace_back();
+    for (const std::size_t end = offset + (run.count * tensor.element_bytes()); offset < end; offset += window.size()) {
+      window.resize(std::min(WindowedTransfer::kBytes, end - offset));
+      reading(*source.file, [&] { read_source(source, tensor, offset, window); });
+      crc = crc32c(window, crc);
+    }
+  }
+  return checksums;
+}
+
 /// Collective: tells all replicas which of the tensors `names` were matched with their weights by a guess.
 inline void share_unconfirmed(const StateCore& state, const std::vector<std::string>& names,
                               const TensorSources& sources, std::size_t root, Purpose purpose) {
+  const bool is_root = state.replica.rank() == root;
   for (const std::string& name : names) {
     const ListedTensor& tensor = state.listing.tensors.at(name);
     if (!tensor.is_sliced) continue;
-    std::string lines = state.replica.rank() == root ? order_text(sources.at(name).unconfirmed) : "";
+    std::string lines = is_root ? order_text(sources.at(name).unconfirmed) : "";
     state.replica.share(lines, root, purpose);
-    bool has_moved = state.replica.rank() == root && !sources.at(name).moves.empty();
-    if (!lines.empty()) state.replica.broadcast(std::span{&has_moved, 1}, root, purpose);
+    std::vector<std::uint32_t> checksums;
+    if (!lines.empty()) {
+      state.replica.together(purpose, [&] {
+        if (is_root) checksums = unconfirmed_checksums(sources.at(name), tensor);
+      });
+      state.replica.share(checksums, root, purpose);
+    }
     confirm_weights_later(state, name, parse_order(lines, tensor.layout.total).value_or(std::vector<WeightRun>{}),
-                          has_moved);
+                          std::move(checksums));
   }
 }
 

@@ -81,7 +81,7 @@ inline void match_weights(const ListedTensor& tensor, const TensorSet& stored, c
     source.moves = std::move(*moves);
   } else if (const std::optional<RunPairing> pairing = pair_runs(wanted, *saved)) {
     source.moves = pairing->moves(*saved);
-    for (std::size_t index = 0; (pairing->is_guess || pairing->is_by_signs) && index < wanted.size(); ++index) {
+    for (std::size_t index = 0; (!pairing->guesses.empty() || pairing->is_by_signs) && index < wanted.size(); ++index) {
       const WeightRun& partner = (*saved)[pairing->partners[index]];
       source.unconfirmed.push_back(partner.is_listed && wanted[index].is_listed ? tensor.order[index] : partner);
     }

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
-#include <lockstep/core/log.hpp>
 #include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/train/detail/state/core.hpp>
 #include <lockstep/train/detail/state/differences.hpp>
@@ -53,32 +53,32 @@ class WeightIdentifier {
     return order;
   }
 
-  /// `restored` has the stored run that each of the tensor `name`'s was set from, and `has_moved` says whether
-  /// any was found in another place. @throws DataError if the weights show that one was another's, or leave that open
-  /// though some have moved; ConfigError if it `is_last`, and they cannot be read.
-  void confirm(const std::string& name, const std::vector<WeightRun>& restored, bool has_moved, bool is_last) const {
+  /// `restored` has the stored run that each of the tensor `name`'s was set from, and `checksums` those of the
+  /// optimiser state that it got: where they are equal, the order does not matter.
+  /// @throws DataError if the weights show that one was another's, or leave that open and it is not `assumed`;
+  /// ConfigError if they cannot be read.
+  void confirm(const std::string& name, const std::vector<WeightRun>& restored,
+               const std::vector<std::uint32_t>& checksums, bool assumed) const {
     const std::optional<RunPairing> pairing = pair_runs(identify(true), restored);
-    if (!pairing || !std::ranges::is_sorted(pairing->partners)) {
+    const auto checksum_of = [&](std::size_t run) { return checksums[run]; };
+    if (!pairing || !std::ranges::equal(pairing->partners, checksums, {}, checksum_of)) {
       throw DataError{text("the optimiser state ", name_in_quotes(name), " was restored before its weights, which ",
                            "turn out to be in another order than when it was saved. Load the weights first, or give ",
                            "the ShardedUpdate its tensors in the earlier order")};
     }
-    if (!pairing->is_guess) return;
-    if (has_moved) {
-      throw DataError{text("the optimiser state ", name_in_quotes(name),
-                           " was saved for tensors in another order, and ",
-                           "neither names nor values tell some of equal size apart. Give the ShardedUpdate its ",
-                           "tensors in the earlier order")};
+    for (const std::vector<std::size_t>& runs : pairing->guesses) {
+      if (assumed || std::ranges::adjacent_find(runs, std::not_equal_to{}, checksum_of) == runs.end()) continue;
+      if (is_in_capture()) {
+        throw ConfigError{
+            text("the optimiser state ", name_in_quotes(name), " was restored before its weights, whose ",
+                 "order cannot be checked in a capture. Load the weights first, or take one step before it")};
+      }
+      throw DataError{text("the optimiser state ", name_in_quotes(name), " may have gone to the wrong weights: ",
+                           "neither names nor values tell ", runs.size(), " tensors of ",
+                           counted(restored[runs.front()].count, "element"), " apart. Load the weights that it was ",
+                           "saved with; or if their order has not changed, call the ShardedUpdate's ",
+                           "assume_saved_order(). List them in the State, so that later checkpoints have their names")};
     }
-    if (!is_last) return;
-    if (is_in_capture()) {
-      throw ConfigError{
-          text("the optimiser state ", name_in_quotes(name), " was restored before its weights, whose ",
-               "order cannot be checked in a capture. Load the weights first, or take one step before it")};
-    }
-    replica_.log(LogLevel::warning,
-                 text("the optimiser state ", name_in_quotes(name), " is taken to be in the order in which it was ",
-                      "saved: neither names nor values tell its weights of equal size apart. List them in its State"));
   }
 
  private:
@@ -153,23 +153,25 @@ inline void identify_weights(const StateCore& state) {
   }
 }
 
-/// For the tensor `name`, which has just been restored. `restored` is as for `confirm`, or empty if there is no doubt.
+/// For the tensor `name`, which has just been restored. The rest is as for `confirm`, or empty if there is no doubt.
 inline void confirm_weights_later(const StateCore& state, const std::string& name, std::vector<WeightRun> restored,
-                                  bool has_moved) {
+                                  std::vector<std::uint32_t> checksums) {
   const ListedTensor& tensor = state.listing.tensors.at(name);
   const std::shared_ptr<UpdateLink> link = tensor.weights.link.lock();
   if (!link) return;
   link->checks.erase(name);
   if (restored.empty()) return;
-  link->checks[name] = [name, has_moved, restored = std::move(restored), identifier = WeightIdentifier{state, tensor}](
-                           bool is_last) { identifier.confirm(name, restored, has_moved, is_last); };
+  link->checks[name] = [name, restored = std::move(restored), checksums = std::move(checksums),
+                        identifier = WeightIdentifier{state, tensor}](bool assumed) {
+    identifier.confirm(name, restored, checksums, assumed);
+  };
 }
 
 /// A save would tie wrongly restored optimiser state to the wrong weights for good. @throws what `confirm` throws.
 inline void confirm_weights(const StateCore& state) {
   for (const auto& [name, tensor] : state.listing.tensors) {
     const std::shared_ptr<const UpdateLink> link = tensor.weights.link.lock();
-    if (link && link->checks.contains(name)) link->checks.at(name)(false);
+    if (link && link->checks.contains(name)) link->checks.at(name)(link->assumes_saved_order);
   }
 }
 

@@ -141,7 +141,7 @@ struct MovedRun {
 /// Which stored run each wanted one is.
 struct RunPairing {
   std::vector<std::size_t> partners;
-  bool is_guess = false;     ///< Some of one size could not be told apart, and keep their order.
+  std::vector<std::vector<std::size_t>> guesses{};  ///< Stored runs that could not be told apart, and keep their order.
   bool is_by_signs = false;  ///< Some were only alike, as first weights are to those of an early checkpoint.
 
   [[nodiscard]] std::vector<MovedRun> moves(const std::vector<WeightRun>& stored) const {
@@ -154,8 +154,8 @@ struct RunPairing {
   }
 };
 
-/// Pairs the runs that are left by their size and `key_of`. Unless it `guesses`, only by keys that one run on each side
-/// has, and that are not empty.
+/// Pairs the runs that are left by their size and `key_of`, if that is not empty. Unless it `guesses`, only by keys
+/// that one run on each side has.
 inline void pair_by_key(const std::vector<WeightRun>& wanted, const std::vector<WeightRun>& stored, RunPairing& pairing,
                         bool guesses, FunctionRef<std::string(const WeightRun&)> key_of) {
   const std::set<std::size_t> taken{pairing.partners.begin(), pairing.partners.end()};
@@ -166,8 +166,8 @@ inline void pair_by_key(const std::vector<WeightRun>& wanted, const std::vector<
   }
   for (const auto& [key, sides] : groups) {
     const auto& [ours, theirs] = sides;
-    if (ours.size() != theirs.size() || (!guesses && (key.first.empty() || ours.size() > 1))) continue;
-    pairing.is_guess = pairing.is_guess || ours.size() > 1;
+    if (key.first.empty() || ours.size() != theirs.size() || (!guesses && ours.size() > 1)) continue;
+    if (ours.size() > 1) pairing.guesses.push_back(theirs);
     for (std::size_t at = 0; at < ours.size(); ++at) pairing.partners[ours[at]] = theirs[at];
   }
 }
@@ -200,18 +200,20 @@ inline void pair_by_signs(const std::vector<WeightRun>& wanted, const std::vecto
 }
 
 /// Pairs whole runs of equal size: by their listed names, then by their checksums, then by any names, then by their
-/// signs, and the rest in their order. Nothing if they are other weights.
+/// signs, and the rest in their order, equal ones first. Nothing if they are other weights.
 [[nodiscard]] inline std::optional<RunPairing> pair_runs(const std::vector<WeightRun>& wanted,
                                                          const std::vector<WeightRun>& stored) {
   if (wanted.size() != stored.size()) return std::nullopt;
   RunPairing pairing{std::vector<std::size_t>(wanted.size(), SIZE_MAX)};
   const auto pair_by = [&](bool guesses, const auto& key_of) { pair_by_key(wanted, stored, pairing, guesses, key_of); };
   const auto name_of = [](const WeightRun& run) { return run.name.empty() ? "" : text(run.offset, " ", run.name); };
+  const auto checksum_of = [](const WeightRun& run) { return run.checksum != 0 ? text(run.checksum) : ""; };
   pair_by(false, [&](const WeightRun& run) { return run.is_listed ? name_of(run) : ""; });
-  pair_by(false, [](const WeightRun& run) { return run.checksum != 0 ? text(run.checksum) : ""; });
+  pair_by(false, checksum_of);
   pair_by(false, name_of);
   pair_by_signs(wanted, stored, pairing);
-  pair_by(true, [](const WeightRun& /*run*/) { return std::string{}; });
+  pair_by(true, checksum_of);
+  pair_by(true, [](const WeightRun& /*run*/) { return std::string{"any"}; });
   for (std::size_t index = 0; const std::size_t partner : pairing.partners) {
     const WeightRun& run = wanted[index++];
     if (partner == SIZE_MAX || (run.is_listed && stored[partner].is_listed && name_of(run) != name_of(stored[partner])))
