@@ -5,8 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/strategy/mirrored.hpp>
 #include <lockstep/train/state.hpp>
-#include <optional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -60,27 +61,42 @@ Body first_step_with(int odd_one, const SamplerOptions& odd) {
   };
 }
 
-/// A user's own model, whose samplers the strategy under it knows nothing of.
+/// A user's own model, which counts its calls. If it `is_opaque`, it stands for a transport of the user's own: it
+/// passes them on as started calls, which lockstep does not follow.
 class SamplingModel : public ForwardingReplica<SamplingModel> {
  public:
-  using ForwardingReplica::ForwardingReplica;
+  SamplingModel(CpuReplica& inner, bool is_opaque, bool has_context = false)
+      : ForwardingReplica{inner},
+        is_opaque_{is_opaque},
+        context_{has_context ? std::make_shared<Context>() : nullptr} {}
 
-  [[nodiscard]] Context* context() const { return &context_; }
-  void execute(const Request& request) { inner().execute(request); }
+  /// A copy of `other` that has been given another rank.
+  SamplingModel(const SamplingModel& other, CpuReplica& inner) : SamplingModel{inner, true} {
+    ReplicaInterface::operator=(other);
+  }
+
+  [[nodiscard]] Context* context() const { return context_.get(); }
+  void execute(const Request& request) {
+    ++calls;
+    if (!is_opaque_) return inner().execute(request);
+    CallGroup group;
+    group.append(request, false);
+    inner().start(group).wait();
+  }
+
+  int calls = 0;
 
  private:
-  mutable Context context_;
+  bool is_opaque_;
+  std::shared_ptr<Context> context_;
 };
 
-/// Takes a step on a `SamplingModel`, with the seed that `seed_of` gives a rank, if any. Then it checks for drift.
-Body step_on_own_model(const std::function<std::optional<int>(int)>& seed_of) {
+/// `body` on an opaque `SamplingModel`.
+Body on_own_transport(const Body& body, bool has_context = false) {
   return [=](CpuReplica& inner) {
-    SamplingModel replica{inner};
-    const State state{replica, TensorList{}};
-    if (const auto seed = seed_of(replica.rank())) read_one(Sampler{replica, with_seed(*seed)});
-    replica.barrier();
-    const std::string outcome = outcome_of([&] { return state.check_drift(), "ok"; });
-    return outcome == outcome_of([&] { return replica.barrier(), "ok"; }) ? outcome : "the next call ended otherwise";
+    SamplingModel model{inner, true, has_context};
+    CpuReplica replica{model};
+    return outcome_of([&] { return body(replica); });  // or the strategy would fail the others first
   };
 }
 
@@ -159,6 +175,7 @@ TEST_CASE("a sampler that only some replicas use is no error") {
     return seen + train(replica, sampler);
   };
   for (const Layout& layout : {Layout::threads(4), Layout::mixed()}) check_all(Job{layout, body}.finish(), 4, "4040");
+  check_all(Job{Layout::threads(4), on_own_transport(body)}.finish(), 4, "4040");
 }
 
 TEST_CASE("one replica's new sampler reaches all, in every kind of call and on every route") {
@@ -191,12 +208,79 @@ TEST_CASE("one replica's new sampler reaches all, in every kind of call and on e
   }
 }
 
-TEST_CASE("the samplers of a user's own replica are compared when a State is checked") {
-  check_refused(Layout::processes(2), step_on_own_model([](int rank) { return rank; }),
-                R"("shuffle_seed" is 0 on replica 0, but 1 on replica 1)");
-  check_all(Job{Layout::threads(3), step_on_own_model([](int /*rank*/) { return 7; })}.finish(), 3, "ok");
-  const auto only_one = [](int rank) { return rank == 1 ? std::optional{7} : std::nullopt; };
-  check_all(Job{Layout::threads(3), step_on_own_model(only_one)}.finish(), 3, "ok");
+TEST_CASE("samplers that differ on a user's own transport are found in the first step, however long the set-up") {
+  const Body started = [](CpuReplica& replica) {
+    for (int call = 0; call < 70; ++call) static_cast<void>(replica.broadcast(call));
+    read_one(Sampler{replica, with_seed(replica.rank())});
+    std::vector<float> gradients(10);
+    replica.start(CallGroup{}.all_reduce(gradients)).wait();
+    Process::say("a step was taken");
+    return "ok";
+  };
+  for (const bool has_context : {false, true}) {
+    check_refused(Layout::threads(3), on_own_transport(first_step_with(2, with_seed(8)), has_context),
+                  "8 on replica 2");
+    check_refused(Layout::processes(2), on_own_transport(started, has_context), "is 0 on replica 0, but 1 on");
+  }
+}
+
+TEST_CASE("a later sampler on a user's own transport is compared within 64 calls, or when a State is checked") {
+  for (const bool checks_drift : {false, true}) {
+    const Body body = [=](CpuReplica& replica) {
+      const State state{replica, TensorList{}};
+      for (int epoch = 0; epoch < 14; ++epoch) train(replica, Sampler{replica, with_seed(epoch)});
+      read_one(Sampler{replica, with_seed(100 + replica.rank())});
+      for (int call = 0; call < 64 && !checks_drift; ++call) replica.barrier();
+      if (checks_drift) state.check_drift();
+      return "ok";
+    };
+    check_refused(Layout::threads(2), on_own_transport(body), "is 100 on replica 0, but 101 on replica 1");
+  }
+}
+
+TEST_CASE("copies of a user's own replica share their samplers and their count of calls, unless their ranks differ") {
+  Mirrored<Cpu> strategy{{.replicas = 2, .log = ignore_log}};
+  std::unique_ptr<SamplingModel> prototype;
+  const auto outcomes = strategy.run([&](auto& typed) {
+    CpuReplica inner{typed};
+    if (inner.is_chief()) prototype = std::make_unique<SamplingModel>(inner, true);
+    inner.barrier();
+    SamplingModel replica{*prototype, inner};
+    for (int call = 0; call < 3; ++call) {
+      static_cast<void>(replica.is_chief() ? SamplingModel{replica}.all_reduce(1) : replica.all_reduce(1));
+    }
+    read_one(Sampler{SamplingModel{replica}, with_seed(replica.rank())});
+    return outcome_of([&] { return std::to_string(replica.all_reduce(1)); });
+  });
+  for (const std::string& outcome : outcomes) check_message(outcome, {kDiffer, "is 0 on replica 0, but 1 on"});
+}
+
+TEST_CASE("a user's own transport gets the documented comparisons, and a wrapper of a strategy's replica none") {
+  const auto count_calls = [](bool is_opaque) -> Body {
+    return [=](CpuReplica& inner) {
+      SamplingModel replica{inner, is_opaque};
+      for (int call = 0; call < 128; ++call) static_cast<void>(replica.all_reduce(1));
+      return std::to_string(replica.calls);
+    };
+  };
+  check_all(Job{Layout::threads(2), count_calls(true)}.finish(), 2, "136");
+  check_all(Job{Layout::threads(2), count_calls(false)}.finish(), 2, "128");
+}
+
+TEST_CASE("a wrapper that only the chief has leaves the comparison to the replica under it") {
+  const auto wrapped_on_chief = [](const Body& body) -> Body {
+    return [=](CpuReplica& inner) {
+      SamplingModel wrapper{inner, false};
+      CpuReplica replica = inner.is_chief() ? CpuReplica{wrapper} : inner;
+      return body(replica);
+    };
+  };
+  const Body same = wrapped_on_chief([](CpuReplica& replica) { return train(replica, Sampler{replica, kTraining}); });
+  const Body differing = wrapped_on_chief(first_step_with(0, with_seed(8)));
+  for (const bool is_on_own_transport : {false, true}) {
+    check_all(Job{Layout::threads(2), is_on_own_transport ? on_own_transport(same) : same}.finish(), 2, "40");
+    check_refused(Layout::threads(2), is_on_own_transport ? on_own_transport(differing) : differing, "8 on replica 0");
+  }
 }
 
 TEST_CASE("comparing samplers does not count as a call") {

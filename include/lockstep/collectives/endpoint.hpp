@@ -19,6 +19,7 @@
 #include <lockstep/core/detail/descriptor.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/core/detail/health.hpp>
+#include <lockstep/core/detail/own_model.hpp>
 #include <lockstep/core/detail/recorder.hpp>
 #include <lockstep/core/detail/sampler_ledger.hpp>
 #include <lockstep/core/detail/settings.hpp>
@@ -79,6 +80,7 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
     if (size() == 1) return context_->throw_if_failed();
     const CallGuard guard{*context_};
     begin_call();
+    OwnCall::reach(samplers_);
     published_calls_->store(++counters_.collectives, std::memory_order_relaxed);
     const std::uint64_t number = counters_.collectives | (samplers_->has_news() ? kNewsFlag : 0);
     if (recorder_ != nullptr && recorder_->is_on()) [[unlikely]] {

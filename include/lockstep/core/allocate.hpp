@@ -6,6 +6,7 @@
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/own_model.hpp>
 #include <lockstep/core/error.hpp>
 #include <type_traits>
 
@@ -30,6 +31,7 @@ template <class T, Replica R>
     throw Error{detail::text("cannot allocate ", count, " elements of ", sizeof(T), " bytes: is the count negative?")};
   }
   [[maybe_unused]] const auto call = detail::begin_call_on(replica);
+  [[maybe_unused]] const auto own = detail::own_call_on(replica);
   return typename R::device_type::template Buffer<T>{replica.allocate_bytes(count * sizeof(T)), count};
 }
 

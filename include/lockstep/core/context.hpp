@@ -18,8 +18,8 @@ namespace lockstep {
 ///
 /// A model of `Replica` of your own can hold one and return its address from `context()`, or pass on that of a replica
 /// that it wraps. Then `start` and `GradientBuckets` call its `execute` on a background thread, in order and one call
-/// at a time; two threads in its calls at once are an error, and so at the next save, commit or `check_drift` are
-/// samplers whose options differ; helpers log to its sink; and `ProgressLimit` changes its `progress_limit()`.
+/// at a time; two threads in its calls at once are an error; helpers log to its sink; and `ProgressLimit` changes its
+/// `progress_limit()`.
 class Context : public detail::ContextState {
  public:
   /// For a model of your own. It reads the options `log` and `progress_timeout`, and records no trace.

@@ -9,6 +9,7 @@
 #include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/erased_replica.hpp>
+#include <lockstep/core/detail/own_model.hpp>
 #include <lockstep/core/detail/pointer_and_count.hpp>
 #include <lockstep/core/device_span.hpp>
 #include <lockstep/core/element.hpp>
@@ -50,8 +51,14 @@ class Group;
 /// - If the job fails, enqueued calls end with garbage in their buffers. Use `synchronize` before you trust a result.
 /// - Host memory, another GPU's memory or stream, and a stream that is being captured other than by `Cuda::capture`
 ///   throw `ConfigError` before anything is sent.
+///
+/// To compare samplers, it gives the `execute` of a model of your own a small `all_gather` after reductions 1, 2, 4, 8,
+/// 16 and 32 and after every 64th call, unless `execute` passes those calls on to a replica of the same size. They are
+/// counted in the object and its copies, so where one replica goes on with its object, no other may take a new one.
 template <class Derived>
-class ReplicaInterface : public MessageInterface<Derived> {
+class ReplicaInterface
+    : public MessageInterface<Derived>,
+      public std::conditional_t<detail::kBeginsItsOwnCalls<Derived>, detail::NoOwnModel, detail::OwnModel> {
  public:
   /// Whether this is rank 0, the replica that usually prints and saves.
   [[nodiscard]] bool is_chief() const { return self().rank() == 0; }
@@ -264,6 +271,7 @@ class ReplicaInterface : public MessageInterface<Derived> {
       const CallGroup& group, [[maybe_unused]] StreamOf<R> stream = {}) {
     detail::CallbackScope::require_none();
     if constexpr (detail::HasStreams<R>) {
+      [[maybe_unused]] const auto own = detail::own_call_on(self());
       return self().device().start(group, stream);
     } else {
       return detail::start_on_host(detail::ErasedReplica::of<detail::AnyElement>(self()), group);
@@ -303,8 +311,7 @@ class ReplicaInterface : public MessageInterface<Derived> {
 
   template <class Reduced>
   void submit(const Request& request) {
-    [[maybe_unused]] const auto call = detail::begin_call_on(self());
-    detail::execute_as<detail::StandsFor<Reduced>>(self(), request);
+    detail::ErasedReplica::execute_on<detail::StandsFor<Reduced>>(self(), request);
   }
 
   template <class T>
@@ -349,6 +356,7 @@ class ReplicaInterface : public MessageInterface<Derived> {
     detail::CallbackScope::require_none();
     Request request = detail::request_on(values, kind, op, root);
     request.bounds = bounds;
+    [[maybe_unused]] const auto own = detail::own_call_on(self());
     self().device().enqueue(request, stream);
   }
 };

@@ -7,6 +7,7 @@
 #include <lockstep/base/config.hpp>
 #include <lockstep/core/concepts.hpp>
 #include <lockstep/core/context.hpp>
+#include <lockstep/core/detail/erased_replica.hpp>
 #include <lockstep/data/count.hpp>
 #include <lockstep/data/data_batch.hpp>
 #include <lockstep/data/logical_shards.hpp>
@@ -84,9 +85,9 @@ namespace detail {
 /// The function from a step to this replica's `Batch`, for one epoch of a `Sampler`.
 class BatchIndexer {
  public:
-  /// For epoch 0, and counting no steps until `for_epoch`. `context` may be null.
-  LOCKSTEP_DECL BatchIndexer(int rank, int replicas, const Context* context, const SamplerOptions& options,
-                             SourceLine line);
+  /// For epoch 0, and counting no steps until `for_epoch`. `context` and `own_model` may be null.
+  LOCKSTEP_DECL BatchIndexer(int rank, int replicas, const Context* context, const OwnModel* own_model,
+                             const SamplerOptions& options, SourceLine line);
 
   [[nodiscard]] LOCKSTEP_DECL BatchIndexer for_epoch(Count number) const;
 
@@ -122,14 +123,19 @@ class BatchIndexer {
 /// DATA policy. A sampler makes no collective and never changes; its memory does not grow with the data set.
 ///
 /// If replicas read from it with different options, their next collective fails the job with a `ConfigError` that shows
-/// them. One that only some replicas read from is no error.
+/// them; on a model of your own, one of the next few does. One that only some replicas read from is no error.
 class Sampler {
  public:
   /// Takes the rank and size of `replica`, and keeps no reference to it. Not a collective.
   /// @throws ConfigError if an option is outside its range.
   template <Replica R>
   Sampler(const R& replica, const SamplerOptions& options, detail::SourceLine line = {__builtin_LINE()})
-      : indexer_{replica.rank(), replica.size(), detail::context_of(replica), options, line} {}
+      : indexer_{replica.rank(),
+                 replica.size(),
+                 detail::context_of(replica),
+                 detail::ErasedReplica::own_model_of(replica),
+                 options,
+                 line} {}
 
   /// The number of batches in every epoch, the same on all replicas.
   [[nodiscard]] std::size_t steps_per_epoch() const noexcept { return indexer_.steps(); }

@@ -14,6 +14,7 @@
 #include <lockstep/core/impl/failure.ipp>
 #include <lockstep/core/impl/host_group.ipp>
 #include <lockstep/core/impl/log.ipp>
+#include <lockstep/core/impl/own_model.ipp>
 #include <lockstep/core/impl/point_to_point.ipp>
 #include <lockstep/core/impl/progress_limit.ipp>
 #include <lockstep/core/impl/require_same.ipp>

@@ -12,6 +12,7 @@
 #include <lockstep/core/detail/callback_scope.hpp>
 #include <lockstep/core/detail/failure_state.hpp>
 #include <lockstep/core/detail/library_thread.hpp>
+#include <lockstep/core/detail/own_model.hpp>
 #include <lockstep/core/detail/recorder.hpp>
 #include <mutex>
 #include <thread>
@@ -130,6 +131,7 @@ class Background {
     lock.unlock();
     try {
       const CallbackScope outside{nullptr};  // its waiter may be in a callback, but the job's calls are in order
+      const OwnCall none;
       if (!error) job();
     } catch (...) {
       error = current_error();

@@ -10,6 +10,7 @@
 #include <lockstep/core/context.hpp>
 #include <lockstep/core/detail/arguments.hpp>
 #include <lockstep/core/detail/communicator.hpp>
+#include <lockstep/core/detail/own_model.hpp>
 #include <lockstep/core/detail/point_to_point.hpp>
 #include <lockstep/core/log.hpp>
 #include <lockstep/core/request.hpp>
@@ -43,6 +44,34 @@ class ErasedReplica {
       return replica.erased_;  // an AnyReplica may be a temporary, so look through it
     } else {
       return ErasedReplica{replica, std::type_identity<Reduced>{}};
+    }
+  }
+
+  /// The user's own model that `replica` is, or stands for. Null if it is lockstep's.
+  template <class R>
+  [[nodiscard]] static const OwnModel* own_model_of([[maybe_unused]] const R& replica) noexcept {
+    if constexpr (std::derived_from<R, OwnModel>) {
+      return &replica;
+    } else if constexpr (requires { replica.erased_.own_model_; }) {
+      return replica.erased_.own_model_;
+    } else {
+      return nullptr;
+    }
+  }
+
+  /// Makes one collective of `replica`. `Reduced` is as for `of`.
+  template <class Reduced, class R>
+  static void execute_on(R& replica, const Request& request) {
+    [[maybe_unused]] const auto call = begin_call_on(replica);
+    if constexpr (std::derived_from<R, OwnModel>) {
+      const bool compares = [&] {
+        const OwnCall own = own_call_on(replica);
+        pass_request<Reduced>(replica, request);
+        return own.is_followed_by_comparison(request);
+      }();
+      if (compares) of(replica).agree(nullptr, Purpose::compare_samplers);
+    } else {
+      pass_request<Reduced>(replica, request);
     }
   }
 
@@ -153,24 +182,27 @@ class ErasedReplica {
   template <class R, class Reduced>
   ErasedReplica(R& replica, std::type_identity<Reduced> /*reduced*/)
       : target_{&replica},
-        execute_{[](void* target, const Request& request) {
-          R& typed = *static_cast<R*>(target);
-          [[maybe_unused]] const auto call = begin_call_on(typed);
-          if constexpr (std::is_same_v<Reduced, AnyElement>) {
-            typed.execute(request);
-          } else {
-            execute_as<Reduced>(typed, request);
-          }
-        }},
+        execute_{[](void* target, const Request& request) { execute_on<Reduced>(*static_cast<R*>(target), request); }},
         allocate_{[](void* target, std::size_t bytes) {
           R& typed = *static_cast<R*>(target);
           [[maybe_unused]] const auto call = begin_call_on(typed);
+          [[maybe_unused]] const auto own = own_call_on(typed);
           return typed.allocate_bytes(bytes);
         }},
         context_{context_of(replica)},
+        own_model_{own_model_of(replica)},
         rank_{static_cast<std::size_t>(replica.rank())},
         size_{static_cast<std::size_t>(replica.size())},
         local_rank_{static_cast<std::size_t>(replica.local_rank())} {}
+
+  template <class Reduced, class R>
+  static void pass_request(R& replica, const Request& request) {
+    if constexpr (std::is_same_v<Reduced, AnyElement>) {
+      replica.execute(request);
+    } else {
+      execute_as<Reduced>(replica, request);
+    }
+  }
 
   /// Null for a replica that is alone and has none.
   [[nodiscard]] LOCKSTEP_DECL Communicator* communicator_for(std::string_view call) const;
@@ -188,6 +220,7 @@ class ErasedReplica {
   void (*execute_)(void*, const Request&);
   std::shared_ptr<std::byte> (*allocate_)(void*, std::size_t);
   Context* context_;
+  const OwnModel* own_model_;
   std::size_t rank_;
   std::size_t size_;
   std::size_t local_rank_;

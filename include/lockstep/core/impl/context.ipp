@@ -6,7 +6,6 @@
 #include <lockstep/core/detail/background.hpp>
 #include <lockstep/core/detail/failure.hpp>
 #include <lockstep/core/detail/health.hpp>
-#include <lockstep/core/detail/sampler_ledger.hpp>
 #include <lockstep/core/detail/settings.hpp>
 
 namespace lockstep {
@@ -32,7 +31,6 @@ Context::Context(const Options& options)
   health = &owned->health;
   queue = &*owned->queue;
   owned_ = std::move(owned);
-  samplers = std::make_shared<detail::SamplerLedger>(0);
 }
 
 std::chrono::duration<double> Context::progress_limit() const {

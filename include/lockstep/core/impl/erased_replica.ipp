@@ -27,16 +27,8 @@ namespace lockstep::detail {
   }
 }
 
-/// Null unless the replica is a user's own model, with a `Context` of its own and a sampler.
-[[nodiscard]] inline SamplerLedger* ledger_of_own_model(const ErasedReplica& replica) noexcept {
-  const Context* const context = replica.context();
-  if (context == nullptr || context->communicator != nullptr || !context->samplers) return nullptr;
-  return std::cmp_equal(context->samplers->replicas(), replica.size()) ? context->samplers.get() : nullptr;
-}
-
 /// Collective. @throws ConfigError on all, and fails their contexts with it, if two samplers conflict.
-inline void compare_samplers_of_own_model(const ErasedReplica& replica) {
-  SamplerLedger* const own = ledger_of_own_model(replica);
+inline void compare_samplers_of_own_model(const ErasedReplica& replica, SamplerLedger* own) {
   const std::optional<Failure> conflict = own != nullptr ? own->compare(replica) : SamplerLedger{0}.compare(replica);
   if (!conflict) return;
   if (replica.context() != nullptr) replica.context()->fail(ConfigError{conflict->message});
@@ -145,8 +137,10 @@ void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std
     failure = std::move(*found);
     own = {.has_failed = 1, .kind = static_cast<std::uint32_t>(failure.kind), .length = failure.message.size()};
   }
-  SamplerLedger* const samplers = ledger_of_own_model(*this);
-  own.has_new_sampler = samplers != nullptr && samplers->has_news() ? 1 : 0;
+  const std::shared_ptr<SamplerLedger> samplers =
+      own_model_ != nullptr ? OwnCall::ledger_of(*own_model_, static_cast<int>(rank_), static_cast<int>(size_))
+                            : nullptr;
+  own.has_new_sampler = samplers && samplers->has_own_news() ? 1 : 0;
   bool compares_samplers = false;
 
   const std::size_t report_bytes = all.size() / size_;
@@ -176,7 +170,7 @@ void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std
     if (!is_everywhere) failure.message = text("replica ", rank, ": ", failure.message);
     failure.raise();
   }
-  if (compares_samplers) compare_samplers_of_own_model(*this);
+  if (compares_samplers) compare_samplers_of_own_model(*this, samplers.get());
 }
 
 }  // namespace lockstep::detail

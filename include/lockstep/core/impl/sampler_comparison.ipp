@@ -32,10 +32,12 @@ using SamplerReports = std::span<const SamplerLedger::Report>;
   };
   const bool share_one = std::ranges::any_of(one, [&](const auto& report) { return is_in(other, report); });
   for (const SamplerLedger::Report& first : one) {
-    if (first.is_in_use == 0 || is_in(other, first)) continue;
+    if (is_in(other, first)) continue;
     for (const SamplerLedger::Report& second : other) {
       const bool correspond = first.line == second.line || (!share_one && first.options.size == second.options.size);
-      if (correspond && second.is_in_use != 0 && !is_in(one, second)) return std::pair{first, second};
+      const bool coincide = (first.is_in_use != 0 && second.is_in_use != 0) ||
+                            (first.new_in_call != 0 && first.new_in_call == second.new_in_call);
+      if (correspond && coincide && !is_in(one, second)) return std::pair{first, second};
     }
   }
   return std::nullopt;

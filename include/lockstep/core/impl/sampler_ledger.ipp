@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <lockstep/core/detail/sampler_ledger.hpp>
 
 namespace lockstep::detail {
@@ -13,17 +14,45 @@ namespace lockstep::detail {
                                     [&](const Entry& known) { return known.options == options && known.line == line; });
   if (entry == entries_.end()) {
     if (entries_.size() == kMaxEntries) {
-      const auto oldest = std::ranges::find(entries_, false, &Entry::is_in_use);
+      const auto oldest = std::ranges::find_if(entries_, [&](const Entry& known) { return !is_in_use(known); });
       has_overflowed_ = oldest == entries_.end();
       entries_.erase(has_overflowed_ ? entries_.begin() : oldest, has_overflowed_ ? entries_.end() : oldest + 1);
       if (has_overflowed_) return nullptr;
     }
-    entry = entries_.insert(entries_.end(), Entry{.options = options, .line = line});
+    entry = entries_.insert(entries_.end(), Entry{.options = options, .line = line, .new_in_call = calls_ + 1});
     has_news_.store(true, std::memory_order_relaxed);
   }
-  std::shared_ptr<const void> users = entry->users.lock();
-  if (!users) entry->users = users = std::make_shared<char>();
+  std::shared_ptr<std::shared_ptr<const void>> users = entry->users.lock();
+  if (!users) entry->users = users = std::make_shared<std::shared_ptr<const void>>();
+  if (const std::shared_ptr<SamplerLedger> inner = inner_.lock()) pass_on(*entry, *inner);
   return users;
+}
+
+void SamplerLedger::pass_on_to(const std::shared_ptr<SamplerLedger>& inner) {
+  const std::scoped_lock lock{mutex_};
+  if (inner_.lock() == inner) return;
+  inner_ = inner;
+  for (Entry& entry : entries_) {
+    if (is_in_use(entry)) pass_on(entry, *inner);
+  }
+}
+
+[[gnu::cold]] void SamplerLedger::pass_on(Entry& entry, SamplerLedger& inner) {
+  const std::shared_ptr<const void> use = inner.add(entry.options, entry.line);
+  if (const auto users = entry.users.lock()) *users = use;
+  entry.new_in_call = 0;
+}
+
+bool SamplerLedger::count_call(bool reduces) {
+  const std::scoped_lock lock{mutex_};
+  inner_.reset();
+  const bool is_early = reduces && ++reductions_ < kMaxCallsApart && std::has_single_bit(reductions_);
+  return ++calls_ % kMaxCallsApart == 0 || is_early;
+}
+
+bool SamplerLedger::has_own_news() {
+  const std::scoped_lock lock{mutex_};
+  return has_news() && inner_.expired();
 }
 
 [[gnu::cold]] std::vector<SamplerLedger::Report> SamplerLedger::take_reports() {
@@ -31,8 +60,8 @@ namespace lockstep::detail {
   std::vector<Report> reports;
   reports.reserve(entries_.size());
   for (Entry& entry : entries_) {
-    reports.push_back({entry.options, entry.line, entry.is_in_use() ? 1U : 0U});
-    entry.is_new = false;
+    reports.push_back({entry.options, entry.line, is_in_use(entry) ? 1U : 0U, entry.new_in_call});
+    entry.new_in_call = 0;
   }
   has_news_.store(false, std::memory_order_relaxed);
   return reports;

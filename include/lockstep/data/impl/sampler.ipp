@@ -35,8 +35,8 @@ struct BatchIndexer::LedgerEntry {
   std::shared_ptr<const void> use;
 };
 
-BatchIndexer::BatchIndexer(int rank, int replicas, const Context* context, const SamplerOptions& options,
-                           SourceLine line)
+BatchIndexer::BatchIndexer(int rank, int replicas, const Context* context, const OwnModel* own_model,
+                           const SamplerOptions& options, SourceLine line)
     : rank_{static_cast<std::size_t>(rank)},
       replicas_{static_cast<std::size_t>(replicas)},
       size_{options.size.checked("the Sampler option size", 0, std::size_t{1} << 63U)},
@@ -45,17 +45,22 @@ BatchIndexer::BatchIndexer(int rank, int replicas, const Context* context, const
       drop_remainder_{options.drop_remainder} {
   const std::size_t shards = options.reproducible ? checked_count(*options.reproducible) : 0;
   if (options.reproducible) cut_ = logical_cut(shards, global_batch_, replicas_, rank_);
-  if (context == nullptr) return;
-  counter_ = context->steps;
+  if (context != nullptr) counter_ = context->steps;
+  std::shared_ptr<SamplerLedger> ledger = context != nullptr ? context->samplers : nullptr;
   // A user's own replica may pass on the context of a group that is not its own.
-  if (replicas == 1 || !context->samplers || !context->samplers->admits(replicas)) return;
+  if (ledger && ledger->replicas() != replicas) ledger.reset();
+  if (own_model != nullptr) {
+    const std::shared_ptr<SamplerLedger> inner = std::exchange(ledger, OwnCall::ledger_of(*own_model, rank, replicas));
+    if (ledger && inner) ledger->pass_on_to(inner);
+  }
+  if (!ledger) return;
   const SamplerRecord record{.size = size_,
                              .global_batch = global_batch_,
                              .shuffle_seed = shuffle_seed_.value_or(0),
                              .logical_shards = static_cast<std::uint32_t>(shards),
                              .shuffles = static_cast<std::uint16_t>(shuffle_seed_.has_value()),
                              .drops_remainder = static_cast<std::uint16_t>(drop_remainder_)};
-  ledger_entry_ = std::make_shared<LedgerEntry>(context->samplers, record, line);
+  ledger_entry_ = std::make_shared<LedgerEntry>(std::move(ledger), record, line);
 }
 
 BatchIndexer BatchIndexer::for_epoch(Count number) const {
