@@ -329,6 +329,7 @@ TEST_CASE("a writer's failure in the background is named on all by the next call
   for (const std::string next : {"wait", "save", "nothing", "wait on a dead disk"}) {
     CAPTURE(next);
     const Scratch scratch;
+    const int survivor = next == "save" ? 3 : 1;
     const auto trial = [&](CpuReplica& replica) {
       auto run = run_in_background(replica, scratch.folder());
       std::optional<SlowDisk> disk;
@@ -339,18 +340,18 @@ TEST_CASE("a writer's failure in the background is named on all by the next call
       run->save(2);
       if (disk) disk->release(EIO);
       if (next == "nothing") return run.reset();
-      if (next == "save") {
+      if (disk && next == "save") {
         expect_soon([&] { return parts_of(scratch.folder(), 2).empty(); });
-        if (disk) disk->release();
+        disk->release();
       }
       const std::string outcome =
           outcome_of([&] { return next == "save" ? run->save(3) : run->checkpoints.wait(), ""; });
       expect(outcome.starts_with("DataError: lockstep: replica 2: cannot write") &&
              has(outcome, "model-00003-of-00003.safetensors\": Input/output error"));
-      expect(run->restore() == (next == "save" ? 3 : 1));
+      expect(run->restore() == survivor);
     };
     check_passes(Layout::processes(3), trial, {.log = ignore_log});
-    CHECK(has_only_parts_of(scratch.folder(), next == "save" ? 3 : 1));
+    CHECK(has_only_parts_of(scratch.folder(), survivor));
   }
 }
 
