@@ -1,5 +1,6 @@
 add_executable(libtorch_test buffers_test.cpp data_parallel_test.cpp drift_test.cpp inner_passes_test.cpp
-               sampler_test.cpp sharded_misuse_test.cpp sharded_test.cpp state_test.cpp sync_batch_norm_test.cpp)
+               local_steps_test.cpp sampler_test.cpp sharded_misuse_test.cpp sharded_test.cpp
+               state_test.cpp sync_batch_norm_test.cpp)
 lockstep_own_target(libtorch_test)
 lockstep_leave_unoptimised(libtorch_test)
 target_link_libraries(libtorch_test PRIVATE lockstep_test_main lockstep_test_support lockstep_libtorch)

@@ -186,22 +186,44 @@ TEST_CASE("a checkpoint of sharded islands is that of whole weights, and goes on
   go_on({0}, 15, {});
 }
 
-TEST_CASE("sharded weights that islands do not each have, or have differently, are an error") {
+TEST_CASE("weights that are sharded across islands are refused") {
   const Trial across = [](CpuReplica& replica) {
     ShardedModel<float> model{replica, {{{{"w", {1000}}}}}};
     TensorList tensors;
     const LocalSteps outer{replica, model.list(tensors), {.island = replica.rank()}};
   };
   check_refused(Layout::threads(2), across, {"ConfigError", R"("w" is sliced across islands)"});
+}
 
-  const Trial unlike = [](CpuReplica& replica) {
-    const LocalStepsOptions options{.island = replica.rank() / 2};
-    IslandModel model{replica, options, {}, replica.rank() == 2 ? 2.0F : 1.0F};
-    LocalSteps outer{replica, model.listed(), options};
-    outer.step();
-  };
-  check_refused(Layout::threads(3), unlike,
-                {"Drift", "must start from the same weights", R"("a" differs on replica 2)"});
+TEST_CASE("sharded islands start from the chief's weights, which LocalSteps or else Recovery sends") {
+  check_passes(Layout::threads(5), [](CpuReplica& replica) {
+    for (const bool sends : {true, false}) {
+      const LocalStepsOptions options{.island = replica.rank() % 2, .send_first_weights = sends};
+      const float own = replica.rank() % 2 == 0 ? 1 : 2;
+      IslandModel model{replica, options, {}, own};
+      LocalSteps outer{replica, model.listed(), options};
+      expect(model.weights() == std::vector(3 * IslandModel::kUnit, sends ? 1 : own));
+      const Recovery recovery{replica, outer.added_to(model.with_velocity())};
+      expect(model.weights() == std::vector(3 * IslandModel::kUnit, 1.0F));
+      take_local_steps(replica, model, outer, 1);
+    }
+  });
+}
+
+TEST_CASE("a checkpoint of sharded islands sends nothing but the last changes, and drift between islands is named") {
+  const Scratch scratch;
+  check_passes(Layout::mixed(), [&](CpuReplica& replica) {
+    IslandModel model{replica, {}};
+    LocalSteps outer{replica, model.listed()};
+    Recovery recovery{replica, outer.added_to(model.with_velocity()), {.folder = scratch.path("saved")}};
+    const State only_weights{replica, model.listed()};
+    take_local_steps(replica, model, outer, 1);
+    expect(has(outcome_of([&] { return only_weights.check_drift(), "ok"; }), R"("a" differs on replica 2)"));
+    outer.finish();
+    only_weights.check_drift();
+    const double bytes = bytes_received_in(replica, [&] { recovery.save(1); });
+    expect(outer.island().size() > 1 || bytes < kIslandModelBytes / 4);
+  });
 }
 
 TEST_CASE("sharded islands commit without sending, and a broken or new one goes on from another") {

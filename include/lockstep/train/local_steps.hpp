@@ -44,9 +44,9 @@ template <Replica R>
 template <Device D>
 class LocalSteps {
  public:
-  /// Collective: gives all replicas the chief's replicated `weights`. Sliced ones must be whole in each island, and
-  /// start alike in all. They are floats in host or GPU memory, and like the replica must outlive it. `stream` is the
-  /// one that they are computed on.
+  /// Collective: gives all replicas the chief's `weights`, which are floats in host or GPU memory. They are replicated,
+  /// or sliced so that each island has all of them. They and the replica must outlive it. `stream` is the one that they
+  /// are computed on.
   /// @throws ConfigError on all if an option or a tensor is not valid, or differs between replicas.
   template <Replica R>
   LocalSteps(R& replica, TensorList weights, const LocalStepsOptions& options = {}, StreamOf<R> stream = {})

@@ -131,6 +131,15 @@ class TorchShardedModel {
     return all;
   }
 
+  /// As `TorchDataParallel::trained_parameters`.
+  [[nodiscard]] TensorList trained_parameters(const std::string& prefix = {}, TensorList others = {}) const {
+    for (const detail::HeldParameter& each : listed()) {
+      if (each.is_trained)
+        detail::list_tensor(others, prefix + each.name, [shard = each.tensor] { return shard; }, each.slice_or_null());
+    }
+    return others;
+  }
+
   /// Collective: leaves a plain module with all its weights on every replica, and frees the shards. Every member then
   /// throws `ConfigError`.
   void unshard() {

@@ -88,7 +88,10 @@ class PartsSave {
   PartsSave(const StateCore& state, const CheckpointFolder* folder, const WriterId& writer)
       : state_{&state}, folder_{folder}, token_{hex(random_token(), kTokenDigits)} {
     state.replica.share(token_, 0, Purpose::save);
-    parts_ = assign_tensors(state.listing, find_writers(state.replica, folder, partial_prefix(writer, token_)));
+    // With local steps the chief's island has all that is saved, and the links to the others are slow.
+    const bool is_near = !state.listing.may_islands_differ || state.listing.islands[state.replica.rank()] == 0;
+    parts_ = assign_tensors(state.listing,
+                            find_writers(state.replica, is_near ? folder : nullptr, partial_prefix(writer, token_)));
   }
 
   /// Fewer than two are no use, and the chief then writes one file.

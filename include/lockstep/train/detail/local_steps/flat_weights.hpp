@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <lockstep/core/request.hpp>
 #include <lockstep/train/detail/state/core.hpp>
+#include <lockstep/train/detail/state/digests.hpp>
+#include <lockstep/train/detail/state/windowed_transfer.hpp>
 #include <memory>
 #include <span>
 #include <utility>
@@ -87,6 +89,25 @@ class FlatWeights {
     visit(place, from, [&](const ListedTensor& tensor, std::size_t byte, std::span<float> part) {
       state_->memory.write(tensor, byte, std::as_bytes(part));
     });
+  }
+
+  /// Collective: gives all islands the chief's island's values of each sliced tensor that differs. One at a time is
+  /// whole in the chief's host memory.
+  void send_chiefs_slices() const {
+    if (!is_sliced_) return;
+    state_->require_listed_sizes();
+    const StateDigests digests{*state_, {}, Purpose::local_steps};
+    WindowedTransfer transfer{*state_, Purpose::local_steps};
+    for (const auto& [name, tensor] : state_->listing.tensors) {
+      if (!tensor.is_sliced || !tensor.has_copies || digests.minority_in(name).empty()) continue;
+      std::vector<std::byte> whole;
+      if (replica().is_chief()) whole.reserve(tensor.total_bytes());
+      transfer.gather(tensor,
+                      [&](std::span<const std::byte> bytes) { whole.insert(whole.end(), bytes.begin(), bytes.end()); });
+      transfer.scatter(tensor, 0, [&](std::size_t offset, std::span<std::byte> into) {
+        std::copy_n(&whole[offset], into.size(), into.data());
+      });
+    }
   }
 
  private:

@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/arithmetic.hpp>
+#include <lockstep/base/text.hpp>
 #include <lockstep/core/detail/local_steps_link.hpp>
+#include <lockstep/core/error.hpp>
 #include <lockstep/data/detail/permutation.hpp>
 #include <lockstep/train/detail/erased_local_steps.hpp>
 #include <lockstep/train/detail/local_steps/flat_weights.hpp>
@@ -45,7 +47,8 @@ class OuterLoop final : public LocalStepsLink {
                   "all replicas share memory, so they are one island, and local steps save nothing. To try them on "
                   "one computer, start workers with LOCKSTEP_TRANSPORT=tcp");
     }
-    restart();
+    if (options.send_first_weights) weights_.send_chiefs_slices();
+    start_from_weights();
     if (replica.context() != nullptr) replica.context()->local_steps = this;
   }
   OuterLoop(const OuterLoop&) = delete;
@@ -74,9 +77,9 @@ class OuterLoop final : public LocalStepsLink {
   void step(std::uint64_t examples) {
     if (!unequal_.empty()) {
       throw Drift{
-          "local steps must start from the same weights on all islands. Initialise sliced ones alike, and "
-          "without send_first_weights, make the Recovery before the first step:" +
-          unequal_};
+          text("local steps must start from the same weights on all islands. Without send_first_weights, "
+               "make the Recovery before the first step:",
+               unequal_)};
     }
     is_apart_ = true;
     examples_ += examples;
@@ -106,10 +109,10 @@ class OuterLoop final : public LocalStepsLink {
     has_synchronized_ = true;
   }
 
-  /// Weights that differ are no error yet, since they may be set again before the first step.
+  /// A `State` makes only its replicated tensors equal.
   void restart() override {
-    weights_.read(0, optimiser_.weights());
-    unequal_ = StateDigests{weights_.state(), {}, Purpose::local_steps}.drift().lines();
+    weights_.send_chiefs_slices();
+    start_from_weights();
   }
 
   /// A newcomer has another island's tensors, and may have joined workers that have their own.
@@ -142,6 +145,12 @@ class OuterLoop final : public LocalStepsLink {
     for (std::size_t fragment = 0; fragment < fragments(); ++fragment)
       longest = std::max(longest, weights_.held_in(range_of(fragment)).count);
     return longest;
+  }
+
+  /// Collective. Weights that differ are no error yet, since they may be set again before the first step.
+  void start_from_weights() {
+    weights_.read(0, optimiser_.weights());
+    unequal_ = StateDigests{weights_.state(), {}, Purpose::local_steps}.drift().lines();
   }
 
   void send(std::size_t fragment, bool is_finishing) {
