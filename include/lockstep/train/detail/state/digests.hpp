@@ -94,7 +94,7 @@ class StateDigests {
     std::vector<Vote> votes;
     votes.reserve(replicas);
     for (std::size_t rank = 0; rank < replicas; ++rank)
-      votes.push_back({(listing.island_for(name, rank) * replicas) + on(rank, name).first_equal, on(rank, name).crc});
+      votes.emplace_back((listing.island_for(name, rank) * replicas) + on(rank, name).first_equal, on(rank, name).crc);
     std::vector<int> ranks = minority_of(votes);
     if (!ranks.empty() || !listing.tensors.at(name).is_in_each_island) return ranks;
 
