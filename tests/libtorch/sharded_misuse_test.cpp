@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <functional>
+#include <limits>
 #include <lockstep/interop/torch.hpp>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -15,7 +17,8 @@ namespace {
 
 /// Four layers, of which the first three are units.
 struct ShardedChain {
-  explicit ShardedChain(CpuReplica& replica) : sharded{replica, net, {.units = {"0", "1", "2"}}} {}
+  explicit ShardedChain(CpuReplica& replica, const TorchShardOptions& options = {.units = {"0", "1", "2"}})
+      : sharded{replica, net, options} {}
 
   nn::LinearImpl& layer(std::size_t index) { return net->at<nn::LinearImpl>(index); }
   torch::Tensor through(std::size_t index, const torch::Tensor& input) {
@@ -28,6 +31,8 @@ struct ShardedChain {
       return state.sum();
     });
   }
+  /// Of the last bias: 2 from each pass.
+  [[nodiscard]] torch::Tensor gradient() { return sharded.shard_of(layer(3).bias).grad(); }
   /// Runs `action` inside unit 0.
   torch::Tensor inside(const std::function<torch::Tensor()>& action) {
     return run_unit(*net, [&] { return run_unit(layer(0), action); });
@@ -82,7 +87,7 @@ TEST_CASE("a weight that is not gathered cannot be read, and says which it is") 
       const torch::Tensor loss = chain->loss();
       chain.reset();
       expect(is_absent([&] { loss.backward(); }, "3.weight"));
-      expect(!replica.is_chief() || has(torch_error_of([&] { shard.sum(); }), "has ended"));
+      expect(!replica.is_chief() || has(torch_error_of([&] { shard.neg(); }), "has ended"));
     });
   }
 }
@@ -93,6 +98,8 @@ TEST_CASE("a sharded module refuses what would give a wrong result") {
   check_chain_refuses([](Chain& chain) { chain.inside([&] { return chain.through(1, chain.ones); }); },
                       "inside that of");
   check_chain_refuses([](Chain& chain) { chain.inside([&] { return chain.layer(0).bias.detach().zero_(); }); },
+                      "was written to inside run_unit");
+  check_chain_refuses([](Chain& chain) { chain.inside([&] { return chain.layer(0).bias.data().add_(1); }); },
                       "was written to inside run_unit");
   check_chain_refuses(
       [](Chain& chain) { chain.inside([&] { return chain.layer(0).bias.set_data(torch::ones(3)), chain.ones; }); },
@@ -129,6 +136,113 @@ TEST_CASE("a sharded module refuses what would give a wrong result") {
       "For a sharded module");
 }
 
+TEST_CASE("what would take a shard for the whole tensor is refused on all replicas, before it changes anything") {
+  check_passes(Layout::threads(2), [](CpuReplica& replica) {
+    ShardedChain chain{replica};
+    const std::vector<torch::Tensor> shards = chain.sharded.parameters();
+    chain.loss().backward();
+    const torch::Tensor& shard = shards.front();
+    const torch::Tensor& gradient = shard.grad();
+    const torch::Tensor before = torch::cat({shard.detach(), gradient});
+    const auto is_refused = [](const std::function<void()>& use) {
+      const std::string outcome = outcome_of([&] { return use(), "ok"; });
+      return has(outcome, "ConfigError") && has(outcome, "only this replica's shard");
+    };
+    for (const double order : {1.0, 2.0, std::numeric_limits<double>::infinity()})
+      expect(is_refused([&] { nn::utils::clip_grad_norm_(shards, 1e-3, order); }));
+    expect(is_refused([&] { torch::optim::LBFGS{shards}.step([&] { return chain.ones.sum(); }); }));
+    expect(is_refused([&] { shard.norm(); }));
+    expect(is_refused([&] { gradient.square().mean({0}, true); }));
+    expect(is_refused([&] { torch::zeros_like(shard).add_(gradient).to(torch::kDouble).sum(); }));
+    expect(is_refused([&] { gradient.dot(gradient); }));
+    expect(is_refused([&] { at::_foreach_norm({gradient}); }));
+    expect(is_refused([&] { gradient.isfinite().all(); }));
+    expect(is_refused([&] { gradient.abs().sort(); }));
+    expect(before.equal(torch::cat({shard.detach(), gradient})));
+  });
+}
+
+TEST_CASE("a shard's gradient can be scaled, clamped, printed, summed as a local tensor, stepped and zeroed") {
+  check_passes(Layout::threads(2), [](CpuReplica& replica) {
+    ShardedChain chain{replica};
+    const auto total = [&] { return replica.all_reduce(to_local(chain.gradient()).sum().item<double>()); };
+    chain.loss().backward();
+    chain.gradient().div_(chain.gradient().new_full({}, 4));
+    expect(total() == 1.5);
+    nn::utils::clip_grad_value_(chain.sharded.parameters(), 0.25);
+    expect(total() == 0.75);
+    if (chain.gradient().numel() != 0) {
+      expect((chain.gradient()[0] * 2).item<double>() == 0.5 && has(c10::str(chain.gradient()), "0.25"));
+    }
+    expect(chain.ones.type_as(chain.gradient()).sum().item<double>() == 6);
+    torch::optim::Adam adam{chain.sharded.parameters()};
+    adam.step();
+    std::stringstream file;
+    torch::save(adam, file);
+    torch::load(adam, file);
+    adam.step();
+    adam.zero_grad(false);
+    expect(total() == 0);
+  });
+}
+
+TEST_CASE("a shard's gradient that the user keeps is not overwritten by the next pass") {
+  check_passes(Layout::threads(2), [](CpuReplica& replica) {
+    ShardedChain chain{replica};
+    chain.loss().backward();
+    const torch::Tensor first = to_local(chain.gradient());
+    chain.loss().backward();
+    torch::optim::SGD{chain.sharded.parameters(), 0.1}.zero_grad();
+    (chain.loss() * 5).backward();
+    expect(is_all(first, 4) && is_all(to_local(chain.gradient()), 10));
+  });
+}
+
+TEST_CASE("the module's zero_grad clears the shards' gradients, also if no pass follows") {
+  check_passes(Layout::threads(2), [](CpuReplica& replica) {
+    ShardedChain chain{replica};
+    chain.loss().backward();
+    chain.net->zero_grad();
+    expect(!chain.gradient().defined());
+    chain.loss().backward();
+    torch::Tensor kept = chain.layer(3).bias.grad();
+    chain.net->zero_grad();
+    chain.loss().backward();
+    kept.reset();
+    expect(is_all(to_local(chain.gradient()), 2));
+    expect(has(torch_error_of([&] { chain.net->zero_grad(false); }), "the optimiser's zero_grad"));
+  });
+}
+
+TEST_CASE("a forward pass that throws on all replicas, and one without gradients, leave a sharded module usable") {
+  check_passes(Layout::threads(2), [](CpuReplica& replica) {
+    ShardedChain chain{replica};
+    const torch::Tensor loss = chain.loss();
+    expect(
+        has(torch_error_of([&] { chain.inside([&] { return chain.layer(0).forward(chain.ones.t()); }); }), "shapes"));
+    {
+      const torch::NoGradGuard evaluating;
+      expect(chain.loss().equal(loss));
+    }
+    loss.backward();
+    expect(is_all(to_local(chain.gradient()), 2));
+  });
+}
+
+TEST_CASE("copies of a sharded module that are stepped differently are a Drift that names the parameter") {
+  const auto trial = [](bool check_drift) -> Trial {
+    return [check_drift](CpuReplica& replica) {
+      ShardedChain chain{replica, {.units = {"0", "1", "2"}, .sharding = {.shards = 2}, .check_drift = check_drift}};
+      for (int pass = 1; pass <= 4; ++pass) {
+        chain.loss().backward();
+        if (pass == 2 && replica.rank() == 2) chain.sharded.shard_of(chain.layer(1).weight).detach().add_(1);
+      }
+    };
+  };
+  check_refused(Layout::threads(4), trial(true), {"Drift", "1.weight", "first copy's on replica 2"});
+  check_passes(Layout::threads(4), trial(false));
+}
+
 TEST_CASE("after a backward that threw half-way, a sharded module refuses to run, and still gives its weights back") {
   check_passes(Layout::threads(2), [](CpuReplica& replica) {
     ShardedChain chain{replica};
@@ -141,7 +255,7 @@ TEST_CASE("after a backward that threw half-way, a sharded module refuses to run
     expect(distance(chain.layer(1), *linear(1, 3)) == 0);
     chain.sharded = TorchShardedModel{replica, chain.net, {.units = {"*"}}};
     chain.loss().backward();
-    expect(is_all(chain.sharded.shard_of(chain.layer(3).bias).grad(), 2));
+    expect(is_all(to_local(chain.gradient()), 2));
   });
 }
 
@@ -192,8 +306,8 @@ TEST_CASE("two sharded modules of one shape work in one pass, and are a Mismatch
       const torch::Tensor total = first + (second * 2) + (crosses ? first * 0 : one.loss() * 4);
       total.backward({}, true);
       total.backward();
-      expect(is_all(one.sharded.shard_of(one.layer(3).bias).grad(), 20));
-      expect(is_all(other.sharded.shard_of(other.layer(3).bias).grad(), 8));
+      expect(is_all(to_local(one.gradient()), 20));
+      expect(is_all(to_local(other.gradient()), 8));
     };
   };
   check_passes(Layout::threads(2), trial(false));

@@ -30,7 +30,7 @@ MakeOptimizer shard_optimizer(const Settings& settings) {
 }
 
 MakeOptimizer gentle_adam() {  // so that it does not magnify rounding
-  return shard_optimizer<torch::optim::AdamW>(torch::optim::AdamWOptions{0.01}.eps(1e-2));
+  return shard_optimizer<torch::optim::AdamW>(torch::optim::AdamWOptions{0.01}.eps(1e-2).amsgrad(true));
 }
 
 /// As `train_with_recovery`, for a sharded tower.
@@ -108,7 +108,7 @@ TEST_CASE("sharded parameters of each type get the mean gradient, also where a r
                  run_unit(*net[1], [&] { return net[1]->as<nn::Embedding>()->forward(torch::arange(150)); }).sum();
         }).backward();
         for (const torch::Tensor& each : all) {
-          const torch::Tensor gradient = sharded.shard_of(each).grad();
+          const torch::Tensor gradient = to_local(sharded.shard_of(each).grad());
           expect(gradient.scalar_type() == type && is_all(gradient, passes * (each.is_same(all[2]) ? 1 : 1.5)));
           expect(replica.all_reduce(gradient.numel()) == each.numel());
         }

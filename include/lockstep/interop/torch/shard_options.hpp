@@ -20,6 +20,7 @@ struct TorchShardOptions {
   /// @{
   bool broadcast_buffers = true;
   std::vector<std::string> local_buffers{};
+  bool check_drift = true;  ///< Between the copies, if `sharding.shards` makes several.
   /// @}
 };
 

@@ -13,6 +13,7 @@
 #include <lockstep/cpu/cpu.hpp>
 #include <lockstep/interop/detail/torch/listing.hpp>
 #include <lockstep/interop/detail/torch/optimizer_listing.hpp>
+#include <lockstep/interop/detail/torch/sharded/element_wise.hpp>
 #include <lockstep/interop/detail/torch/sharded/runner.hpp>
 #include <lockstep/interop/detail/torch/sharded/unit_run.hpp>
 #include <lockstep/interop/torch/shard_options.hpp>
@@ -47,6 +48,12 @@ auto run_unit(const torch::nn::Module& module, Forward&& forward) {
   return *std::move(result);
 }
 
+/// `tensor.detach()` as a plain tensor, which can be reduced although it is a `TorchShardedModel`'s shard, or computed
+/// from one. Combining the replicas' results is then up to the caller. Not collective.
+[[nodiscard]] inline torch::Tensor to_local(const torch::Tensor& tensor) {
+  return detail::ElementWise::unflagged(tensor);
+}
+
 /// PyTorch's FullyShardedDataParallel for C++, on a `ShardedModel`. Each replica keeps a flat shard of every parameter,
 /// which an element-wise optimiser steps. The module and each of its units compute inside `run_unit`:
 ///
@@ -59,7 +66,8 @@ auto run_unit(const torch::nn::Module& module, Forward&& forward) {
 /// Every `backward()` that reaches the module is collective, and adds the replicas' mean to the shards' gradients. All
 /// replicas run the same units in the same order, or else get a `Mismatch`. Outside `run_unit`, the module's parameters
 /// have only their shapes, and reading one throws a `c10::Error` that names it. `backward()` throws `ConfigError`
-/// inside `run_unit`, with `create_graph`, and if the shards have changed since its forward pass.
+/// inside `run_unit`, with `create_graph`, and if the shards have changed since its forward pass; and `Drift`
+/// within 64 passes, if copies of a shard differ.
 ///
 /// The replica must outlive this, and so must a module that no holder or `shared_ptr` owns. It can be moved but not
 /// copied. Destroying it is not collective, and frees the weights: to keep them, call `unshard` first.
@@ -78,7 +86,8 @@ class TorchShardedModel {
                                   const TorchShardOptions& options)
       : TorchShardedModel{replica, *module, options} {}
 
-  /// This replica's shards, for the optimiser: one for each parameter, with one axis. Some may be empty.
+  /// This replica's shards, for the optimiser: one for each parameter, with one axis. Some may be empty. Reducing
+  /// one, its gradient or what is computed from those throws `ConfigError`; so LBFGS and `clip_grad_norm_` do.
   [[nodiscard]] std::vector<torch::Tensor> parameters() const {
     std::vector<torch::Tensor> shards;
     for (const detail::ShardedParameter& each : runner().units().parameters()) shards.push_back(each.shard());
@@ -93,8 +102,7 @@ class TorchShardedModel {
     throw ConfigError{"shard_of was given a tensor that is no parameter of the sharded module"};
   }
 
-  /// Collective: as the function of this name, on the gradients of all replicas' shards. LibTorch's `clip_grad_norm_`
-  /// would measure only one replica's.
+  /// Collective: as the function of this name, on the gradients of all replicas' shards.
   double clip_by_global_norm(double max_norm) {
     const double most = detail::checked_max_norm(max_norm);
     std::vector<torch::Tensor> gradients;
@@ -102,7 +110,8 @@ class TorchShardedModel {
         torch::zeros({}, torch::dtype(torch::kDouble).device(detail::torch_device_of(runner().replica())));
     for (const torch::Tensor& shard : parameters()) {
       if (!shard.grad().defined()) continue;
-      squares += at::linalg_vector_norm(gradients.emplace_back(shard.grad()), 2, {}, false, torch::kDouble).square();
+      squares +=
+          at::linalg_vector_norm(gradients.emplace_back(to_local(shard.grad())), 2, {}, false, torch::kDouble).square();
     }
     const bool is_counted = runner().units().model().copy() == 0;
     const double norm = std::sqrt(runner().replica().all_reduce(is_counted ? squares.item<double>() : 0.0));

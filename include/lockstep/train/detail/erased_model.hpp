@@ -56,6 +56,9 @@ class ErasedModel {
   [[nodiscard]] std::size_t size() const noexcept { return units_.size(); }
   [[nodiscard]] std::size_t shard_size() const noexcept { return shard_size_; }
 
+  /// Which of a copy's shards this replica has.
+  [[nodiscard]] std::size_t shard() const noexcept { return within_.of_weights->replica().rank(); }
+
   /// How many replicas have this one's shard, and its place among them.
   [[nodiscard]] std::size_t copies() const noexcept {
     return between_.group ? between_.of_weights->replica().size() : 1;

@@ -4,7 +4,6 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/nn/module.h>
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -75,11 +74,6 @@ class TorchReducer {
   [[nodiscard]] std::size_t rank() const noexcept { return static_cast<std::size_t>(replica_.rank()); }
 
  private:
-  /// Often at first, where most mistakes are made.
-  [[nodiscard]] static bool is_check_due(std::uint64_t pass) noexcept {
-    return std::has_single_bit(pass) || pass % 64 == 0;
-  }
-
   [[nodiscard]] std::uint64_t calls_so_far() const noexcept {
     return replica_.context() != nullptr ? replica_.context()->caller->entries.load(std::memory_order_relaxed) : 0;
   }

@@ -5,6 +5,7 @@
 #include <torch/types.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -18,10 +19,23 @@
 #include <lockstep/interop/torch/options.hpp>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <unordered_set>
 #include <vector>
 
 namespace lockstep::detail {
+
+/// Whether the checks that read a whole module run in this pass. Often at first, where most mistakes are made.
+[[nodiscard]] inline bool is_check_due(std::uint64_t pass) noexcept {
+  return std::has_single_bit(pass) || pass % 64 == 0;
+}
+
+[[nodiscard]] inline Drift drift_error(const Differences& differences, std::string_view other_cause = {}) {
+  return Drift{text(
+      "the module's parameters have drifted apart. Look for an update that depends on the rank, on a replica's own "
+      "loss or on the machine, or a step while accumulate() is on",
+      other_cause, ":", differences.lines())};
+}
 
 /// A module, with the tensors that it had when it was wrapped.
 class WrappedModule {
@@ -108,12 +122,8 @@ class WrappedModule {
       const ModuleTensor& parameter = place < trained ? tensors_.trained[place] : tensors_.frozen[place - trained];
       if (!ranks.empty()) differences.add(parameter.name, "is not the chief's on " + name_replicas(ranks));
     }
-    return Drift{text(
-        "the module's parameters have drifted apart. Look for an update that depends on the rank, on a replica's own "
-        "loss or on the machine, or a step while accumulate() is on",
-        options_.send_first_weights ? ":"
-                                    : "; and without send_first_weights, make the Recovery before the first pass:",
-        differences.lines())};
+    constexpr std::string_view kUnsent = "; and without send_first_weights, make the Recovery before the first pass";
+    return drift_error(differences, options_.send_first_weights ? std::string_view{} : kUnsent);
   }
 
  private:

@@ -4,11 +4,27 @@
 #include <c10/core/StorageImpl.h>
 #include <torch/types.h>
 
+#include <functional>
 #include <lockstep/base/config.hpp>
 #include <string>
 #include <utility>
 
 namespace lockstep::detail {
+
+/// A row-major tensor over no memory. `on_end` runs when it and all its views are gone.
+[[nodiscard]] inline torch::Tensor without_memory(torch::IntArrayRef shape, const torch::TensorOptions& options,
+                                                  std::function<void(void*)> on_end = nullptr) {
+  return at::for_blob(nullptr, shape)
+      .deleter(std::move(on_end))
+      .options(options)
+      .target_device(options.device())
+      .make_tensor();
+}
+
+/// From now on, reading `storage` throws LibTorch's exception with the message `why`.
+inline void forbid_reading(const c10::Storage& storage, std::string why) {
+  storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(std::move(why));
+}
 
 /// A row-major tensor that owns no memory. Its views, and so all that autograd saves of it, share its storage and
 /// follow it to other memory. While it has none, and for good once this has ended, reading any of them throws.
@@ -16,9 +32,7 @@ class LentTensor {
  public:
   /// `why_absent` is the message of LibTorch's exception.
   LentTensor(torch::IntArrayRef shape, const torch::TensorOptions& options, std::string why_absent)
-      : tensor_{at::for_blob(nullptr, shape).options(options).target_device(options.device()).make_tensor()},
-        storage_{tensor_.storage()},
-        why_absent_{std::move(why_absent)} {
+      : tensor_{without_memory(shape, options)}, storage_{tensor_.storage()}, why_absent_{std::move(why_absent)} {
     withdraw();
   }
   LentTensor(const LentTensor&) = delete;
@@ -38,7 +52,17 @@ class LentTensor {
 
   void withdraw() const {
     lend(nullptr);
-    storage_.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(why_absent_);
+    forbid_reading(storage_, why_absent_);
+  }
+
+  /// Before the memory is overwritten: the views that exist get a copy of it, for good.
+  void copy_for_views() {
+    if (storage_.use_count() == 2) return;  // the two members
+    void* const data = storage_.mutable_data();
+    storage_.set_data_ptr_noswap(tensor_.clone().storage().set_data_ptr({nullptr, storage_.device()}));
+    tensor_ = without_memory(tensor_.sizes(), tensor_.options());
+    storage_ = tensor_.storage();
+    lend(data);
   }
 
  private:

@@ -7,12 +7,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/text.hpp>
+#include <lockstep/data/detail/records/crc32c.hpp>
 #include <lockstep/interop/detail/torch/averager.hpp>
+#include <lockstep/interop/detail/torch/elements.hpp>
 #include <lockstep/interop/detail/torch/inventory.hpp>
 #include <lockstep/interop/detail/torch/listing.hpp>
+#include <lockstep/interop/detail/torch/sharded/element_wise.hpp>
+#include <lockstep/interop/detail/torch/sharded/gradient_marker.hpp>
 #include <lockstep/interop/detail/torch/sharded/lent_tensor.hpp>
 #include <lockstep/train/detail/erased_model.hpp>
 #include <lockstep/train/slice.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -20,9 +25,6 @@ namespace lockstep::detail {
 
 /// A module's parameter, which has memory only while its unit is gathered, and this replica's flat *shard* of it, which
 /// the optimiser steps.
-///
-/// While the shard has a gradient, the parameter has a *marker* for one, which cannot be read. So an optimiser that was
-/// given the parameter throws where it would have done nothing, and the module's `zero_grad` is noticed.
 class ShardedParameter {
  public:
   /// Copies the replica's `part` from `parameter`, and frees that.
@@ -33,9 +35,6 @@ class ShardedParameter {
         whole_{parameter_.tensor.sizes(), options(),
                about("is sharded, and not gathered here. Use it only inside run_unit of its unit, and return from that "
                      "all that backward() needs; or call unshard() before the TorchShardedModel ends")},
-        marker_{parameter_.tensor.sizes(), options(),
-                about("has its gradient in its shard. Give the optimiser the TorchShardedModel's parameters(), and "
-                      "clip with its clip_by_global_norm")},
         shard_{static_cast<std::int64_t>(part.weights.count), options(),
                about("has no shard once its TorchShardedModel has ended")},
         summed_{shard().sizes(), options().dtype(summed_type_for(options().dtype().toScalarType())),
@@ -45,6 +44,7 @@ class ShardedParameter {
     shard().copy_(
         parameter_.tensor.detach().reshape(-1).narrow(0, static_cast<std::int64_t>(offset_), shard().numel()));
     shard().set_requires_grad(is_trained_);
+    ElementWise::flag(shard());
     parameter_.tensor.mutable_grad().reset();
     parameter_.tensor.set_data(whole_.tensor());
   }
@@ -54,6 +54,7 @@ class ShardedParameter {
     return type == torch::kDouble ? type : torch::kFloat;
   }
 
+  [[nodiscard]] const std::string& name() const noexcept { return parameter_.name; }
   [[nodiscard]] const torch::Tensor& tensor() const noexcept { return parameter_.tensor; }
   [[nodiscard]] const torch::Tensor& shard() const noexcept { return shard_.tensor(); }
 
@@ -73,13 +74,18 @@ class ShardedParameter {
   void lend(void* whole) {
     whole_.lend(whole);
     version_ = tensor()._version();
+    checksum_.reset();
   }
 
   void withdraw() const { whole_.withdraw(); }
 
+  /// Lets the next `require_unwritten` see a write through `data()` too, which has a version of its own.
+  void take_checksum() { checksum_ = checksum(); }
+
   /// @throws ConfigError if it has been written to, or given other memory, since `lend`.
-  void require_unwritten() const {
-    if (tensor()._version() != version_ || !whole_.is_storage_of(tensor()))
+  void require_unwritten() {
+    const std::optional<std::uint64_t> before = std::exchange(checksum_, std::nullopt);
+    if (tensor()._version() != version_ || !whole_.is_storage_of(tensor()) || (before && before != checksum()))
       throw parameter_error(parameter_, "was written to inside run_unit, which would be lost; change its shard");
   }
 
@@ -91,12 +97,10 @@ class ShardedParameter {
     withdraw();
   }
 
-  /// Before a pass overwrites the sums: keeps the gradient of earlier passes, unless that has been cleared.
+  /// Before a pass overwrites the sums: keeps the gradient of earlier passes, for the shard or for a user who holds it.
   void begin_pass() {
-    torch::Tensor& gradient = shard().mutable_grad();
-    if (std::exchange(is_marked_, false) && !tensor().grad().defined()) gradient.reset();
-    if (summed_.is_storage_of(gradient)) gradient = gradient.clone();
-    if (marker_.is_storage_of(tensor().grad())) tensor().mutable_grad().reset();
+    marker_.remove(tensor());
+    summed_.copy_for_views();
     is_used_ = false;
   }
 
@@ -121,11 +125,20 @@ class ShardedParameter {
     torch::Tensor& gradient = shard().mutable_grad();
     if (is_used_by_any)
       gradient = gradient.defined() ? gradient.add_(summed_.tensor()) : summed_.tensor().detach().to(options());
-    is_marked_ = gradient.defined();
-    if (is_marked_) tensor().mutable_grad() = marker_.tensor().detach();
+    if (!gradient.defined()) return;
+    ElementWise::flag(gradient);
+    marker_.put(tensor(), shard(),
+                about("has its gradient in its shard. Give the optimiser the TorchShardedModel's parameters(), call "
+                      "the optimiser's zero_grad, and clip with clip_by_global_norm"));
   }
 
  private:
+  [[nodiscard]] std::uint64_t checksum() const {
+    const torch::Tensor& values = whole_.tensor();
+    if (!values.is_cpu()) return checksum_of(values);
+    return crc32c({static_cast<const std::byte*>(values.const_data_ptr()), values.nbytes()});  // it allocates nothing
+  }
+
   [[nodiscard]] torch::TensorOptions options() const { return parameter_.tensor.options(); }
   [[nodiscard]] std::string about(const char* what) const {
     return text("lockstep: the parameter ", in_quotes(parameter_.name, 200), " ", what);
@@ -135,11 +148,11 @@ class ShardedParameter {
   bool is_trained_;
   std::size_t offset_;  // of the shard, in the row-major parameter
   LentTensor whole_;
-  LentTensor marker_;
   LentTensor shard_;
   LentTensor summed_;
+  GradientMarker marker_;
   std::int64_t version_ = 0;
-  bool is_marked_ = false;
+  std::optional<std::uint64_t> checksum_;
   bool is_used_ = false;  // by this replica, in this pass
 };
 

@@ -20,6 +20,7 @@
 #include <lockstep/interop/detail/torch/pass.hpp>
 #include <lockstep/interop/detail/torch/pass_report.hpp>
 #include <lockstep/interop/detail/torch/place.hpp>
+#include <lockstep/interop/detail/torch/sharded/drift.hpp>
 #include <lockstep/interop/detail/torch/sharded/unit_plan.hpp>
 #include <lockstep/interop/detail/torch/sharded/unit_run.hpp>
 #include <lockstep/interop/detail/torch/sharded/units.hpp>
@@ -63,8 +64,11 @@ class ShardedRunner {
   /// Collective.
   ShardedRunner(AnyReplica<D> replica, torch::nn::Module& module, const TorchShardOptions& options)
       : replica_{replica},
-        module_{
-            replica_, module, {.broadcast_buffers = options.broadcast_buffers, .local_buffers = options.local_buffers}},
+        module_{replica_,
+                module,
+                {.broadcast_buffers = options.broadcast_buffers,
+                 .local_buffers = options.local_buffers,
+                 .check_drift = options.check_drift}},
         plan_{agreed_plan(module, options)},
         buffers_{options.broadcast_buffers ? module_.tensors().buffers : std::vector<ModuleTensor>{}},
         units_{replica_, model_with_first_weights(options.sharding), plan_} {
@@ -128,6 +132,7 @@ class ShardedRunner {
       running_.pop_back();
       if (!pass_.is_open()) units_.release(unit);  // a backward pass that recomputes it needs it next
     });
+    if (!pass_.is_open() && is_check_due(forward_passes_)) units_.take_checksums(unit);
     const std::uint64_t first_node = at::sequence_number::peek();
     const std::int64_t version_then = unit == kRootUnit ? version() : 0;
     const std::vector<torch::Tensor> results = forward();
@@ -153,6 +158,7 @@ class ShardedRunner {
     module_.require_nothing_new();
     for (const ShardedParameter& each : units_.parameters()) each.require_unchanged();
     units_.refresh();
+    ++forward_passes_;
   }
 
   /// Hooks the nodes of `results` from `first_node` on, and those of their bases, since a view that is changed in place
@@ -209,6 +215,8 @@ class ShardedRunner {
     units_.end_pass(report.is_used);
     if (report.summary.buffer_layout.differs()) buffers_.require_same_layout(erased);
     buffers_.broadcast(replica_);
+    if (is_check_due(++backward_passes_) && module_.options().check_drift && units_.model().copies() > 1)
+      require_same_copies(replica_, units_);
   }
 
   AnyReplica<D> replica_;
@@ -217,6 +225,8 @@ class ShardedRunner {
   SharedBuffers buffers_;
   ShardedUnits units_;
   std::vector<std::size_t> running_;  // the units whose forward passes have not returned, the innermost last
+  std::uint64_t forward_passes_ = 0;
+  std::uint64_t backward_passes_ = 0;
   BackwardPass pass_{&hooks_, [this] { end_pass(); }};
   GradientHooks hooks_;  // after all that they use, so that none runs while that ends
   UnitRegistration registration_{plan_, [this](std::size_t unit, UnitForward forward) { run(unit, forward); }};

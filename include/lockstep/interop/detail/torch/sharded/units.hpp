@@ -87,8 +87,12 @@ class ShardedUnits {
     weights_[slot_of(*unit)] = {};
   }
 
+  void take_checksums(std::size_t unit) {
+    for (ShardedParameter& each : of(unit)) each.take_checksum();
+  }
+
   void require_unwritten(std::size_t unit) {
-    for (const ShardedParameter& each : of(unit)) each.require_unwritten();
+    for (ShardedParameter& each : of(unit)) each.require_unwritten();
   }
 
   /// Collective.
