@@ -1,7 +1,8 @@
-// Times MpiMirrored's all-reduce beside MPI_Allreduce, in turns, on the same ranks and buffers.
+// Times MpiMirrored's all-reduce and all-gather beside MPI's, in turns, on the same ranks and buffers.
 //   mpirun -n 2 mpi_bench
 #include <mpi.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdio>
 #include <exception>
@@ -19,6 +20,8 @@ namespace {
 using Strategy = lockstep::MpiMirrored<lockstep::Cpu>;
 constexpr bench::Reduction kFloatSum{bench::kFloat, bench::kSum};
 constexpr int kRounds = 5;
+constexpr std::array kSizes{8U, 1U << 10U, 16U << 10U, 64U << 10U, 256U << 10U, 1U << 20U, 4U << 20U, 64U << 20U};
+constexpr bench::Collective kAllGather{"all_gather", bench::Kind::all_gather};
 
 struct OverMpi final : bench::ReplicaContestant<Strategy::replica_type> {
   using ReplicaContestant::ReplicaContestant;
@@ -26,22 +29,22 @@ struct OverMpi final : bench::ReplicaContestant<Strategy::replica_type> {
   void all_reduce(std::span<std::byte> buffer) override {
     replica().all_reduce(std::span{reinterpret_cast<float*>(buffer.data()), buffer.size() / sizeof(float)});
   }
+  void all_gather(std::span<std::byte> buffer) override { replica().all_gather_in_place(buffer); }
 };
 
 /// Returns whether all results were right.
-bool compare(bench::Contestant& ours, bench::Contestant& theirs) {
+bool compare(bench::Contestant& ours, bench::Contestant& theirs, const char* title, const bench::Collective& collective,
+             bench::Bytes memory) {
   const bench::DistanceProbe probe{theirs};
   bool is_right = true;
   if (ours.rank() == 0) {
-    std::printf("%10s %18s %16s %9s %9s\n", "bytes", "MPI_Allreduce, us", "MpiMirrored, us", "speed-up", "ping, ns");
+    std::printf("%s\n%10s %18s %16s %9s %9s\n", title, "bytes", "MPI, us", "MpiMirrored, us", "speed-up", "ping, ns");
   }
-  for (const std::size_t bytes :
-       {8U, 1U << 10U, 16U << 10U, 64U << 10U, 256U << 10U, 1U << 20U, 4U << 20U, 64U << 20U}) {
-    std::vector<std::byte> memory(bytes);
+  for (const std::size_t bytes : kSizes) {
     std::vector<double> pings;
     const auto time = [&](bench::Contestant& contestant) {
-      const bench::Call call{.reduction = kFloatSum, .ranks = ours.size(), .bytes = bytes};
-      const auto result = bench::measure(contestant, probe, call, memory, {.large_batches = 3});
+      const auto call = bench::Call::of(collective, kFloatSum, ours.size(), bytes);
+      const auto result = bench::measure(contestant, probe, call, memory.first(call.bytes), {.large_batches = 3});
       is_right = is_right && result.wrong == 0;
       pings.push_back(result.ping_after_ns.value_or(0));
       return result.timing.microseconds;
@@ -68,7 +71,11 @@ int main(int argc, char** argv) try {
   Strategy strategy{MPI_COMM_WORLD};
   OverMpi ours{strategy.replica(), kFloatSum};
   bench::MpiContestant theirs;
-  const bool is_right = compare(ours, theirs);
+  std::vector<std::byte> own(kSizes.back());
+  auto allocated = lockstep::allocate<std::byte>(strategy.replica(), own.size());
+  bool is_right = compare(ours, theirs, "All-reduce", bench::kAllReduce, own);
+  is_right &= compare(ours, theirs, "All-gather", kAllGather, own);
+  is_right &= compare(ours, theirs, "All-gather of memory from allocate", kAllGather, allocated);
   MPI_Finalize();
   if (!is_right) std::fputs("mpi_bench: some results were wrong\n", stderr);
   return is_right ? 0 : 1;

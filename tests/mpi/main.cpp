@@ -2,9 +2,11 @@
 //   mpi_scenarios single|funneled|serialized|multiple SCENARIO FOLDER
 #include <mpi.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <csignal>
+#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <fstream>
@@ -16,6 +18,7 @@
 #include <map>
 #include <memory>
 #include <numeric>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -32,6 +35,13 @@ namespace {
 using namespace std::chrono_literals;
 using Any = AnyReplica<Cpu>;
 static_assert(Strategy<MpiMirrored<Cpu>>);
+
+/// How much `MPI_Isend` has been given of some memory.
+struct WatchedSends {
+  std::span<const std::byte> memory{};
+  std::size_t bytes = 0;
+};
+WatchedSends watched_sends;
 
 int world_rank() {
   int rank = 0;
@@ -92,6 +102,58 @@ void counts_segments(const std::string& /*folder*/) {
     for (std::string line; std::getline(maps, line);) segments += line.find("/SYSV") != std::string::npos ? 1 : 0;
     std::printf("rank %d: %d segments\n", replica.rank(), segments);
   });
+}
+
+/// Says how much of three long copies MPI has read from the caller's buffer, with one from `allocate` and with its own.
+void counts_bytes_in_place(const std::string& /*folder*/) {
+  run({}, [](Any replica) {
+    const auto percent_in_place = [&](std::span<int> values) {
+      std::vector<int> expected(values.size());
+      std::iota(expected.begin(), expected.end(), 1);
+      const auto check = [&](bool gives, const auto& call) {
+        std::ranges::fill(values, 0);
+        if (gives) std::ranges::copy(expected, values.begin());
+        call();
+        require(std::ranges::equal(values, expected), "a copy is wrong");
+      };
+      const int other = 1 - replica.rank();
+      watched_sends = {std::as_bytes(values)};
+      check(replica.rank() == 0, [&] { replica.broadcast(values, 0); });
+      check(replica.rank() == 1, [&] { other == 0 ? replica.send(values, other) : replica.receive(values, other); });
+      std::ranges::fill(values.subspan(other == 0 ? 0 : values.size() / 2, values.size() / 2), 0);
+      replica.all_gather_in_place(values);
+      require(std::ranges::equal(values, expected), "a gathered value is wrong");
+      return 100 * watched_sends.bytes / (values.size_bytes() * 3 / 2);
+    };
+    auto allocated = allocate<int>(replica, 1'000'002);
+    std::vector<int> own(allocated.size());
+    const std::size_t of_allocated = percent_in_place(allocated);
+    std::printf("rank %d: %zu%% and %zu%% in place\n", replica.rank(), of_allocated, percent_in_place(own));
+  });
+}
+
+/// MPI reads the buffer of a send that has failed, once it has been overwritten and let go of.
+void receives_too_late(const std::string& /*folder*/) {
+  std::exception_ptr failure;
+  {
+    MpiMirrored<Cpu> strategy{MPI_COMM_WORLD, {.progress_timeout = 1s}};
+    auto& replica = strategy.replica();
+    auto values = allocate<int>(replica, 280'000);
+    replica.is_chief() ? replica.send(0, 1) : static_cast<void>(replica.receive<int>(0));  // so MPI has connected
+    try {
+      if (replica.is_chief()) {
+        replica.send(values, 1);
+      } else {
+        std::this_thread::sleep_for(3s);
+        replica.receive(values, 0);
+      }
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    std::ranges::fill(values, -1);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (failure) std::rethrow_exception(failure);
 }
 
 void sends_block(const std::string& /*folder*/) {
@@ -238,6 +300,8 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
       {"conforms_with_threads", conforms_with_threads},
       {"has_groups", has_groups},
       {"counts_segments", counts_segments},
+      {"counts_bytes_in_place", counts_bytes_in_place},
+      {"receives_too_late", receives_too_late},
       {"sends_block", sends_block},
       {"keeps_to_itself", keeps_to_itself},
       {"trains_like_threads", trains_like_threads},
@@ -263,6 +327,15 @@ const std::map<std::string, std::function<void(const std::string&)>>& scenarios(
 
 }  // namespace
 }  // namespace lockstep::test
+
+// MPI's profiling interface.
+extern "C" int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
+                         MPI_Request* request) {
+  auto& [memory, bytes] = lockstep::test::watched_sends;
+  const auto offset = reinterpret_cast<std::uintptr_t>(buf) - reinterpret_cast<std::uintptr_t>(memory.data());
+  if (offset < memory.size()) bytes += static_cast<std::size_t>(count);
+  return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
+}
 
 int main(int argc, char** argv) {
   if (argc != 4) return 2;

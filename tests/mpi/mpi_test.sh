@@ -108,6 +108,10 @@ if $is_open_mpi; then
   export LOCKSTEP_TRANSPORT=tcp
   passes 2 single counts_segments
   all_say "0 segments"
+  passes 2 single counts_bytes_in_place
+  all_say "99% and 0% in place"
+  play 2 single receives_too_late
+  all_say "is at message #2, send.* has waited for 1 s"
   passes 4 single conforms
   passes 3 single has_groups
   passes 3 multiple starts_again

@@ -26,7 +26,8 @@ class Channel {
   virtual void begin() = 0;
 
   /// @name They never wait: they move what they can of `head` and then `body`, and return how much. A stream that
-  /// breaks moves nothing, and the channel reports the failure.
+  /// breaks moves nothing, and the channel reports the failure. What `send` leaves must be offered next, and all of a
+  /// body must stay as it is until the last of it is taken.
   /// @{
   virtual std::size_t send(std::size_t stream, std::span<const std::byte> head, std::span<const std::byte> body) = 0;
   virtual std::size_t receive(std::size_t stream, std::span<std::byte> head, std::span<std::byte> body) = 0;
@@ -39,13 +40,16 @@ class Channel {
   /// A stream whose bytes would stay here if this thread went away. An exchange ends only once there is none.
   [[nodiscard]] virtual std::optional<std::size_t> unsent() = 0;
 
-  /// @name A channel that receives into slots of its own lets them be read in place. `slot_bytes` is then not 0, and
-  /// is the longest body that arrives in one piece. `peek` returns what has come of the next piece, which stays until
-  /// `skip` or `receive` has taken it.
+  /// @name A channel with slots of its own lets them be used in place. `slot_bytes` is then not 0, and is the longest
+  /// body that arrives in one piece. `peek` returns what has come of the next piece, which stays until `skip` or
+  /// `receive` has taken it. `room` is where to make the next body, which `send` then takes whole if it has no head. It
+  /// may be empty for as long as the receiver has not taken one of the last `kSlots` pieces.
   /// @{
+  static constexpr std::size_t kSlots = 6;
   [[nodiscard]] virtual std::size_t slot_bytes() const { return 0; }
   [[nodiscard]] virtual std::span<const std::byte> peek(std::size_t /*stream*/) { return {}; }
   virtual void skip(std::size_t /*stream*/, std::size_t /*bytes*/) {}
+  [[nodiscard]] virtual std::span<std::byte> room(std::size_t /*stream*/, std::size_t /*bytes*/) { return {}; }
   /// @}
 };
 

@@ -133,6 +133,7 @@ class alignas(2 * kCacheLine) GroupEndpoint final : public Communicator {
       run({.purpose = Purpose::allocate}, {});  // so that a program that works here also works across processes
     }
     if (!memory) memory = allocate_private(stagger + bytes);
+    if (group_->transport) group_->transport->note_allocation(memory, stagger + bytes);
     return {memory, memory.get() + stagger};
   }
 

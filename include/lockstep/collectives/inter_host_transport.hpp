@@ -50,6 +50,9 @@ class InterHostTransport {
   /// For a leader's collectives. It is `make_inter_host_exchange`, which a job of one process need not compile.
   [[nodiscard]] virtual std::unique_ptr<InterHostOperation> connect_leader(const InterHostContext& context,
                                                                            const Tuning& tuning) = 0;
+
+  /// A replica has this memory from `allocate`. A transport may keep it alive, and so send from it in place.
+  virtual void note_allocation(const std::shared_ptr<std::byte>& /*memory*/, std::size_t /*bytes*/) {}
 };
 
 }  // namespace lockstep::detail

@@ -18,7 +18,8 @@ namespace lockstep::detail {
 /// The pairwise and star routes, full-duplex and pipelined. Each stream carries a header and then numbered *items* in
 /// an order that both ends can work out, so nothing else is framed: item `2k` is chunk `k` of the input that the
 /// receiver owns, and item `2k + 1` is chunk `k - lag` of the sender's results. A chunk is summed, in host order, while
-/// it is still in the cache, and results are received in place. If the channel has slots, it is summed in those.
+/// it is still in the cache, and results are received in place. If the channel has slots, the sum reads the
+/// inputs there and writes the results there too, so that each item is copied at one end only.
 ///
 /// In a *star*, host 0 owns everything and the others talk to it alone. It answers only once it has heard from all.
 ///
@@ -35,6 +36,7 @@ class PairwiseExchange {
         coded_bytes_{round_up(tuning.inter_chunk, WireFormat::kBlock * sizeof(float)) / 2},
         scratch_{allocate_private(context.hosts() * (tuning.inter_chunk + (2 * coded_bytes_)))},
         inputs_(context.hosts()) {
+    outputs_.reserve(context.hosts());
     // Each host starts with its neighbour, so that they do not all send to the same one first.
     for (std::size_t distance = 1; distance < context.hosts(); ++distance) {
       all_peers_.emplace_back().host = (self_ + distance) % context.hosts();
@@ -54,7 +56,10 @@ class PairwiseExchange {
     const std::size_t longest = exchange.longest_owned();
     // Sending a long copy whole would keep this thread from receiving, until both have left the cache.
     chunk_length_ = (reduces ? 1 : 2) * tuning_->inter_chunk / exchange.input_size;
-    sums_in_slots_ = reduces && format_ == nullptr && slot_bytes_ != 0;
+    const bool uses_slots = format_ == nullptr && slot_bytes_ != 0;
+    sums_in_slots_ = reduces && uses_slots;
+    spreads_from_slots_ = sums_in_slots_ && exchange.spreads && exchange.output_size <= exchange.input_size;
+    if (uses_slots && !reduces) chunk_length_ = std::max(chunk_length_, longest);  // the channel cuts it
     if (sums_in_slots_) {
       chunk_length_ = std::min(chunk_length_, slot_bytes_ / exchange.input_size);
       max_ahead_ = std::min(max_ahead_, kLagInSlots);
@@ -94,8 +99,8 @@ class PairwiseExchange {
   }
 
  private:
-  /// Slots are few, so no more can be in flight.
-  static constexpr std::size_t kLagInSlots = 2;
+  /// With more, the results of a sum could wait for a slot that only the peer's sum of the same number would free.
+  static constexpr std::size_t kLagInSlots = (Channel::kSlots / 2) - 1;
   static constexpr std::size_t kLeastShifted = 16 * kKiB;
 
   /// How far one direction of a stream has come.
@@ -116,6 +121,7 @@ class PairwiseExchange {
     Cursor in{};
     InterHostHeader header{};
     std::span<const std::byte> in_slot{};  ///< Its next input, while that waits in the channel's slot.
+    std::span<std::byte> out_slot{};       ///< Where the sum that is under way writes its copy of the results.
   };
 
   [[nodiscard]] std::byte* cell(std::size_t host) const { return scratch_.get() + (host * tuning_->inter_chunk); }
@@ -250,6 +256,21 @@ class PairwiseExchange {
     return moved != 0;
   }
 
+  /// Gives each peer that wants all of the results `shard` an `out_slot`, and says whether all such have one.
+  bool find_out_slots(Shard shard) {
+    const std::size_t item = (2 * (ready_ + lag_)) + 1;
+    for (Peer& peer : peers_) {
+      peer.out_slot = {};
+      if (elements_of(item, self_, peer.host) != shard) continue;
+      if (peer.out.item != item) return false;
+      if (peer.out.header != sizeof(InterHostHeader)) continue;
+      peer.out_slot = channel_->room(peer.host, results(shard).size());
+      if (peer.out_slot.empty()) return false;
+      outputs_.push_back(peer.out_slot.data());
+    }
+    return true;
+  }
+
   bool reduce() {
     if (ready_ == chunks_) return false;
     const Shard owned = exchange_->parts[self_].owns;
@@ -262,8 +283,13 @@ class PairwiseExchange {
     const Shard shard = piece(owned, ready_, chunk_length_);
     inputs_[self_] = own_inputs(shard).data();
     std::byte* const output = results(shard).data();
-    (*exchange_->reducer)(inputs_, std::span{&output, 1}, shard.count);
+    outputs_.assign(1, output);
+    if (spreads_from_slots_ && !find_out_slots(shard)) return false;
+    (*exchange_->reducer)(inputs_, outputs_, shard.count);
     for (Peer& peer : peers_) {
+      if (const std::span<const std::byte> made = std::exchange(peer.out_slot, {}); !made.empty()) {
+        move_cursor(peer.out, channel_->send(peer.host, {}, made), made.size(), self_, peer.host);
+      }
       if (!peer.in_slot.empty()) channel_->skip(peer.host, std::exchange(peer.in_slot, {}).size());
     }
     if (format_ != nullptr && exchange_->spreads) {
@@ -282,11 +308,13 @@ class PairwiseExchange {
   std::size_t coded_bytes_;  // room for a chunk in any wire format
   std::shared_ptr<std::byte> scratch_;
   std::vector<const std::byte*> inputs_;
+  std::vector<std::byte*> outputs_;
   std::vector<Peer> all_peers_;
 
   std::span<Peer> peers_;
   bool is_hub_ = false;
   bool sums_in_slots_ = false;
+  bool spreads_from_slots_ = false;
   std::size_t missing_headers_ = 0;
   const WireFormat* format_ = nullptr;
   std::size_t max_ahead_ = 0;

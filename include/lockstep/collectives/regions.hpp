@@ -33,12 +33,15 @@ class Regions {
   /// The region that `data` lies in.
   [[nodiscard]] Region find(const void* data) const noexcept {
     if (one_process_) return {.id = 1, .base = 0};
-    const auto address = reinterpret_cast<std::uintptr_t>(data);
-    const auto after = first_after(address);
-    if (after == entries_.begin()) return {};
-    const Entry& entry = *std::prev(after);
+    const Entry* const entry = entry_at(data);
     // A region that was freed may have left its addresses to private memory.
-    return address - entry.region.base < entry.bytes && !entry.mapping.expired() ? entry.region : Region{};
+    return entry != nullptr && !entry->mapping.expired() ? entry->region : Region{};
+  }
+
+  /// What was added for the region that `data` lies in; null if there is none.
+  [[nodiscard]] std::shared_ptr<std::byte> owner_of(const void* data) const noexcept {
+    const Entry* const entry = entry_at(data);
+    return entry != nullptr ? entry->mapping.lock() : nullptr;
   }
 
  private:
@@ -47,6 +50,14 @@ class Regions {
     std::size_t bytes = 0;
     std::weak_ptr<std::byte> mapping;
   };
+
+  [[nodiscard]] const Entry* entry_at(const void* data) const noexcept {
+    const auto address = reinterpret_cast<std::uintptr_t>(data);
+    const auto after = first_after(address);
+    if (after == entries_.begin()) return nullptr;
+    const Entry& entry = *std::prev(after);
+    return address - entry.region.base < entry.bytes ? &entry : nullptr;
+  }
 
   [[nodiscard]] std::vector<Entry>::const_iterator first_after(std::uintptr_t address) const noexcept {
     return std::ranges::upper_bound(entries_, address, {}, [](const Entry& entry) { return entry.region.base; });

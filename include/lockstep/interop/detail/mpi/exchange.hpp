@@ -45,7 +45,7 @@ class MpiChannel final : public Channel {
   }
 
   std::size_t receive(std::size_t stream, std::span<std::byte> head, std::span<std::byte> body) override {
-    return noted(streams_->receive(stream, head, body));
+    return noted(streams_->from(stream).receive(head, body));
   }
 
   /// MPI has no way to sleep until a message comes, so this polls with a backoff.
@@ -61,8 +61,11 @@ class MpiChannel final : public Channel {
   [[nodiscard]] std::optional<std::size_t> unsent() override { return streams_->unsent(); }
 
   [[nodiscard]] std::size_t slot_bytes() const override { return streams_->body_bytes(); }
-  [[nodiscard]] std::span<const std::byte> peek(std::size_t stream) override { return streams_->peek(stream); }
-  void skip(std::size_t stream, std::size_t bytes) override { streams_->skip(stream, noted(bytes)); }
+  [[nodiscard]] std::span<const std::byte> peek(std::size_t stream) override { return streams_->from(stream).peek(); }
+  void skip(std::size_t stream, std::size_t bytes) override { streams_->from(stream).skip(noted(bytes)); }
+  [[nodiscard]] std::span<std::byte> room(std::size_t stream, std::size_t bytes) override {
+    return streams_->room(stream, bytes);
+  }
 
  private:
   static constexpr std::chrono::microseconds kShortestSleep{10};
@@ -92,6 +95,10 @@ class MpiTransport final : public InterHostTransport {
   [[nodiscard]] std::unique_ptr<InterHostOperation> connect_leader(const InterHostContext& context,
                                                                    const Tuning& tuning) override {
     return make_inter_host_exchange(*this, context, tuning);
+  }
+
+  void note_allocation(const std::shared_ptr<std::byte>& memory, std::size_t bytes) override {
+    link_->allocations().add(memory, bytes);
   }
 
  private:

@@ -14,6 +14,7 @@
 #include <lockstep/core/detail/settings.hpp>
 #include <lockstep/core/detail/topology.hpp>
 #include <lockstep/core/error.hpp>
+#include <lockstep/interop/detail/mpi/allocations.hpp>
 #include <lockstep/interop/detail/mpi/calls.hpp>
 #include <lockstep/interop/detail/mpi/join.hpp>
 #include <lockstep/interop/detail/mpi/notices.hpp>
@@ -66,6 +67,7 @@ class MpiLink {
   [[nodiscard]] const Topology& topology() const noexcept { return topology_; }
   [[nodiscard]] bool is_open() const noexcept { return is_open_; }
   [[nodiscard]] MpiNotices& notices() noexcept { return notices_; }
+  [[nodiscard]] MpiAllocations& allocations() noexcept { return allocations_; }
 
   /// New streams, which last until this closes. @throws Error if MPI has too few tags for them.
   [[nodiscard]] MpiStreams& open_streams(const std::vector<StreamName>& names) {
@@ -75,7 +77,7 @@ class MpiLink {
           text("this MPI has tags only up to ", largest_tag_, "; use fewer groups, or fewer replicas on each rank")};
     }
     const std::scoped_lock lock{streams_mutex_};
-    return streams_.emplace_back(roster_.communicator, topology_, names, *health_, shared_computer_);
+    return streams_.emplace_back(roster_.communicator, topology_, names, *health_, allocations_, shared_computer_);
   }
 
   /// Whether MPI's thread level lets the calling thread make calls.
@@ -145,6 +147,7 @@ class MpiLink {
   Health* health_;
   std::optional<std::size_t> shared_computer_;  // whose ranks may read our slots
   int largest_tag_ = find_largest_tag();
+  MpiAllocations allocations_;
   std::mutex streams_mutex_;
   std::list<MpiStreams> streams_;
   MpiNotices notices_;

@@ -9,14 +9,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <lockstep/base/random_token.hpp>
+#include <lockstep/collectives/channel.hpp>
 #include <lockstep/cpu/detail/private_memory.hpp>
 #include <memory>
 #include <new>
 
 namespace lockstep::detail {
 
-/// In each direction of a stream, so that copying overlaps the transfer.
-inline constexpr std::size_t kMpiSlots = 4;
+/// In each direction of a stream.
+inline constexpr std::size_t kMpiSlots = Channel::kSlots;
 
 /// Where another process finds a `SharedSlots`.
 struct SharedSlotsName {
