@@ -65,7 +65,7 @@ lockstep::detail::StateCore core_of(Replica& replica, Floats& weights, Floats& f
     tensor.is_sliced = true;
     tensor.layout.runs = {replica.shard_of(weights.size())};
     tensor.layout.held = values.size();
-    detail::require_tiling(core.replica, name, tensor);
+    detail::require_tiling(core.replica, core.listing.islands, name, tensor);
   };
   add("w", weights, false);
   add("m", first, true);

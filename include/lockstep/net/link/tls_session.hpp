@@ -30,6 +30,7 @@ class TlsSession {
       : socket_{socket}, records_per_key_{context.records_per_key()}, connection_{::SSL_new(context.get())} {
     BIO* const bio = connection_ && bio_method() != nullptr ? ::BIO_new(bio_method()) : nullptr;
     if (bio == nullptr) throw std::bad_alloc{};
+    ::SSL_set_default_read_buffer_len(connection_.get(), kReadBytes);
     ::BIO_set_data(bio, this);
     ::BIO_set_init(bio, 1);
     ::SSL_set_bio(connection_.get(), bio, bio);
@@ -99,6 +100,8 @@ class TlsSession {
  private:
   static constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
   static constexpr std::size_t kBatchBytes = 8 * kRecordBytes;  // a system call's worth, which stays in the cache
+  /// For `read_ahead`. OpenSSL's own buffer holds one record.
+  static constexpr std::size_t kReadBytes = std::size_t{4} * SSL3_RT_MAX_PACKET_SIZE;
 
   struct Free {
     void operator()(SSL* connection) const noexcept { ::SSL_free(connection); }
