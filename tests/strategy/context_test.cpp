@@ -57,8 +57,7 @@ TEST_CASE("a user's own replica with a context overlaps its started calls, and k
   replica.is_released = true;
   replica.is_released.notify_all();
   replica.barrier();
-  // The gather is the comparison of samplers that follows a first reduction.
-  CHECK(replica.kinds == std::vector{Collective::all_reduce, Collective::all_gather, Collective::barrier});
+  CHECK(replica.kinds == std::vector{Collective::all_reduce, Collective::barrier});
   pending.wait();
 }
 

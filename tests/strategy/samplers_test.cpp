@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <lockstep/data/sampler.hpp>
-#include <lockstep/strategy/mirrored.hpp>
+#include <lockstep/train/gradient_buckets.hpp>
 #include <lockstep/train/state.hpp>
 #include <memory>
 #include <string>
@@ -40,6 +40,13 @@ std::string train(CpuReplica& replica, const Sampler& sampler) {
   return std::to_string(seen);
 }
 
+void take_steps(GradientBuckets<float>& buckets, int steps) {
+  for (int step = 0; step < steps; ++step) {
+    buckets.ready(0);
+    buckets.wait();
+  }
+}
+
 void check_refused(Job& job, const std::string& words) {
   for (std::size_t worker = 0; worker < job.workers(); ++worker)
     check_message(job.worker(worker).finish(), {kDiffer, words});
@@ -69,11 +76,6 @@ class SamplingModel : public ForwardingReplica<SamplingModel> {
       : ForwardingReplica{inner},
         is_opaque_{is_opaque},
         context_{has_context ? std::make_shared<Context>() : nullptr} {}
-
-  /// A copy of `other` that has been given another rank.
-  SamplingModel(const SamplingModel& other, CpuReplica& inner) : SamplingModel{inner, true} {
-    ReplicaInterface::operator=(other);
-  }
 
   [[nodiscard]] Context* context() const { return context_.get(); }
   void execute(const Request& request) {
@@ -208,63 +210,60 @@ TEST_CASE("one replica's new sampler reaches all, in every kind of call and on e
   }
 }
 
-TEST_CASE("samplers that differ on a user's own transport are found in the first step, however long the set-up") {
-  const Body started = [](CpuReplica& replica) {
-    for (int call = 0; call < 70; ++call) static_cast<void>(replica.broadcast(call));
+TEST_CASE("samplers that differ on a user's own transport are found in the first step of buckets") {
+  const Body body = [](CpuReplica& replica) {
+    GradientBuckets<float> buckets{replica, {10}};
     read_one(Sampler{replica, with_seed(replica.rank())});
-    std::vector<float> gradients(10);
-    replica.start(CallGroup{}.all_reduce(gradients)).wait();
+    take_steps(buckets, 1);
     Process::say("a step was taken");
     return "ok";
   };
   for (const bool has_context : {false, true}) {
-    check_refused(Layout::threads(3), on_own_transport(first_step_with(2, with_seed(8)), has_context),
-                  "8 on replica 2");
-    check_refused(Layout::processes(2), on_own_transport(started, has_context), "is 0 on replica 0, but 1 on");
+    check_refused(Layout::processes(2), on_own_transport(body, has_context), "is 0 on replica 0, but 1 on");
   }
 }
 
-TEST_CASE("a later sampler on a user's own transport is compared within 64 calls, or when a State is checked") {
+TEST_CASE("a later sampler on a user's own transport is compared within 64 steps, or when a State is checked") {
   for (const bool checks_drift : {false, true}) {
     const Body body = [=](CpuReplica& replica) {
       const State state{replica, TensorList{}};
-      for (int epoch = 0; epoch < 14; ++epoch) train(replica, Sampler{replica, with_seed(epoch)});
+      GradientBuckets<float> buckets{replica, {10}};
+      take_steps(buckets, 128);
       read_one(Sampler{replica, with_seed(100 + replica.rank())});
-      for (int call = 0; call < 64 && !checks_drift; ++call) replica.barrier();
-      if (checks_drift) state.check_drift();
+      checks_drift ? state.check_drift() : take_steps(buckets, 64);
       return "ok";
     };
     check_refused(Layout::threads(2), on_own_transport(body), "is 100 on replica 0, but 101 on replica 1");
   }
 }
 
-TEST_CASE("copies of a user's own replica share their samplers and their count of calls, unless their ranks differ") {
-  Mirrored<Cpu> strategy{{.replicas = 2, .log = ignore_log}};
-  std::unique_ptr<SamplingModel> prototype;
-  const auto outcomes = strategy.run([&](auto& typed) {
-    CpuReplica inner{typed};
-    if (inner.is_chief()) prototype = std::make_unique<SamplingModel>(inner, true);
-    inner.barrier();
-    SamplingModel replica{*prototype, inner};
-    for (int call = 0; call < 3; ++call) {
-      static_cast<void>(replica.is_chief() ? SamplingModel{replica}.all_reduce(1) : replica.all_reduce(1));
-    }
-    read_one(Sampler{SamplingModel{replica}, with_seed(replica.rank())});
-    return outcome_of([&] { return std::to_string(replica.all_reduce(1)); });
-  });
-  for (const std::string& outcome : outcomes) check_message(outcome, {kDiffer, "is 0 on replica 0, but 1 on"});
-}
-
-TEST_CASE("a user's own transport gets the documented comparisons, and a wrapper of a strategy's replica none") {
+TEST_CASE("comparing samplers adds no call to a user's direct ones, and to buckets only on an own transport") {
   const auto count_calls = [](bool is_opaque) -> Body {
     return [=](CpuReplica& inner) {
       SamplingModel replica{inner, is_opaque};
       for (int call = 0; call < 128; ++call) static_cast<void>(replica.all_reduce(1));
-      return std::to_string(replica.calls);
+      const int direct = replica.calls;
+      GradientBuckets<float> buckets{replica, {10}};
+      replica.calls = 0;
+      take_steps(buckets, 128);
+      return std::to_string(direct) + " " + std::to_string(replica.calls);
     };
   };
-  check_all(Job{Layout::threads(2), count_calls(true)}.finish(), 2, "136");
-  check_all(Job{Layout::threads(2), count_calls(false)}.finish(), 2, "128");
+  check_all(Job{Layout::threads(2), count_calls(true)}.finish(), 2, "128 136");
+  check_all(Job{Layout::threads(2), count_calls(false)}.finish(), 2, "128 128");
+}
+
+TEST_CASE("a model that only the chief has, and whose calls lockstep cannot follow, keeps in step with the others") {
+  const Body body = [](CpuReplica& inner) {
+    SamplingModel wrapper{inner, true};
+    CpuReplica replica = inner.is_chief() ? CpuReplica{wrapper} : inner;
+    GradientBuckets<float> buckets{replica, {10}};
+    const Sampler sampler{replica, kTraining};
+    read_one(sampler);
+    take_steps(buckets, 3);
+    return train(replica, sampler);
+  };
+  check_all(Job{Layout::threads(2), body}.finish(), 2, "40");
 }
 
 TEST_CASE("a wrapper that only the chief has leaves the comparison to the replica under it") {
@@ -277,10 +276,8 @@ TEST_CASE("a wrapper that only the chief has leaves the comparison to the replic
   };
   const Body same = wrapped_on_chief([](CpuReplica& replica) { return train(replica, Sampler{replica, kTraining}); });
   const Body differing = wrapped_on_chief(first_step_with(0, with_seed(8)));
-  for (const bool is_on_own_transport : {false, true}) {
-    check_all(Job{Layout::threads(2), is_on_own_transport ? on_own_transport(same) : same}.finish(), 2, "40");
-    check_refused(Layout::threads(2), is_on_own_transport ? on_own_transport(differing) : differing, "8 on replica 0");
-  }
+  check_all(Job{Layout::threads(2), same}.finish(), 2, "40");
+  check_refused(Layout::threads(2), differing, "8 on replica 0");
 }
 
 TEST_CASE("comparing samplers does not count as a call") {

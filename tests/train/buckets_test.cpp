@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "support/checks.hpp"
+#include "support/forwarding_replica.hpp"
 #include "support/job.hpp"
 
 namespace lockstep::test {
@@ -220,6 +221,25 @@ TEST_CASE("a bucket is never summed with another call of its size") {
       check_message(outcome, {"Mismatch", "all_reduce(float x 5, sum) of GradientBuckets",
                               is_of_other_buckets ? "of GradientBuckets in layout 1" : "all_reduce(float x 5, sum)."});
     }
+  }
+}
+
+TEST_CASE("buckets are told apart on a user's own replica that has no context") {
+  struct Wrapper : ForwardingReplica<Wrapper> {
+    using ForwardingReplica::ForwardingReplica;
+    void execute(const Request& request) { inner().execute(request); }
+  };
+  const Body body = [](CpuReplica& inner) {
+    Wrapper replica{inner};
+    Buckets one{replica, {5}};
+    Buckets other{replica, {5}};
+    (replica.is_chief() ? one : other).ready(0);
+    (replica.is_chief() ? other : one).ready(0);
+    one.wait();
+    return "ok";
+  };
+  for (const std::string& outcome : Job{Layout::processes(2), body}.finish()) {
+    check_message(outcome, {"Mismatch", "of GradientBuckets in layout"});
   }
 }
 

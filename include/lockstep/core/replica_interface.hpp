@@ -51,10 +51,6 @@ class Group;
 /// - If the job fails, enqueued calls end with garbage in their buffers. Use `synchronize` before you trust a result.
 /// - Host memory, another GPU's memory or stream, and a stream that is being captured other than by `Cuda::capture`
 ///   throw `ConfigError` before anything is sent.
-///
-/// To compare samplers, it gives the `execute` of a model of your own a small `all_gather` after reductions 1, 2, 4, 8,
-/// 16 and 32 and after every 64th call, unless `execute` passes those calls on to a replica of the same size. They are
-/// counted in the object and its copies, so where one replica goes on with its object, no other may take a new one.
 template <class Derived>
 class ReplicaInterface
     : public MessageInterface<Derived>,

@@ -62,9 +62,9 @@ enum class Purpose : std::uint8_t {
   load_tensors,
   reproducible_sum,
   make_buckets,
-  bucket,  ///< Its `root` is the number of its `GradientBuckets`, and so is that of a bucket with a wire.
+  bucket,  ///< Its `label` is the number of its `GradientBuckets`, and so is that of a bucket with a wire.
   make_sharded_model,
-  sharded_model,  ///< Its `root` is the number of a unit.
+  sharded_model,  ///< Its `label` is the number of a unit.
   sparse_rows,
   wrap_module,
   end_of_backward,
@@ -107,6 +107,8 @@ struct Request {
   std::span<const std::size_t> bounds{};
   /// For lockstep's own messages. Pass it on, or ignore it.
   detail::Purpose purpose = detail::Purpose::as_named;
+  /// Tells lockstep's own calls of one purpose and size apart. Pass it on in all calls, or ignore it in all.
+  std::uint32_t label = 0;
   /// For lockstep's own compression. Pass it on, or ignore it.
   detail::Coding coding{};
   /// For lockstep's own reproducible sum. Pass it on in all calls, or ignore it in all.

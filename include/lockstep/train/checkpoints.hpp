@@ -60,7 +60,7 @@ struct CheckpointOptions {
 ///
 /// Making one, `restore`, `save` and `wait` are collective. They throw a `DataError` or `ConfigError` on all replicas,
 /// and the job can then go on. Destroying it is not collective. It waits for a save in the background: on the chief,
-/// for the other writers' parts too, up to the progress limit, or only briefly once the job has failed.
+/// for the other writers' parts too, until none has grown for the progress limit, or briefly once the job has failed.
 class Checkpoints {
  public:
   /// The chief makes `folder`, a string or a `std::filesystem::path`, and tries a file there.

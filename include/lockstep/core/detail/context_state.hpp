@@ -39,7 +39,7 @@ struct ContextState {
   std::shared_ptr<StepCounter> steps{};       ///< Null unless this replica counts batches for the status lines.
   ElasticState* elastic = nullptr;            ///< Null unless the job is elastic.
   std::uint64_t hooked_gradients = 0;         ///< How many gradients its autograd hooks have handed on.
-  int made_buckets = 0;                       ///< Numbers its `GradientBuckets`.
+  std::uint32_t made_buckets = 0;             ///< Numbers its `GradientBuckets`.
   std::shared_ptr<Residuals> residuals{};     ///< Null until buckets or a `State` need them.
   std::shared_ptr<SamplerLedger> samplers{};  ///< Null in a replica that is alone, and in a user's own `Context`.
   std::shared_ptr<Caller> caller = std::make_shared<Caller>();  ///< Shared with the replica's groups.

@@ -55,7 +55,7 @@ inline constexpr std::uint64_t kNewsFlag = std::uint64_t{1} << 63U;
 [[nodiscard]] inline Descriptor descriptor_of(const Request& request, std::uint64_t number) noexcept {
   return {.number = number,
           .count = request.count,
-          .root = static_cast<std::uint32_t>(request.root) +
+          .root = static_cast<std::uint32_t>(request.root) + request.label +
                   (request.bounds.empty() ? 0 : static_cast<std::uint32_t>(digest_of(request.bounds))),
           .kind = request.kind,
           .type = request.type,

@@ -63,15 +63,11 @@ class ErasedReplica {
   template <class Reduced, class R>
   static void execute_on(R& replica, const Request& request) {
     [[maybe_unused]] const auto call = begin_call_on(replica);
-    if constexpr (std::derived_from<R, OwnModel>) {
-      const bool compares = [&] {
-        const OwnCall own = own_call_on(replica);
-        pass_request<Reduced>(replica, request);
-        return own.is_followed_by_comparison(request);
-      }();
-      if (compares) of(replica).agree(nullptr, Purpose::compare_samplers);
+    [[maybe_unused]] const auto own = own_call_on(replica);
+    if constexpr (std::is_same_v<Reduced, AnyElement>) {
+      replica.execute(request);
     } else {
-      pass_request<Reduced>(replica, request);
+      execute_as<Reduced>(replica, request);
     }
   }
 
@@ -169,6 +165,10 @@ class ErasedReplica {
     return all;
   }
 
+  /// The samplers that only `gather_or_throw` compares: those of a user's own model whose calls have not reached a
+  /// replica of its size. Null for any other.
+  [[nodiscard]] LOCKSTEP_DECL std::shared_ptr<SamplerLedger> own_samplers() const;
+
   /// If any replica has an `error`, all throw it, as in `gather_or_throw`.
   void agree(const std::exception_ptr& error, Purpose purpose) const { gather_or_throw_in_place({}, error, purpose); }
 
@@ -194,15 +194,6 @@ class ErasedReplica {
         rank_{static_cast<std::size_t>(replica.rank())},
         size_{static_cast<std::size_t>(replica.size())},
         local_rank_{static_cast<std::size_t>(replica.local_rank())} {}
-
-  template <class Reduced, class R>
-  static void pass_request(R& replica, const Request& request) {
-    if constexpr (std::is_same_v<Reduced, AnyElement>) {
-      replica.execute(request);
-    } else {
-      execute_as<Reduced>(replica, request);
-    }
-  }
 
   /// Null for a replica that is alone and has none.
   [[nodiscard]] LOCKSTEP_DECL Communicator* communicator_for(std::string_view call) const;

@@ -3,7 +3,6 @@
 
 #include <concepts>
 #include <lockstep/base/config.hpp>
-#include <lockstep/core/request.hpp>
 #include <memory>
 #include <utility>
 
@@ -33,8 +32,7 @@ struct NoOwnModel {};
 
 /// Marks this thread as being in a call on a user's own model, for as long as it lives.
 ///
-/// A model that passes a collective on to a replica of its size leaves the comparison to that one, and adds no call.
-/// So it does no harm that only some replicas have such a wrapper.
+/// A model that passes a collective on to a replica of its size leaves the comparison to that one.
 class [[nodiscard]] OwnCall {
  public:
   /// Copies that have been given another rank or size have one each. Null for a replica that is alone.
@@ -54,9 +52,6 @@ class [[nodiscard]] OwnCall {
   OwnCall(const OwnCall&) = delete;
   OwnCall& operator=(const OwnCall&) = delete;
   ~OwnCall() { innermost = outer_; }
-
-  /// For a collective that has ended: counts it, and says whether all replicas now compare their samplers.
-  [[nodiscard]] LOCKSTEP_DECL bool is_followed_by_comparison(const Request& request) const;
 
  private:
   LOCKSTEP_DECL void pass_on(const std::shared_ptr<SamplerLedger>& inner);

@@ -34,29 +34,23 @@ struct SamplerRecord {
 /// options that the other never has, and either both samplers were made on one line of the program, or they have one
 /// size and the two replicas have none in common.
 ///
-/// The calls of a user's own model carry no flag, so there it goes with the next `gather_or_throw`, and `count_call`
-/// says when to make one for it.
+/// The calls of a user's own transport carry no flag, so there it goes with the next `gather_or_throw`.
 class SamplerLedger {
  public:
   explicit SamplerLedger(int replicas) : replicas_{replicas} {}
 
   [[nodiscard]] int replicas() const noexcept { return replicas_; }
 
-  /// For a sampler's first batch. It counts as in use while the result lives, and until the next call.
+  /// For a sampler's first batch. It counts as in use while the result lives, and until the next comparison.
   [[nodiscard]] LOCKSTEP_DECL std::shared_ptr<const void> add(const SamplerRecord& options, int line);
 
   /// Gives its entries, those to come too, to the ledger of the replica that carries this one's calls.
   LOCKSTEP_DECL void pass_on_to(const std::shared_ptr<SamplerLedger>& inner);
 
-  /// For a user's own model, after a call that it has not passed on. True after reductions 1, 2, 4 and so on, which are
-  /// of the first steps however long the set-up was, and after each `kMaxCallsApart` calls.
-  [[nodiscard]] LOCKSTEP_DECL bool count_call(bool reduces);
+  [[nodiscard]] LOCKSTEP_DECL bool is_passed_on();
 
   /// Whether there is an entry that the other replicas have not seen.
   [[nodiscard]] bool has_news() const noexcept { return has_news_.load(std::memory_order_relaxed); }
-
-  /// `has_news`, unless it has been passed on.
-  [[nodiscard]] LOCKSTEP_DECL bool has_own_news();
 
   /// Collective: the first conflict, the same on all replicas.
   [[nodiscard]] LOCKSTEP_DECL std::optional<Failure> compare(const ErasedReplica& replica);
@@ -66,7 +60,6 @@ class SamplerLedger {
     SamplerRecord options;
     std::int32_t line = 0;
     std::uint32_t is_in_use = 0;
-    std::uint64_t new_in_call = 0;  ///< The counted call that followed its first batch; 0 once it has been compared.
 
     friend bool operator==(const Report&, const Report&) = default;
   };
@@ -74,20 +67,17 @@ class SamplerLedger {
  private:
   /// The oldest that is out of use makes room. A replica with more in use at once takes no further part.
   static constexpr std::size_t kMaxEntries = 64;
-  static constexpr std::uint64_t kMaxCallsApart = 64;
 
   struct Entry {
     SamplerRecord options;
     int line = 0;
-    std::uint64_t new_in_call = 0;
+    bool is_new = true;
     std::weak_ptr<std::shared_ptr<const void>> users{};  ///< They keep the entry of `inner_` in use too.
+
+    [[nodiscard]] bool is_in_use() const noexcept { return is_new || !users.expired(); }
   };
 
-  [[nodiscard]] bool is_in_use(const Entry& entry) const noexcept {
-    return entry.new_in_call > calls_ || !entry.users.expired();
-  }
-
-  LOCKSTEP_DECL void pass_on(Entry& entry, SamplerLedger& inner);
+  LOCKSTEP_DECL static void pass_on(Entry& entry, SamplerLedger& inner);
   [[nodiscard]] LOCKSTEP_DECL std::vector<Report> take_reports();
 
   std::atomic<bool> has_news_{false};
@@ -95,8 +85,6 @@ class SamplerLedger {
   std::mutex mutex_;
   std::vector<Entry> entries_;
   std::weak_ptr<SamplerLedger> inner_;
-  std::uint64_t calls_ = 0;  // a strategy's replica counts none
-  std::uint64_t reductions_ = 0;
   bool has_overflowed_ = false;
 };
 

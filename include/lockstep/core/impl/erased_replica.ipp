@@ -122,6 +122,12 @@ void ErasedReplica::gather_between(std::span<const std::size_t> bounds, std::spa
   execute({.kind = Collective::all_gather, .data = all, .count = bounds.back(), .bounds = bounds, .purpose = purpose});
 }
 
+std::shared_ptr<SamplerLedger> ErasedReplica::own_samplers() const {
+  if (own_model_ == nullptr) return nullptr;
+  const auto ledger = OwnCall::ledger_of(*own_model_, static_cast<int>(rank_), static_cast<int>(size_));
+  return ledger && !ledger->is_passed_on() ? ledger : nullptr;
+}
+
 void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std::exception_ptr& error,
                                              Purpose purpose) const {
   // It travels before each report, so that a step without errors takes one call.
@@ -137,10 +143,8 @@ void ErasedReplica::gather_or_throw_in_place(std::span<std::byte> all, const std
     failure = std::move(*found);
     own = {.has_failed = 1, .kind = static_cast<std::uint32_t>(failure.kind), .length = failure.message.size()};
   }
-  const std::shared_ptr<SamplerLedger> samplers =
-      own_model_ != nullptr ? OwnCall::ledger_of(*own_model_, static_cast<int>(rank_), static_cast<int>(size_))
-                            : nullptr;
-  own.has_new_sampler = samplers && samplers->has_own_news() ? 1 : 0;
+  const std::shared_ptr<SamplerLedger> samplers = own_samplers();
+  own.has_new_sampler = samplers && samplers->has_news() ? 1 : 0;
   bool compares_samplers = false;
 
   const std::size_t report_bytes = all.size() / size_;

@@ -31,13 +31,6 @@ OwnCall::OwnCall(const OwnModel& model, int rank, int size) : outer_{innermost},
   innermost = this;
 }
 
-bool OwnCall::is_followed_by_comparison(const Request& request) const {
-  if (!ledger_ || is_passed_on_ || request.purpose == Purpose::compare_samplers) return false;
-  const bool reduces = request.kind == Collective::all_reduce || request.kind == Collective::reduce_scatter ||
-                       request.kind == Collective::reduce;
-  return ledger_->count_call(reduces);
-}
-
 void OwnCall::pass_on(const std::shared_ptr<SamplerLedger>& inner) {
   if (is_passed_on_ || inner->replicas() != ledger_->replicas()) return;
   is_passed_on_ = true;

@@ -32,12 +32,10 @@ using SamplerReports = std::span<const SamplerLedger::Report>;
   };
   const bool share_one = std::ranges::any_of(one, [&](const auto& report) { return is_in(other, report); });
   for (const SamplerLedger::Report& first : one) {
-    if (is_in(other, first)) continue;
+    if (first.is_in_use == 0 || is_in(other, first)) continue;
     for (const SamplerLedger::Report& second : other) {
       const bool correspond = first.line == second.line || (!share_one && first.options.size == second.options.size);
-      const bool coincide = (first.is_in_use != 0 && second.is_in_use != 0) ||
-                            (first.new_in_call != 0 && first.new_in_call == second.new_in_call);
-      if (correspond && coincide && !is_in(one, second)) return std::pair{first, second};
+      if (correspond && second.is_in_use != 0 && !is_in(one, second)) return std::pair{first, second};
     }
   }
   return std::nullopt;

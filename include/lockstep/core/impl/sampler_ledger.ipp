@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <lockstep/core/detail/sampler_ledger.hpp>
 
 namespace lockstep::detail {
@@ -14,12 +13,12 @@ namespace lockstep::detail {
                                     [&](const Entry& known) { return known.options == options && known.line == line; });
   if (entry == entries_.end()) {
     if (entries_.size() == kMaxEntries) {
-      const auto oldest = std::ranges::find_if(entries_, [&](const Entry& known) { return !is_in_use(known); });
+      const auto oldest = std::ranges::find_if(entries_, [](const Entry& known) { return !known.is_in_use(); });
       has_overflowed_ = oldest == entries_.end();
       entries_.erase(has_overflowed_ ? entries_.begin() : oldest, has_overflowed_ ? entries_.end() : oldest + 1);
       if (has_overflowed_) return nullptr;
     }
-    entry = entries_.insert(entries_.end(), Entry{.options = options, .line = line, .new_in_call = calls_ + 1});
+    entry = entries_.insert(entries_.end(), Entry{.options = options, .line = line});
     has_news_.store(true, std::memory_order_relaxed);
   }
   std::shared_ptr<std::shared_ptr<const void>> users = entry->users.lock();
@@ -33,26 +32,19 @@ void SamplerLedger::pass_on_to(const std::shared_ptr<SamplerLedger>& inner) {
   if (inner_.lock() == inner) return;
   inner_ = inner;
   for (Entry& entry : entries_) {
-    if (is_in_use(entry)) pass_on(entry, *inner);
+    if (entry.is_in_use()) pass_on(entry, *inner);
   }
 }
 
 [[gnu::cold]] void SamplerLedger::pass_on(Entry& entry, SamplerLedger& inner) {
   const std::shared_ptr<const void> use = inner.add(entry.options, entry.line);
   if (const auto users = entry.users.lock()) *users = use;
-  entry.new_in_call = 0;
+  entry.is_new = false;
 }
 
-bool SamplerLedger::count_call(bool reduces) {
+bool SamplerLedger::is_passed_on() {
   const std::scoped_lock lock{mutex_};
-  inner_.reset();
-  const bool is_early = reduces && ++reductions_ < kMaxCallsApart && std::has_single_bit(reductions_);
-  return ++calls_ % kMaxCallsApart == 0 || is_early;
-}
-
-bool SamplerLedger::has_own_news() {
-  const std::scoped_lock lock{mutex_};
-  return has_news() && inner_.expired();
+  return !inner_.expired();
 }
 
 [[gnu::cold]] std::vector<SamplerLedger::Report> SamplerLedger::take_reports() {
@@ -60,8 +52,8 @@ bool SamplerLedger::has_own_news() {
   std::vector<Report> reports;
   reports.reserve(entries_.size());
   for (Entry& entry : entries_) {
-    reports.push_back({entry.options, entry.line, is_in_use(entry) ? 1U : 0U, entry.new_in_call});
-    entry.new_in_call = 0;
+    reports.push_back({entry.options, entry.line, entry.is_in_use() ? 1U : 0U});
+    entry.is_new = false;
   }
   has_news_.store(false, std::memory_order_relaxed);
   return reports;

@@ -207,8 +207,7 @@ class Engine {
 
   void require_valid(std::span<const Request> requests) const {
     for (const Request& request : requests) {
-      if (request.kind == Collective::reduce || request.kind == Collective::broadcast)
-        require_root(request.root, replica_.size());
+      require_root(request.root, replica_.size());
       require_gpu_memory(request.data, request.count, size_of(request.type), ordinal());
     }
   }

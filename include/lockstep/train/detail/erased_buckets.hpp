@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/base/config.hpp>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/wire.hpp>
@@ -85,6 +86,8 @@ class ErasedBuckets {
  private:
   LOCKSTEP_DECL void require_agreement(bool is_adopted, const BucketOptions& options) const;
   LOCKSTEP_DECL void require_possible_wire(Wire declared) const;
+  /// Collective: all take the chief's number for these buckets, and learn whether their steps compare samplers.
+  LOCKSTEP_DECL void introduce();
   LOCKSTEP_DECL void allocate_tensors();
   LOCKSTEP_DECL void plan_on_host(std::size_t max_elements, bool is_adopted, WireSupport support);
   LOCKSTEP_DECL void plan_on_device(std::size_t max_elements);
@@ -97,7 +100,9 @@ class ErasedBuckets {
   std::vector<RawSpan> tensors_;
   Op op_;
   Wire wire_;
-  int number_ = 0;
+  std::uint32_t number_ = 0;
+  std::uint64_t steps_ = 0;
+  bool compares_samplers_ = false;
   bool allow_unused_;
   bool is_sharded_ = false;
   bool is_accumulating_ = false;

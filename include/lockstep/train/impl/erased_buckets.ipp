@@ -1,6 +1,7 @@
 // The bodies of train/detail/erased_buckets.hpp.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <lockstep/base/text.hpp>
 #include <lockstep/core/error.hpp>
@@ -11,6 +12,7 @@
 #include <lockstep/train/detail/buckets/host_calls.hpp>
 #include <lockstep/train/detail/buckets/layout.hpp>
 #include <lockstep/train/detail/buckets/readiness.hpp>
+#include <lockstep/train/detail/check_schedule.hpp>
 #include <lockstep/train/detail/erased_buckets.hpp>
 #include <mutex>
 #include <optional>
@@ -49,8 +51,7 @@ ErasedBuckets::ErasedBuckets(std::unique_ptr<ErasedDevice> device, std::vector<W
       wire_{options.wire.value_or(support.declared)},
       allow_unused_{options.allow_unused} {
   require_agreement(is_adopted, options);
-  if (Context* const context = device_->replica().context()) number_ = context->made_buckets++;
-  device_->replica().broadcast(std::span{&number_, 1}, 0, Purpose::make_buckets);  // some may have no context
+  introduce();
   std::size_t bytes = options.bucket_bytes.checked("the option bucket_bytes", 0, std::size_t{1} << 62U);
   if (bytes == 0) bytes = default_bucket_bytes(*device_);
   require_possible_wire(support.declared);
@@ -156,6 +157,7 @@ void ErasedBuckets::end_step() {
   calls_->finish();
   readiness_->begin_step();
   is_accumulating_ = false;
+  if (compares_samplers_ && is_check_due(++steps_)) device_->replica().agree(nullptr, Purpose::compare_samplers);
 }
 
 std::span<const RawSpan> ErasedBuckets::gradients_for(const char* call, bool reads_reduced) const {
@@ -184,6 +186,21 @@ void ErasedBuckets::require_agreement(bool is_adopted, const BucketOptions& opti
   sizes.reserve(tensors_.size());
   for (const RawSpan tensor : tensors_) sizes.emplace_back(text("elements of tensor ", sizes.size()), tensor.count);
   require(sizes);
+}
+
+void ErasedBuckets::introduce() {
+  struct Introduction {
+    std::uint32_t number = 0;
+    int has_own_samplers = 0;
+  };
+  static std::atomic<std::uint32_t> made_without_context{1U << 16U};
+  const ErasedReplica& replica = device_->replica();
+  Context* const context = replica.context();
+  const auto all = replica.gather(Introduction{context != nullptr ? context->made_buckets++ : made_without_context++,
+                                               device_->is_host() && replica.own_samplers() ? 1 : 0},
+                                  Purpose::make_buckets);
+  number_ = all.front().number;
+  compares_samplers_ = std::ranges::any_of(all, &Introduction::has_own_samplers);
 }
 
 void ErasedBuckets::require_possible_wire(Wire declared) const {

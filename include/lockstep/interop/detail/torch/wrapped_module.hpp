@@ -5,7 +5,6 @@
 #include <torch/types.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -17,6 +16,7 @@
 #include <lockstep/interop/detail/torch/elements.hpp>
 #include <lockstep/interop/detail/torch/inventory.hpp>
 #include <lockstep/interop/torch/options.hpp>
+#include <lockstep/train/detail/check_schedule.hpp>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -24,11 +24,6 @@
 #include <vector>
 
 namespace lockstep::detail {
-
-/// Whether the checks that read a whole module run in this pass. Often at first, where most mistakes are made.
-[[nodiscard]] inline bool is_check_due(std::uint64_t pass) noexcept {
-  return std::has_single_bit(pass) || pass % 64 == 0;
-}
 
 [[nodiscard]] inline Drift drift_error(const Differences& differences, std::string_view other_cause = {}) {
   return Drift{text(

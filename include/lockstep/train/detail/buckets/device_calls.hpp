@@ -57,10 +57,10 @@ class DeviceBucketCalls final : public BucketCalls {
       bucket.calls.append({.kind = kind,
                            .type = wire_type_,
                            .op = op,
-                           .root = plan.number,
                            .data = sent.data,
                            .count = sent.count,
-                           .purpose = Purpose::bucket},
+                           .purpose = Purpose::bucket,
+                           .label = plan.number},
                           true);
     }
   }
@@ -107,8 +107,9 @@ class DeviceBucketCalls final : public BucketCalls {
       for (; left != 0 && all.starts()[left - 1] >= range.offset; --left) {
         if (plan.tensors[left - 1].count == 0) continue;
         bucket.inputs.push_back(plan.tensors[left - 1]);
-        Request call = device_->request_on(bucket.inputs.back(), Collective::all_reduce, op, plan.number);
+        Request call = device_->request_on(bucket.inputs.back(), Collective::all_reduce, op);
         call.purpose = Purpose::bucket;
+        call.label = plan.number;
         bucket.calls.append(call, true);
       }
     }

@@ -102,7 +102,7 @@ class HostBucketCalls final : public BucketCalls {
     std::size_t place = 0;
     for (std::vector<Request>& calls : calls_) {
       for (Request& call : calls) {
-        call.root = *number_;
+        call.label = *number_;
         call.purpose = wire_ == Wire::exact ? Purpose::bucket : purpose_of(wire_);
         call.coding = {format_, residuals_ ? reinterpret_cast<float*>(residuals_.get()) + place : nullptr};
         place += call.count;
@@ -113,7 +113,7 @@ class HostBucketCalls final : public BucketCalls {
   ErasedReplica replica_;
   Wire wire_ = Wire::exact;
   const WireFormat* format_ = nullptr;
-  std::optional<int> number_;             // none for calls that are not of gradients
+  std::optional<std::uint32_t> number_;   // none for calls that are not of gradients
   std::shared_ptr<std::byte> residuals_;  // for error feedback
   std::vector<std::vector<Request>> calls_;
   std::vector<PendingHostGroup> pending_;  // last, so that they are waited for first

@@ -59,7 +59,7 @@ struct BucketPlan {
   bool is_one_allocation = true;
   Wire wire = Wire::exact;
   const WireFormat* format = nullptr;  ///< That of `wire` on the host.
-  int number = 0;                      ///< Goes into the calls, so that none can be matched with one of other buckets.
+  std::uint32_t number = 0;            ///< Goes into the calls, so that none can be matched with one of other buckets.
 };
 
 }  // namespace lockstep::detail

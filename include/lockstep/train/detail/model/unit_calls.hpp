@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <lockstep/core/call_group.hpp>
 #include <lockstep/core/host_group.hpp>
 #include <lockstep/core/request.hpp>
@@ -30,11 +31,12 @@ class UnitCalls {
     }
   }
 
-  /// Collective. Units are often of one size, so the replicas compare the number too, in the place of a root. A wire
+  /// Collective. Units are often of one size, so the replicas compare the number too. A wire
   /// with error feedback needs `residuals`.
   void start(Collective kind, RawSpan values, std::size_t unit, float* residuals = nullptr) {
     if (values.count == 0 || device_->replica().size() == 1) return;
-    Request call = device_->request_on(values, kind, sum, static_cast<int>(unit));
+    Request call = device_->request_on(values, kind, sum);
+    call.label = static_cast<std::uint32_t>(unit);
     call.purpose = Purpose::sharded_model;
     if (device_->is_host()) {
       call.coding = {format_, residuals};
