@@ -187,7 +187,6 @@ TEST_CASE("a call does not end on the buffer of a member that has given it up") 
   };
   for (const bool gives_up : {false, true}) {
     DrivenHost host{2, true, kNeverFar};
-    host.run(Collective::all_reduce, 4096);  // so that the next has no probe
     host.start(Collective::all_reduce, 4096);
     CHECK(run_ahead(host.member(0).operation) == Progress::blocked);
     if (gives_up) host.member(0).operation.abandon();

@@ -62,7 +62,10 @@ class IntraHostExchange {
     if (!is_posted_) {
       const std::size_t longest = (gives_all() ? exchange.count : exchange.longest_owned()) * exchange.input_size;
       const bool scatters = exchange.transposes || !exchange.spreads;
-      if (longest > own_.tuning->one_shot_limit(scatters)) return probe_.is_due(longest) ? begin_probe() : offer();
+      if (longest > own_.tuning->one_shot_limit(scatters)) {
+        const bool minds_distance = exchange.reducer == nullptr || !exchange.spreads;
+        return minds_distance && probe_.is_due(longest) ? begin_probe() : offer();
+      }
       const Shard given = given_by(own_.self);
       post(call, {own_.input_at(given), given.count * exchange.input_size}, longest);
     }

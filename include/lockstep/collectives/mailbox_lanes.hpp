@@ -30,6 +30,7 @@ class MailboxLanes {
 
   /// Starts a batch that sends to this many members.
   void begin(std::size_t rings) noexcept {
+    has_probed_ = false;
     capacity_ = rings <= 1 ? Mailboxes::kStagingBytes : Mailboxes::kStagingBytes / rings;
     if (capacity_ > kCacheLine) capacity_ -= capacity_ % kCacheLine;
     capacity_ = std::min(capacity_, kPiecesInRing * tuning_->intra_direct_chunk);
@@ -81,7 +82,8 @@ class MailboxLanes {
     if (is_tiny(transfer)) {
       copy_bytes(mailbox.payload.data(), transfer.payload.data(), size);
     } else {
-      const bool has_probe = size >= kLeastStreamed && probes_[peer.member].is_due(size);
+      const bool has_probe = !has_probed_ && size >= kLeastStreamed && probes_[peer.member].is_due(size);
+      has_probed_ |= has_probe;
       if (has_probe) DistanceProbe::write(mailboxes_->probe(self_.member));
       transfer.streams = size >= kLeastStreamed && mailbox.is_far.load(std::memory_order_relaxed);
       transfer.is_staged = peer.worker != self_.worker || size < kLeastStreamed || transfer.streams;
@@ -164,6 +166,7 @@ class MailboxLanes {
   const Tuning* tuning_;
   std::vector<DistanceProbe> probes_;  // by member
   std::size_t capacity_ = 0;           // of each ring in this batch
+  bool has_probed_ = false;            // in this batch: a second reader would find the probe's lines cached
 };
 
 }  // namespace lockstep::detail
