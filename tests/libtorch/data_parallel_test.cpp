@@ -149,7 +149,7 @@ TEST_CASE("two wrapped modules share a pass, and replicas that cross their bucke
     };
   };
   check_passes(Layout::processes(2), trial(false));
-  check_refused(Layout::processes(2), trial(true), {"Mismatch", "in different orders"});
+  check_refused(Layout::processes(2), trial(true), {"Mismatch", "of GradientBuckets in layout 1"});
 }
 
 TEST_CASE("a pass after one that threw half-way is refused, whichever parameters it reaches") {
