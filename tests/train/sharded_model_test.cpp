@@ -141,7 +141,7 @@ class UnitRecorder : public ForwardingReplica<UnitRecorder> {
 
   void execute(const Request& request) {
     if (request.purpose == detail::Purpose::sharded_model)
-      events += detail::text(request.kind == Collective::all_gather ? "g" : "s", request.root, " ");
+      events += detail::text(request.kind == Collective::all_gather ? "g" : "s", request.label, " ");
     inner().execute(request);
   }
 

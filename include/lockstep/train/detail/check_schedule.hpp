@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <lockstep/base/config.hpp>
 
 namespace lockstep::detail {
 
