@@ -143,10 +143,7 @@ TEST_CASE("each of 3 replicas holds a third of the weights, the gradients and Ad
 
 TEST_CASE("a sharded module and its optimiser resume on other replicas and options, and end as one process does") {
   namespace optim = torch::optim;
-  for (const MakeOptimizer& make :
-       {gentle_adam(), shard_optimizer<optim::SGD>(optim::SGDOptions{0.02}.momentum(0.9).dampening(0.5)),
-        shard_optimizer<optim::RMSprop>(optim::RMSpropOptions{0.001}.eps(1e-2).centered(true)),
-        shard_optimizer<optim::Adagrad>(optim::AdagradOptions{0.01}.eps(1e-2))}) {
+  const auto check_with = [](const MakeOptimizer& make) {
     const Scratch scratch;
     const auto up_to = [&](int steps, const TorchShardOptions& sharding) -> Body {
       return [&, steps, sharding](CpuReplica& replica) {
@@ -158,7 +155,11 @@ TEST_CASE("a sharded module and its optimiser resume on other replicas and optio
               "from 2, as one process");
     check_all(Job{Layout::threads(4), up_to(4, {{"stages.1"}, {.shards = 2}})}.finish(), 4, "from 3, as one process");
     check_all(Job{Layout::threads(1), up_to(5, {})}.finish(), 1, "from 4, as one process");
-  }
+  };
+  check_with(gentle_adam());
+  check_with(shard_optimizer<optim::SGD>(optim::SGDOptions{0.02}.momentum(0.9).dampening(0.5)));
+  check_with(shard_optimizer<optim::RMSprop>(optim::RMSpropOptions{0.001}.eps(1e-2).centered(true)));
+  check_with(shard_optimizer<optim::Adagrad>(optim::AdagradOptions{0.01}.eps(1e-2)));
 }
 
 TEST_CASE("an elastic job with a sharded module that loses its chief ends as one process does") {
