@@ -22,7 +22,6 @@
 #include <lockstep/interop/detail/torch/place.hpp>
 #include <lockstep/interop/detail/torch/wrapped_module.hpp>
 #include <lockstep/interop/torch/options.hpp>
-#include <ranges>
 #include <vector>
 
 namespace lockstep::detail {
@@ -34,12 +33,6 @@ namespace lockstep::detail {
 /// once any replica has seen such a call. Little is lost, since that call would wait for the buckets before it.
 template <Device D, Wire W>
 class TorchReducer {
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-  static_assert(!kIsOnGpu<D>,
-                "lockstep: TorchDataParallel orders its buckets on LibTorch's default stream; build without "
-                "--default-stream per-thread");
-#endif
-
  public:
   /// Collective.
   TorchReducer(AnyReplica<D> replica, torch::nn::Module& module, const TorchOptions& options)
@@ -49,11 +42,7 @@ class TorchReducer {
         buffers_{options.broadcast_buffers ? module_.tensors().buffers : std::vector<ModuleTensor>{}},
         has_other_calls_{number_sync_batch_norms(module) != 0 || replica_.context() == nullptr} {
     const ModuleTensors& tensors = module_.tensors();
-    if (options.send_first_weights && !module_.is_alike_on_all(replica_)) {
-      for (const auto* list : {&tensors.trained, &tensors.frozen})
-        broadcast_tensors(replica_, *list | std::views::transform(&ModuleTensor::tensor));
-    }
-    SharedBuffers{tensors.buffers}.broadcast(replica_);
+    module_.send_first_values(replica_);
     for (std::size_t index = 0; index < tensors.trained.size(); ++index) {
       hooks_.add(tensors.trained[index].tensor, [this, index] { on_gradient(index); });
     }

@@ -13,11 +13,14 @@
 #include <lockstep/core/detail/differences.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/data/detail/records/crc32c.hpp>
+#include <lockstep/interop/detail/torch/buffers.hpp>
 #include <lockstep/interop/detail/torch/elements.hpp>
 #include <lockstep/interop/detail/torch/inventory.hpp>
+#include <lockstep/interop/detail/torch/place.hpp>
 #include <lockstep/interop/torch/options.hpp>
 #include <lockstep/train/detail/check_schedule.hpp>
 #include <memory>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -43,6 +46,11 @@ class WrappedModule {
         is_shared_{!owner_.expired()},
         options_{options},
         tensors_{module, options.local_buffers} {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    static_assert(!kIsOnGpu<D>,
+                  "lockstep: TorchDataParallel and TorchShardedModel order their calls on LibTorch's default stream; "
+                  "build without --default-stream per-thread");
+#endif
     require_same_module(replica, tensors_,
                         {{"broadcast_buffers", options.broadcast_buffers},
                          {"check_drift", options.check_drift},
@@ -87,20 +95,14 @@ class WrappedModule {
     return all;
   }
 
-  /// Collective: whether all replicas have the same parameters, as when they were seeded alike. It goes by CRC-32C,
-  /// since masks and the like may have equal `checksums`.
+  /// Collective: gives all replicas the chief's buffers, and with `send_first_weights` its parameters.
   template <Device D>
-  [[nodiscard]] bool is_alike_on_all(AnyReplica<D>& replica) const {
-    if (replica.size() == 1) return true;
-    std::vector<std::uint32_t> crcs;
-    for (const auto* list : {&tensors_.trained, &tensors_.frozen}) {
-      for (const ModuleTensor& parameter : *list) {
-        const torch::Tensor values = distinct_elements(parameter.tensor).cpu().contiguous();
-        crcs.push_back(crc32c({static_cast<const std::byte*>(values.const_data_ptr()), values.nbytes()}));
-      }
+  void send_first_values(AnyReplica<D>& replica) const {
+    if (options_.send_first_weights && !is_alike_on_all(replica)) {
+      for (const auto* list : {&tensors_.trained, &tensors_.frozen})
+        broadcast_tensors(replica, *list | std::views::transform(&ModuleTensor::tensor));
     }
-    const std::vector<std::uint64_t> all = replica.all_gather(digest_of(crcs));
-    return std::ranges::adjacent_find(all, std::ranges::not_equal_to{}) == all.end();
+    SharedBuffers{tensors_.buffers}.broadcast(replica);
   }
 
   /// Collective: the error that names the parameters whose `checksums` are not the chief's.
@@ -122,6 +124,22 @@ class WrappedModule {
   }
 
  private:
+  /// Collective: whether all replicas have the same parameters, as when they were seeded alike. It goes by CRC-32C,
+  /// since masks and the like may have equal `checksums`.
+  template <Device D>
+  [[nodiscard]] bool is_alike_on_all(AnyReplica<D>& replica) const {
+    if (replica.size() == 1) return true;
+    std::vector<std::uint32_t> crcs;
+    for (const auto* list : {&tensors_.trained, &tensors_.frozen}) {
+      for (const ModuleTensor& parameter : *list) {
+        const torch::Tensor values = distinct_elements(parameter.tensor).cpu().contiguous();
+        crcs.push_back(crc32c({static_cast<const std::byte*>(values.const_data_ptr()), values.nbytes()}));
+      }
+    }
+    const std::vector<std::uint64_t> all = replica.all_gather(digest_of(crcs));
+    return std::ranges::adjacent_find(all, std::ranges::not_equal_to{}) == all.end();
+  }
+
   const torch::nn::Module* module_;
   std::weak_ptr<const torch::nn::Module> owner_;
   bool is_shared_;

@@ -27,7 +27,6 @@
 #include <lockstep/interop/detail/torch/wrapped_module.hpp>
 #include <lockstep/interop/torch/shard_options.hpp>
 #include <memory>
-#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -54,12 +53,6 @@ class BeforeNode final : public torch::autograd::FunctionPreHook {
 /// nodes in one stretch, which begins at a result of its forward pass, and is over when another unit's begins.
 template <Device D>
 class ShardedRunner {
-#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-  static_assert(!kIsOnGpu<D>,
-                "lockstep: TorchShardedModel orders its calls on LibTorch's default stream; build without "
-                "--default-stream per-thread");
-#endif
-
  public:
   /// Collective.
   ShardedRunner(AnyReplica<D> replica, torch::nn::Module& module, const TorchShardOptions& options)
@@ -107,11 +100,7 @@ class ShardedRunner {
 
   [[nodiscard]] std::shared_ptr<ErasedModel> model_with_first_weights(const ShardOptions& options) {
     std::shared_ptr<ErasedModel> model = make_erased_model(replica_, plan_, options);
-    if (!module_.is_alike_on_all(replica_)) {
-      for (const PlannedUnit& unit : plan_)
-        broadcast_tensors(replica_, unit.parameters | std::views::transform(&ModuleTensor::tensor));
-    }
-    SharedBuffers{module_.tensors().buffers}.broadcast(replica_);
+    module_.send_first_values(replica_);
     return model;
   }
 
