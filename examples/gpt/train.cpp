@@ -140,7 +140,7 @@ Result train_with(Replica& replica, const Windows& windows, const Options& optio
                               trainer.all_tensors(),
                               {.folder = options.checkpoint,
                                .save_every = options.checkpoint_every,
-                               .checkpoints = {.background = options.zero < 2,  // its copy would undo the saving
+                               .checkpoints = {.background = options.zero < 2,  // its copy costs what ZeRO saves
                                                .settings = settings_of(options),
                                                .allow_other_settings = options.allows_other_settings}}};
   if (recovery.has_resumed()) {

@@ -123,7 +123,7 @@ class BatchIndexer {
 /// DATA policy. A sampler makes no collective and never changes; its memory does not grow with the data set.
 ///
 /// If replicas read from it with different options, their next collective fails the job with a `ConfigError` that shows
-/// them; on a model of your own, one of the next few does. One that only some replicas read from is no error.
+/// them; a transport of your own is checked only by buckets and saves. One that only some replicas read is no error.
 class Sampler {
  public:
   /// Takes the rank and size of `replica`, and keeps no reference to it. Not a collective.

@@ -87,7 +87,7 @@ class ErasedBuckets {
   LOCKSTEP_DECL void require_agreement(bool is_adopted, const BucketOptions& options) const;
   LOCKSTEP_DECL void require_possible_wire(Wire declared) const;
   /// Collective: all take the chief's number for these buckets, and learn whether their steps compare samplers.
-  LOCKSTEP_DECL void introduce();
+  LOCKSTEP_DECL void agree_on_number_and_checks();
   LOCKSTEP_DECL void allocate_tensors();
   LOCKSTEP_DECL void plan_on_host(std::size_t max_elements, bool is_adopted, WireSupport support);
   LOCKSTEP_DECL void plan_on_device(std::size_t max_elements);

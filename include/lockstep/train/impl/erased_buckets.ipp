@@ -51,7 +51,7 @@ ErasedBuckets::ErasedBuckets(std::unique_ptr<ErasedDevice> device, std::vector<W
       wire_{options.wire.value_or(support.declared)},
       allow_unused_{options.allow_unused} {
   require_agreement(is_adopted, options);
-  introduce();
+  agree_on_number_and_checks();
   std::size_t bytes = options.bucket_bytes.checked("the option bucket_bytes", 0, std::size_t{1} << 62U);
   if (bytes == 0) bytes = default_bucket_bytes(*device_);
   require_possible_wire(support.declared);
@@ -188,19 +188,19 @@ void ErasedBuckets::require_agreement(bool is_adopted, const BucketOptions& opti
   require(sizes);
 }
 
-void ErasedBuckets::introduce() {
-  struct Introduction {
+void ErasedBuckets::agree_on_number_and_checks() {
+  struct Proposal {
     std::uint32_t number = 0;
     int has_own_samplers = 0;
   };
   static std::atomic<std::uint32_t> made_without_context{1U << 16U};
   const ErasedReplica& replica = device_->replica();
   Context* const context = replica.context();
-  const auto all = replica.gather(Introduction{context != nullptr ? context->made_buckets++ : made_without_context++,
-                                               device_->is_host() && replica.own_samplers() ? 1 : 0},
+  const auto all = replica.gather(Proposal{context != nullptr ? context->made_buckets++ : made_without_context++,
+                                           device_->is_host() && replica.own_samplers() ? 1 : 0},
                                   Purpose::make_buckets);
   number_ = all.front().number;
-  compares_samplers_ = std::ranges::any_of(all, &Introduction::has_own_samplers);
+  compares_samplers_ = std::ranges::any_of(all, &Proposal::has_own_samplers);
 }
 
 void ErasedBuckets::require_possible_wire(Wire declared) const {
